@@ -1,0 +1,28 @@
+PYTHON ?= python3
+VENV := .venv
+READY := $(VENV)/.installed
+ACTIVATE := . $(VENV)/bin/activate &&
+
+.PHONY: run test lint install
+
+run: $(READY)
+	$(ACTIVATE) snakemake --cores all
+	@echo "Open reports/index.html"
+
+test: $(READY)
+	$(ACTIVATE) pytest
+
+lint: $(READY)
+	$(ACTIVATE) ruff check .
+	$(ACTIVATE) ruff format --check .
+	$(ACTIVATE) mypy
+	$(ACTIVATE) snakefmt --check Snakefile workflow
+	$(ACTIVATE) snakemake --lint
+
+install: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "snrbench needs Python 3.11 or newer: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(ACTIVATE) python -m pip install --constraint constraints.txt --editable '.[torch,tfp,dev]'
+	touch $@

@@ -1,0 +1,9 @@
+# Snakemake applies this profile to every run. Keep resources out of it: they would replace those
+# of a cluster's --profile.
+
+# One failed job doesn't stop the others.
+keep-going: true
+# Outputs are written atomically, so a job that was cut off can always run again.
+rerun-incomplete: true
+# Quicker to start than the default solver, and these jobs all ask for the same resources.
+scheduler: greedy

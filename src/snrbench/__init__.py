@@ -1,0 +1,1 @@
+"""Measure the signal-to-noise ratio of variational gradient estimators."""

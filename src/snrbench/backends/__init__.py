@@ -1,0 +1,125 @@
+"""What a backend provides. Statistics, loops and files are written once, outside the backends.
+
+Shapes: r replicates, n points, S = M·K samples (group by group), L latent units, E estimators,
+C kept coordinates. Gradients are ascent directions, summed over the points.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from snrbench.architectures import Architecture, Array, Parameters
+from snrbench.errors import UserError
+from snrbench.estimators import Estimator
+
+Tensor: TypeAlias = Any  # the backend's own array type
+
+_FRAMEWORKS = {
+    "torch": ["torch"],
+    "tfp": ["tensorflow", "tensorflow_probability", "tf_keras"],
+}
+
+# Burda et al.'s settings, for the gradient summed over the batch.
+ADAM_BETA1, ADAM_BETA2, ADAM_EPSILON = 0.9, 0.999, 1e-4
+
+
+class Footprint(NamedTuple):
+    """Bytes of working memory that each sample, point and replicate of a block adds."""
+
+    sample: int
+    point: int
+    replicate: int
+
+
+@dataclass(frozen=True)
+class TrainingState:
+    parameters: Parameters
+    first_moment: Parameters
+    second_moment: Parameters
+    step: int
+
+
+class Pieces(Protocol):
+    """A block's noise, cut along the samples. Iterating again gives the same values."""
+
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[tuple[slice, Tensor]]:
+        """Each piece's place among the S samples, and its standard normals [r, n, s, L]."""
+
+
+class Sampler(Protocol):
+    footprint: Footprint
+
+    def gradients(self, x: Array, noise: Pieces) -> tuple[Array, Array]:
+        """Each replicate's gradients [r, E, C] and bound [r], for the points x [n, features]."""
+
+
+class Trainer(Protocol):
+    def step(self, x: Array, eps: Tensor, learning_rate: float) -> Tensor:
+        """One Adam step on x [n, features] with eps [1, n, S, L]. Gives the summed bound."""
+
+    def state(self) -> TrainingState: ...
+
+
+class Scorer(Protocol):
+    def load(self, parameters: Parameters) -> None: ...
+
+    def log_weights(self, x: Array, eps: Tensor) -> Array:
+        """log w [r, n, s] in float64, for x [n, features] and eps [r, n, s, L]."""
+
+
+class Backend(Protocol):
+    name: str
+    device: str
+    kernel: str
+    block_bytes: int  # the working memory of one block
+
+    def normal(self, seed: int, size: int) -> Tensor:
+        """Standard normals [size] in float32, from the framework's own generator."""
+
+    def tensor(self, values: Array) -> Tensor: ...
+
+    def join(self, parts: Sequence[Tensor], shape: tuple[int, ...]) -> Tensor:
+        """Flat parts, end to end, in `shape` and the model's dtype."""
+
+    def sampler(
+        self,
+        architecture: Architecture,
+        parameters: Parameters,
+        estimators: Sequence[Estimator],
+        M: int,
+        K: int,
+        kept: dict[str, Array],
+    ) -> Sampler:
+        """`kept` gives the flat indices to return of each parameter, in the order of C."""
+
+    def trainer(
+        self, architecture: Architecture, state: TrainingState, estimator: Estimator, M: int, K: int
+    ) -> Trainer: ...
+
+    def scorer(self, architecture: Architecture) -> Scorer: ...
+
+
+def load_backend(name: str, device: str, dtype: str) -> Backend:
+    """Import one framework, and no other."""
+    missing = [module for module in _FRAMEWORKS[name] if find_spec(module) is None]
+    if missing:
+        raise UserError(
+            f"the {name} backend needs {missing[0]}, which is not installed. "
+            f"In snrbench's checkout, run: pip install '.[{name}]'"
+        )
+    backend: Backend = import_module(f"{__name__}.{name}.backend").load(device, dtype)
+    return backend
+
+
+def use_cuda(device: str, available: bool, framework: str) -> bool:
+    """Whether a job that asks for `device` runs on CUDA."""
+    if device == "cuda" and not available:
+        raise UserError(
+            f"device is cuda, but {framework} finds no CUDA device. "
+            "Run on a machine with one, or set device to cpu or auto"
+        )
+    return available and device != "cpu"

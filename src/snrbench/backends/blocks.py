@@ -1,0 +1,66 @@
+"""Cutting replicates × points × samples into blocks that fit a memory budget."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from snrbench.backends import Footprint, Tensor
+from snrbench.backends.noise import Noise
+
+
+def spans(total: int, size: int) -> Iterator[slice]:
+    return (slice(start, min(start + size, total)) for start in range(0, total, size))
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """The largest blocks that fit.
+
+    A block has several replicates only if it has all the points, and several points only if it has
+    all the samples, so its noise is one stretch of the sequence.
+    """
+
+    noise: Noise
+    points: int
+    samples: int
+    latent: int
+    footprint: Footprint
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """The replicates, points and samples of a full block."""
+        budget, cost = self.noise.backend.block_bytes, self.footprint
+        point = self.samples * cost.sample + cost.point
+        return (
+            max(1, budget // (self.points * point + cost.replicate)),
+            max(1, min(self.points, budget // point)),
+            max(1, min(self.samples, budget // cost.sample)),
+        )
+
+    def replicate_spans(self, replicates: int) -> Iterator[slice]:
+        return spans(replicates, self.shape[0])
+
+    def over_points(self, replicates: slice) -> Iterator["Block"]:
+        return (Block(self, replicates, points) for points in spans(self.points, self.shape[1]))
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some points of some replicates. Iterating gives its noise in pieces along the samples."""
+
+    blocks: Blocks
+    replicates: slice
+    points: slice
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.replicates.stop - self.replicates.start, self.points.stop - self.points.start
+
+    def __len__(self) -> int:
+        return -(-self.blocks.samples // self.blocks.shape[2])
+
+    def __iter__(self) -> Iterator[tuple[slice, Tensor]]:
+        whole = self.blocks
+        first = (self.replicates.start * whole.points + self.points.start) * whole.samples
+        for piece in spans(whole.samples, whole.shape[2]):
+            shape = (*self.shape, piece.stop - piece.start, whole.latent)
+            yield piece, whole.noise.read((first + piece.start) * whole.latent, shape)

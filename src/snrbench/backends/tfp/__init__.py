@@ -1,0 +1,24 @@
+"""The textbook path: surrogate objectives over `tfp.distributions`, under `GradientTape`."""
+
+import os
+from importlib import import_module
+from pathlib import Path
+
+# TensorFlow reads these when it is imported.
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+# Snakemake states a job's threads in OpenMP's variable, which TensorFlow ignores.
+if "OMP_NUM_THREADS" in os.environ:
+    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", os.environ["OMP_NUM_THREADS"])
+    os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
+
+# Its libraries print banners as they load, before they read the log level. Those would bury a
+# job's progress and errors. A failed import still raises.
+_stderr = os.dup(2)
+try:
+    with Path(os.devnull).open("w") as _nowhere:
+        os.dup2(_nowhere.fileno(), 2)
+        import_module("tensorflow_probability.python.distributions")
+finally:
+    os.dup2(_stderr, 2)
+    os.close(_stderr)

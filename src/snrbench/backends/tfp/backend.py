@@ -1,0 +1,67 @@
+"""TensorFlow Probability behind the backend protocol."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+import tensorflow as tf
+
+from snrbench.architectures import Architecture, Array, Parameters
+from snrbench.backends import Backend, use_cuda
+from snrbench.backends.tfp.models import input_specs, log_weights, replicate
+from snrbench.backends.tfp.sampler import TfpSampler
+from snrbench.backends.tfp.trainer import TfpTrainer
+
+
+class TfpScorer:
+    def __init__(self, tensor: Callable[[Array], tf.Tensor], model: Architecture):
+        self.tensor = tensor
+        self.parameters = {
+            name: tf.Variable(tensor(np.zeros(shape))) for name, shape in model.shapes.items()
+        }
+
+        def score(x: tf.Tensor, eps: tf.Tensor) -> tf.Tensor:
+            return log_weights(model, replicate(self.parameters, tf.shape(eps)[0]), x, eps).total
+
+        dtype = next(iter(self.parameters.values())).dtype
+        self._score = tf.function(score, input_specs(model, dtype), autograph=False)
+
+    def load(self, parameters: Parameters) -> None:
+        for name, value in parameters.items():
+            self.parameters[name].assign(self.tensor(value))
+
+    def log_weights(self, x: Array, eps: tf.Tensor) -> Array:
+        return np.asarray(self._score(self.tensor(x), eps))
+
+
+class TfpBackend:
+    name = "tfp"
+
+    def __init__(self, device: str, dtype: str):
+        gpus = tf.config.list_physical_devices("GPU") if tf.test.is_built_with_cuda() else []
+        cuda = use_cuda(device, bool(gpus), "TensorFlow")
+        tf.config.set_visible_devices(gpus[:1] if cuda else [], "GPU")
+        tf.config.experimental.enable_tensor_float_32_execution(False)
+        self._dtype = tf.as_dtype(dtype)
+        self.device = "cpu"
+        if cuda:
+            details = tf.config.experimental.get_device_details(gpus[0])
+            self.device = f"cuda ({details.get('device_name', gpus[0].name)})"
+        self.kernel = "TensorFlow graph"
+        self.block_bytes = 2**29 if cuda else 2**26
+        self.sampler = partial(TfpSampler, self.tensor)
+        self.trainer = partial(TfpTrainer, self.tensor)
+        self.scorer = partial(TfpScorer, self.tensor)
+
+    def normal(self, seed: int, size: int) -> tf.Tensor:
+        return tf.raw_ops.StatelessRandomNormal(shape=[size], seed=tf.constant([seed, 0], tf.int64))
+
+    def tensor(self, values: Array) -> tf.Tensor:
+        return tf.constant(values.astype(self._dtype.as_numpy_dtype))
+
+    def join(self, parts: Sequence[tf.Tensor], shape: tuple[int, ...]) -> tf.Tensor:
+        return tf.reshape(tf.cast(tf.concat(parts, 0), self._dtype), shape)
+
+
+def load(device: str, dtype: str) -> Backend:
+    return TfpBackend(device, dtype)

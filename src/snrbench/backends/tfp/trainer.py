@@ -1,0 +1,65 @@
+"""Adam steps on a surrogate objective."""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from snrbench.architectures import Architecture, Array
+from snrbench.backends import ADAM_BETA1, ADAM_BETA2, ADAM_EPSILON, TrainingState
+from snrbench.backends.tfp.estimators import grouped, iwae_bound, surrogate
+from snrbench.backends.tfp.gradients import differentiate
+from snrbench.backends.tfp.models import input_specs, log_weights, replicate
+from snrbench.estimators import Estimator
+
+
+class TfpTrainer:
+    def __init__(
+        self,
+        tensor: Callable[[Array], tf.Tensor],
+        model: Architecture,
+        state: TrainingState,
+        estimator: Estimator,
+        M: int,
+        K: int,
+    ):
+        self.tensor, self.model, self.estimator, self.M, self.K = tensor, model, estimator, M, K
+        self.parameters, self.first, self.second = (
+            {name: tf.Variable(tensor(value)) for name, value in group.items()}
+            for group in (state.parameters, state.first_moment, state.second_moment)
+        )
+        self.steps = tf.Variable(state.step, dtype=tf.int64)
+        self.dtype = next(iter(self.parameters.values())).dtype
+        signature = [*input_specs(model, self.dtype), tf.TensorSpec([], tf.float64)]
+        self._step = tf.function(self._update, signature, autograph=False).get_concrete_function()
+
+    def step(self, x: Array, eps: tf.Tensor, learning_rate: float) -> tf.Tensor:
+        return self._step(self.tensor(x), eps, tf.constant(learning_rate, tf.float64))
+
+    def _update(self, x: tf.Tensor, eps: tf.Tensor, learning_rate: tf.Tensor) -> tf.Tensor:
+        with tf.GradientTape(persistent=True) as tape:
+            flat = log_weights(self.model, replicate(self.parameters, 1), x, eps)
+            log_w = grouped(flat, self.M, self.K)
+            objective = surrogate(self.estimator, log_w)
+        gradients = differentiate(tape, objective, self.model, self.parameters)
+
+        # Kingma and Ba's update, written out: Keras adds ε before the bias correction, not after.
+        t = tf.cast(self.steps.assign_add(1), tf.float64)
+        rate = tf.cast(learning_rate / (1 - tf.constant(ADAM_BETA1, tf.float64) ** t), self.dtype)
+        correction = tf.cast(1 - tf.constant(ADAM_BETA2, tf.float64) ** t, self.dtype)
+        with tf.control_dependencies(list(gradients.values())):
+            for name, g in gradients.items():
+                m = ADAM_BETA1 * self.first[name] + (1 - ADAM_BETA1) * g
+                v = ADAM_BETA2 * self.second[name] + (1 - ADAM_BETA2) * g * g
+                self.first[name].assign(m)
+                self.second[name].assign(v)
+                self.parameters[name].assign_add(
+                    rate * m / (tf.sqrt(v / correction) + ADAM_EPSILON)
+                )
+        return tf.reduce_sum(iwae_bound(log_w.total))
+
+    def state(self) -> TrainingState:
+        parameters, first, second = (
+            {name: variable.numpy() for name, variable in group.items()}
+            for group in (self.parameters, self.first, self.second)
+        )
+        return TrainingState(parameters, first, second, int(self.steps))

@@ -1,0 +1,1 @@
+"""The fast path: per-sample terms, computed once and contracted with coefficients."""

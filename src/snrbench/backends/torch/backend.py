@@ -1,0 +1,61 @@
+"""PyTorch behind the backend protocol."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from snrbench.architectures import Architecture, Array, Parameters
+from snrbench.backends import Backend, use_cuda
+from snrbench.backends.torch.models import draw
+from snrbench.backends.torch.sampler import TorchSampler
+from snrbench.backends.torch.trainer import TorchTrainer
+
+
+class TorchScorer:
+    def __init__(self, tensor: Callable[[Array], Tensor], model: Architecture):
+        self.tensor, self.model = tensor, model
+        self.parameters: dict[str, Tensor] = {}
+
+    def load(self, parameters: Parameters) -> None:
+        self.parameters = {name: self.tensor(value) for name, value in parameters.items()}
+
+    @torch.inference_mode()
+    def log_weights(self, x: Array, eps: Tensor) -> Array:
+        return draw(self.model, self.parameters, self.tensor(x), eps).log_w.cpu().numpy()
+
+
+class TorchBackend:
+    name = "torch"
+
+    def __init__(self, device: str, dtype: str):
+        cuda = use_cuda(device, torch.cuda.is_available(), "PyTorch")
+        self._dtype: torch.dtype = getattr(torch, dtype)
+        self._generator = torch.Generator("cuda" if cuda else "cpu")
+        if cuda:
+            self.device = f"cuda ({torch.cuda.get_device_name()})"
+            self.kernel = f"PyTorch eager, CUDA {torch.version.cuda}"
+        else:
+            self.device = "cpu"
+            self.kernel = f"PyTorch eager, {torch.backends.cpu.get_cpu_capability()}"
+        # A CPU is fastest on blocks that stay in its cache.
+        self.block_bytes = 2**29 if cuda else 2**24
+        self.sampler = partial(TorchSampler, self.tensor)
+        self.trainer = partial(TorchTrainer, self.tensor)
+        self.scorer = partial(TorchScorer, self.tensor)
+
+    def normal(self, seed: int, size: int) -> Tensor:
+        generator = self._generator.manual_seed(seed)
+        return torch.randn(size, generator=generator, device=generator.device, dtype=torch.float32)
+
+    def tensor(self, values: Array) -> Tensor:
+        return torch.tensor(values, dtype=self._dtype, device=self._generator.device)
+
+    def join(self, parts: Sequence[Tensor], shape: tuple[int, ...]) -> Tensor:
+        flat = parts[0] if len(parts) == 1 else torch.cat(list(parts))
+        return flat.to(self._dtype).view(shape)
+
+
+def load(device: str, dtype: str) -> Backend:
+    return TorchBackend(device, dtype)

@@ -1,0 +1,63 @@
+"""Adam steps, on the same gradient code that the SNR jobs measure."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from snrbench.architectures import Architecture, Array, Parameters
+from snrbench.backends import ADAM_BETA1, ADAM_BETA2, ADAM_EPSILON, TrainingState
+from snrbench.backends.torch.estimators import bound, coefficients
+from snrbench.backends.torch.models import draw
+from snrbench.estimators import Estimator
+
+
+class TorchTrainer:
+    """Keeps all parameters in one vector, so an update is a few operations whatever the depth."""
+
+    def __init__(
+        self,
+        tensor: Callable[[Array], Tensor],
+        model: Architecture,
+        state: TrainingState,
+        estimator: Estimator,
+        M: int,
+        K: int,
+    ):
+        self.tensor, self.model, self.estimator, self.M, self.K = tensor, model, estimator, M, K
+        self.values, self.first, self.second = (
+            tensor(np.concatenate([group[name].ravel() for name in model.shapes]))
+            for group in (state.parameters, state.first_moment, state.second_moment)
+        )
+        self.parameters = self._views(self.values)
+        self.steps = state.step
+
+    @torch.inference_mode()
+    def step(self, x: Array, eps: Tensor, learning_rate: float) -> Tensor:
+        drawn = draw(self.model, self.parameters, self.tensor(x), eps)
+        log_w = drawn.log_w.unflatten(-1, (self.M, self.K))
+        a, p, s = coefficients([self.estimator], log_w, eps.dtype)
+        parts = drawn.contract(a, p, s, {})
+        gradient = torch.cat([parts[name][0, 0] for name in self.parameters])
+
+        self.steps += 1
+        self.first.lerp_(gradient, 1 - ADAM_BETA1)
+        self.second.mul_(ADAM_BETA2).addcmul_(gradient, gradient, value=1 - ADAM_BETA2)
+        scale = self.second.sqrt().div_(math.sqrt(1 - ADAM_BETA2**self.steps)).add_(ADAM_EPSILON)
+        self.values.addcdiv_(self.first, scale, value=learning_rate / (1 - ADAM_BETA1**self.steps))
+        return bound(log_w)[0]
+
+    def state(self) -> TrainingState:
+        def arrays(flat: Tensor) -> Parameters:
+            return {name: view.cpu().numpy().copy() for name, view in self._views(flat).items()}
+
+        return TrainingState(
+            arrays(self.values), arrays(self.first), arrays(self.second), self.steps
+        )
+
+    def _views(self, flat: Tensor) -> dict[str, Tensor]:
+        shapes = self.model.shapes
+        parts = flat.split([math.prod(shape) for shape in shapes.values()])
+        return {name: part.view(shapes[name]) for name, part in zip(shapes, parts, strict=True)}

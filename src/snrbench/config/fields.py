@@ -1,0 +1,80 @@
+"""The kinds of value in a config, as people type them."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from snrbench import limits
+from snrbench.errors import UserError, unknown
+from snrbench.estimators import Estimator
+
+T = TypeVar("T")
+
+
+def canonical_keys(given: dict[Any, Any], keys: Iterable[str]) -> dict[str, Any]:
+    """`given` under the spellings in `keys`, whatever the letter case or word separator."""
+    spellings = {key.lower(): key for key in keys}
+    result: dict[str, Any] = {}
+    for typed, value in given.items():
+        key = spellings.get(str(typed).strip().lower().replace("-", "_"))
+        if key is None:
+            raise unknown("key", str(typed), spellings.values())
+        if key in result:
+            raise UserError(f"{key} is given twice. Keep one")
+        result[key] = value
+    return result
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keys(cls, given: Any) -> Any:
+        return canonical_keys(given, cls.model_fields) if isinstance(given, dict) else given
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise UserError(f"must be a number, not {str(value).lower()}")
+    # YAML leaves 1e-3 as text, and Snakemake's --config does so with every nested number.
+    if isinstance(value, str):
+        for kind in (int, float):
+            with suppress(ValueError):
+                return kind(value)
+    return value
+
+
+def lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _distinct(values: tuple[T, ...]) -> tuple[T, ...]:
+    if not values:
+        raise UserError("is empty. Give at least one value, or leave the key out")
+    return tuple(dict.fromkeys(values))
+
+
+Whole = Annotated[int, BeforeValidator(_number), Field(ge=0)]
+Count = Annotated[int, BeforeValidator(_number), Field(ge=1)]
+Seed = Annotated[Whole, Field(le=limits.SEED)]
+Real = Annotated[float, BeforeValidator(_number)]
+Positive = Annotated[Real, Field(gt=0)]
+Replicates = Annotated[int, BeforeValidator(_number), Field(ge=2, le=limits.REPLICATES)]
+
+EstimatorLabel = Annotated[str, AfterValidator(lambda text: Estimator.parse(text).label)]
+BackendName = Annotated[Literal["torch", "tfp"], BeforeValidator(lower)]
+Device = Annotated[Literal["auto", "cpu", "cuda"], BeforeValidator(lower)]
+Dtype = Annotated[Literal["float32", "float64"], BeforeValidator(lower)]
+Schedule = Annotated[Literal["constant", "burda"], BeforeValidator(lower)]
+
+# A single value stands for a list of one.
+Listed = Annotated[tuple[T, ...], BeforeValidator(_listed)]
+Distinct = Annotated[Listed[T], AfterValidator(_distinct)]
+Sorted = Annotated[Distinct[T], AfterValidator(lambda values: tuple(sorted(values)))]

@@ -1,0 +1,82 @@
+"""The cross-check's dataset and what it found."""
+
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from snrbench.crosscheck import AGREE, DISAGREE, INCONCLUSIVE, TOLERANCES, UNCHECKED
+from snrbench.crosscheck.moments import compare_moments
+from snrbench.results.layout import describe
+
+CHECKS = {
+    "gradient": "gradients on the same noise",
+    "training": "training on the same noise",
+    "moments": "moments on independent noise",
+}
+_WORST_LAST = [UNCHECKED, INCONCLUSIVE, AGREE, DISAGREE]
+
+
+class Disagreement(NamedTuple):
+    check: str
+    estimator: str
+    parameters: list[str]
+
+
+def relative_error(first: xr.Dataset, second: xr.Dataset, name: str) -> xr.DataArray:
+    """‖first − second‖ over the larger of their norms, for each estimator and tensor."""
+    sizes = first[f"{name}_sizes"].values
+    starts = np.cumsum(sizes) - sizes
+
+    def norms(values: xr.DataArray) -> np.ndarray:
+        squares = values**2
+        if "replicate" in values.dims:
+            squares = squares.sum("replicate", skipna=False)
+        return np.asarray(np.sqrt(np.add.reduceat(squares.values, starts, axis=-1)))
+
+    scale = np.maximum(norms(first[name]), norms(second[name]))
+    error = norms(first[name] - second[name]) / np.where(scale == 0, 1, scale)
+    return xr.DataArray(error, [first["estimator"], first["parameter"]])
+
+
+def compare(
+    first: xr.Dataset, second: xr.Dataset, snr: xr.Dataset | None, dtype: str
+) -> xr.Dataset:
+    """From two backends' probes and, if it was measured, their SNR."""
+    result = xr.Dataset(
+        {
+            "gradient_error": relative_error(first, second, "gradient"),
+            "training_error": relative_error(first, second, "trained"),
+        }
+    )
+    verdicts = []
+    for check, tolerance in TOLERANCES.items():
+        verdicts.append(xr.where(result[f"{check}_error"] <= tolerance, AGREE, DISAGREE))
+        result.attrs[f"{check}_tolerance"] = tolerance
+
+    overall = xr.full_like(verdicts[0], UNCHECKED)
+    if snr is not None:
+        moments = compare_moments(snr, dtype).reindex(
+            estimator=result["estimator"], fill_value={"moments_verdict": UNCHECKED}
+        )
+        result = result.assign(moments.data_vars).assign_attrs(moments.attrs)
+        cells = [dim for dim in moments.dims if dim not in overall.dims]
+        for verdict in _WORST_LAST:
+            overall = xr.where((moments["moments_verdict"] == verdict).any(cells), verdict, overall)
+    result["verdict"] = xr.concat([*verdicts, overall], "check").assign_coords(check=list(CHECKS))
+    for name in {"verdict", "moments_verdict"} & set(result.data_vars):
+        result[name] = result[name].astype(str)
+    for name in result.data_vars:
+        result[name].attrs = {}
+    return describe(result)
+
+
+def disagreements(crosscheck: xr.Dataset) -> list[Disagreement]:
+    found = []
+    for check, meaning in CHECKS.items():
+        for estimator in crosscheck["estimator"].values.tolist():
+            failed = crosscheck["verdict"].sel(check=check, estimator=estimator) == DISAGREE
+            if failed.any():
+                parameters = crosscheck["parameter"].values[failed.values].tolist()
+                found.append(Disagreement(meaning, estimator, parameters))
+    return found

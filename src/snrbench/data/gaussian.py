@@ -1,0 +1,66 @@
+"""Points for the linear Gaussian model: drawn from it, or read from a user's file."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from snrbench.architectures import Array, Gaussian, Parameters
+from snrbench.data import Data
+from snrbench.errors import UserError
+from snrbench.streams import stream
+
+
+def draw_points(dim: int, points: int, seed: int) -> Data:
+    """A true mean from N(0, I), and as many training and test points from N(mean, 2I)."""
+    mean = stream(seed, "true mean", dim).standard_normal(dim)
+    train, test = (
+        mean + math.sqrt(2) * stream(seed, split, dim).standard_normal((points, dim))
+        for split in ("training points", "test points")
+    )
+    return Data(train, test, binarize=False)
+
+
+def read_problem(path: Path) -> tuple[Gaussian, Parameters, Array]:
+    """The model, its parameters and the points x [N, D], from a JSON file."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(content, dict):
+        raise UserError(f"{path} must hold a JSON object with the keys x, mu, A and b")
+    # A key that is spelt exactly wins over one in another case.
+    content = {key.strip().lower(): value for key, value in content.items()} | content
+
+    def read(key: str, default: Any = None) -> Array:
+        value = content.get(key, content.get(key.lower(), default))
+        if value is None:
+            raise UserError(f"{path} has no {key!r}. It needs x, mu, A and b")
+        try:
+            array = np.array(value, dtype=np.float64)
+        except (TypeError, ValueError, OverflowError):
+            raise UserError(
+                f"{path}: {key} must hold only numbers, in rows of one length"
+            ) from None
+        if not np.isfinite(array).all():
+            raise UserError(f"{path}: {key} holds a value that is missing or not finite")
+        return array
+
+    x, variance = read("x"), read("variance", Gaussian.variance)
+    if x.ndim != 2 or x.size == 0:
+        raise UserError(
+            f"{path}: x must be a list of points, such as [[1, 2]], not shape {x.shape}"
+        )
+    if variance.ndim != 0 or variance <= 0:
+        raise UserError(f"{path}: variance must be one number above 0")
+    model = Gaussian(x.shape[1], float(variance))
+    parameters = {name: read(name) for name in model.shapes}
+    for name, shape in model.shapes.items():
+        if parameters[name].shape != shape:
+            raise UserError(
+                f"{path}: {name} has shape {parameters[name].shape}, "
+                f"but x's {model.latent} columns call for {shape}"
+            )
+    return model, parameters, x

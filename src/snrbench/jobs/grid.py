@@ -1,0 +1,151 @@
+"""Fanning an experiment out into the jobs that compute."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from snrbench.config.schema import Config, Evaluate, Experiment, GaussianModel, ImageData
+from snrbench.estimators import OPTIONS
+from snrbench.jobs.specs import (
+    DataJob,
+    EvaluateJob,
+    GaussianPoints,
+    ProbeJob,
+    Setup,
+    SnrJob,
+    Trained,
+    Training,
+    TrainJob,
+)
+from snrbench.training.loop import Recipe
+
+IMAGE_BATCH_SIZE = 20
+# The cross-check runs every estimator. At β = ½, swapping β and 1 − β would go unseen.
+PROBED = tuple("ciwae:beta=0.3" if name == "ciwae" else name for name in OPTIONS)
+
+
+@dataclass(frozen=True)
+class Grid:
+    config: Config  # of one experiment
+
+    @property
+    def name(self) -> str:
+        (name,) = self.config.experiments
+        return name
+
+    @property
+    def experiment(self) -> Experiment:
+        return self.config.experiments[self.name]
+
+    @cached_property
+    def setups(self) -> list[Setup]:
+        config, model = self.config, self.experiment.model
+        source = (
+            GaussianPoints(dim=model.dim, points=model.points, seed=config.seed)
+            if isinstance(model, GaussianModel)
+            else self.experiment.data or ImageData()
+        )
+        data = DataJob(experiment=self.name, source=source)
+        return [
+            Setup(data=data, model=model, backend=backend, device=config.device, dtype=config.dtype)
+            for backend in config.backends
+        ]
+
+    @property
+    def seeds(self) -> tuple[int, ...]:
+        train = self.experiment.train
+        return train.seeds if train and train.seeds else (self.config.seed,)
+
+    @property
+    def snr_epochs(self) -> tuple[int, ...]:
+        snr, train = self.experiment.snr, self.experiment.train
+        return (snr.epochs or (train.epochs,)) if snr and train else ()
+
+    @property
+    def size(self) -> int:
+        """The number of jobs, near enough for a limit, without making them."""
+        snr, train = self.experiment.snr, self.experiment.train
+        backends, runs = len(self.config.backends), 0
+        if train:
+            rates = sum(len(run.learning_rate or train.learning_rate) for run in train.runs)
+            runs = backends * rates * len(self.seeds)
+        models = runs * len(self.snr_epochs) if train else 1
+        return 2 * runs + (models * backends * len(snr.cells) if snr else 0)
+
+    @cached_property
+    def trainings(self) -> list[Training]:
+        train = self.experiment.train
+        if train is None:
+            return []
+        recipes = dict.fromkeys(
+            Recipe(run.estimator, run.M, run.K, rate, train.schedule, train.batch_size, seed)
+            for run in train.runs
+            for rate in run.learning_rate or train.learning_rate
+            for seed in self.seeds
+        )
+        return [Training(setup=setup, recipe=recipe) for setup in self.setups for recipe in recipes]
+
+    @property
+    def runs(self) -> list[str]:
+        return list(dict.fromkeys(training.recipe.label for training in self.trainings))
+
+    def train_jobs(self) -> list[TrainJob]:
+        train = self.experiment.train
+        epochs = tuple(sorted({*self.snr_epochs, train.epochs})) if train else ()
+        return [TrainJob(training=training, epochs=epochs) for training in self.trainings]
+
+    def evaluate_jobs(self) -> list[EvaluateJob]:
+        evaluate = self.experiment.evaluate or Evaluate()
+        return [
+            EvaluateJob(
+                trained=Trained(training=job.training, epoch=job.epochs[-1]),
+                samples=evaluate.samples,
+                points=evaluate.points,
+            )
+            for job in self.train_jobs()
+        ]
+
+    def snr_jobs(self) -> list[SnrJob]:
+        experiment, snr = self.experiment, self.experiment.snr
+        if snr is None:
+            return []
+        models: list[Trained | None] = [
+            Trained(training=training, epoch=epoch)
+            for training in self.trainings
+            for epoch in self.snr_epochs
+        ]
+        return [
+            SnrJob(
+                setup=setup,
+                trained=trained,
+                estimators=tuple(sorted(snr.estimators)),
+                M=M,
+                K=K,
+                replicates=snr.replicates,
+                batch_size=snr.batch_size or default_batch_size(setup),
+                seed=self.config.seed,
+            )
+            for trained in (models if experiment.train else [None])
+            for setup in self.setups
+            for M, K in snr.cells
+        ]
+
+    def probe_jobs(self) -> list[ProbeJob]:
+        snr, train = self.experiment.snr, self.experiment.train
+        used = {
+            *(snr.estimators if snr else ()),
+            *(r.estimator for r in (train.runs if train else ())),
+        }
+        estimators = (*PROBED, *sorted(used.difference(PROBED)))
+        return [
+            ProbeJob(
+                setup=setup.model_copy(update={"dtype": "float64"}),
+                estimators=estimators,
+                seed=self.config.seed,
+            )
+            for setup in self.setups
+        ]
+
+
+def default_batch_size(setup: Setup) -> int | None:
+    """The Gaussian model is measured on all its points, as in the paper."""
+    return None if isinstance(setup.model, GaussianModel) else IMAGE_BATCH_SIZE

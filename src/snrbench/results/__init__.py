@@ -1,0 +1,1 @@
+"""The datasets: their layout, provenance, storage and collection."""

@@ -1,0 +1,42 @@
+"""Checkpoints as datasets: a variable for each parameter, which any backend can load."""
+
+import numpy as np
+import xarray as xr
+
+from snrbench.architectures import Architecture
+from snrbench.backends import TrainingState
+from snrbench.results.layout import describe
+from snrbench.training.loop import Checkpoint
+
+# Each field of the state, and the prefix of its variables.
+_GROUPS = {"parameters": "", "first_moment": "adam_m.", "second_moment": "adam_v."}
+
+
+def curves_dataset(checkpoint: Checkpoint) -> xr.Dataset:
+    curves = {
+        name: ("epoch", np.array(getattr(checkpoint, name), float))
+        for name in ("train_bound", "iwae_64_curve")
+    }
+    return describe(xr.Dataset(curves, {"epoch": np.arange(1, checkpoint.epoch + 1)}))
+
+
+def checkpoint_dataset(checkpoint: Checkpoint) -> xr.Dataset:
+    dataset = curves_dataset(checkpoint).assign_attrs(step=checkpoint.state.step)
+    for group, prefix in _GROUPS.items():
+        for name, value in getattr(checkpoint.state, group).items():
+            dims = [f"{name}.{axis}" for axis in ("row", "column")[: value.ndim]]
+            meaning = f"Adam's {group.replace('_', ' ')} of {name}" if prefix else name
+            dataset[prefix + name] = dims, value, {"long_name": meaning, "units": "1"}
+    return dataset
+
+
+def to_checkpoint(dataset: xr.Dataset, model: Architecture) -> Checkpoint:
+    groups = {
+        group: {name: dataset[prefix + name].values for name in model.shapes}
+        for group, prefix in _GROUPS.items()
+    }
+    return Checkpoint(
+        TrainingState(**groups, step=int(dataset.attrs["step"])),
+        tuple(dataset["train_bound"].values.tolist()),
+        tuple(dataset["iwae_64_curve"].values.tolist()),
+    )

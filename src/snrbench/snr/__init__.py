@@ -1,0 +1,1 @@
+"""Statistics of per-replicate gradients. NumPy only."""

@@ -1,0 +1,1 @@
+"""Training and evaluation, written once for all backends. NumPy only."""

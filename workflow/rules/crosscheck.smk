@@ -1,0 +1,46 @@
+rule probe_backend:
+    """Take gradients and training steps on noise that the backends share."""
+    input:
+        inputs(specs.ProbeJob),
+    output:
+        specs.ProbeJob.pattern,
+    log:
+        "logs/{experiment}/probe_backend/{backend}/{job}.log",
+    conda:
+        backend_environment
+    params:
+        settings=settings(specs.ProbeJob),
+    shell:
+        COMMAND
+
+
+rule compare_backends:
+    """Compare the probes, and the moments that each backend measured."""
+    input:
+        inputs(plan.CompareJob),
+    output:
+        plan.CompareJob.pattern,
+    log:
+        "logs/{experiment}/compare_backends.log",
+    conda:
+        "../../envs/report.yaml"
+    params:
+        settings=settings(plan.CompareJob),
+    shell:
+        COMMAND
+
+
+rule check_agreement:
+    """Fail if the backends disagree, once the report is written."""
+    input:
+        inputs(plan.VerdictJob),
+    output:
+        plan.VerdictJob.pattern,
+    log:
+        "logs/check_agreement.log",
+    conda:
+        "../../envs/report.yaml"
+    params:
+        settings=settings(plan.VerdictJob),
+    shell:
+        COMMAND
