@@ -85,7 +85,7 @@ class SweepPageJob(Job):
 class IndexJob(Job):
     pattern = "reports/index.html"
     datasets: dict[str, tuple[str, ...]]  # each experiment's
-    sweeps: tuple[str, ...]
+    sweeps: dict[str, list[str]]
 
 
 class VerdictJob(Job):
@@ -115,7 +115,8 @@ class Plan:
         for name, members in study.sweeps.items():
             sweep = SweepPageJob(name=name, members=members, datasets=datasets[next(iter(members))])
             pages[name] = self._add(sweep, [pages[member] for member in members])
-        index = IndexJob(datasets=datasets, sweeps=tuple(study.sweeps))
+        sweeps = {name: list(members) for name, members in study.sweeps.items()}
+        index = IndexJob(datasets=datasets, sweeps=sweeps)
         checked = tuple(name for name, kinds in datasets.items() if "crosscheck" in kinds)
         self._add(VerdictJob(experiments=checked), [self._add(index, list(pages.values()))])
 

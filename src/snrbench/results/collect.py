@@ -16,7 +16,7 @@ def collect(
 ) -> xr.Dataset:
     """Place each part by its labels along `axes`. What no part covers is NaN, 0 or empty.
 
-    The whole is made once and filled, so the time is linear in the parts, and one is held at a time.
+    The whole is made once and filled, so only one part is held at a time.
     """
     position = {dim: {label: i for i, label in enumerate(labels)} for dim, labels in axes.items()}
     variables: dict[Any, xr.Variable] = {}

@@ -1,6 +1,6 @@
 """The linear Gaussian model, whose per-sample terms are all affine in the noise.
 
-With δ = Ax + b − (x + μ)/2, the gap between the means of q and of the posterior, and z = Ax + b + σε:
+With z = Ax + b + σε, and δ = Ax + b − (x + μ)/2 from the posterior's mean to that of q:
 
     G = (Ax + b − μ) + σε        P = −2δ + (1/σ − 2σ)ε        h = ε/σ
 

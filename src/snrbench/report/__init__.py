@@ -1,0 +1,1 @@
+"""From datasets to self-contained HTML pages. Knows nothing of backends."""
