@@ -9,7 +9,7 @@ from snrbench.errors import UserError
 from snrbench.jobs import plan, specs
 
 # Jobs use the snrbench that planned them, even if its environment isn't active.
-os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+os.environ.update(PATH=os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]))
 
 ROOT = Path(str(workflow.current_basedir)).parents[1]
 
@@ -20,9 +20,6 @@ try:
 except UserError as error:
     print(f"Error in the config: {error}", file=sys.stderr, flush=True)
     sys.exit(1)
-
-# Progress and errors reach the console as well as the log.
-COMMAND = "snrbench job {rule} {params.settings:q} 2>&1 | tee {log:q} >&2"
 
 
 def one_of(names):

@@ -11,7 +11,7 @@ rule probe_backend:
     params:
         settings=settings(specs.ProbeJob),
     shell:
-        COMMAND
+        "snrbench job probe_backend {params.settings:q} 2>&1 | tee {log:q} >&2"
 
 
 rule compare_backends:
@@ -27,7 +27,7 @@ rule compare_backends:
     params:
         settings=settings(plan.CompareJob),
     shell:
-        COMMAND
+        "snrbench job compare_backends {params.settings:q} 2>&1 | tee {log:q} >&2"
 
 
 rule check_agreement:
@@ -43,4 +43,4 @@ rule check_agreement:
     params:
         settings=settings(plan.VerdictJob),
     shell:
-        COMMAND
+        "snrbench job check_agreement {params.settings:q} 2>&1 | tee {log:q} >&2"

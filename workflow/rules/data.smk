@@ -11,4 +11,4 @@ rule prepare_data:
     params:
         settings=settings(specs.DataJob),
     shell:
-        COMMAND
+        "snrbench job prepare_data {params.settings:q} 2>&1 | tee {log:q} >&2"

@@ -12,7 +12,7 @@ rule render_page:
     params:
         settings=settings(plan.PageJob),
     shell:
-        COMMAND
+        "snrbench job render_page {params.settings:q} 2>&1 | tee {log:q} >&2"
 
 
 rule render_sweep:
@@ -28,7 +28,7 @@ rule render_sweep:
     params:
         settings=settings(plan.SweepPageJob),
     shell:
-        COMMAND
+        "snrbench job render_sweep {params.settings:q} 2>&1 | tee {log:q} >&2"
 
 
 rule render_index:
@@ -44,4 +44,4 @@ rule render_index:
     params:
         settings=settings(plan.IndexJob),
     shell:
-        COMMAND
+        "snrbench job render_index {params.settings:q} 2>&1 | tee {log:q} >&2"

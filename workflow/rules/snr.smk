@@ -11,7 +11,7 @@ rule measure_snr:
     params:
         settings=settings(specs.SnrJob),
     shell:
-        COMMAND
+        "snrbench job measure_snr {params.settings:q} 2>&1 | tee {log:q} >&2"
 
 
 rule collect_snr:
@@ -27,4 +27,4 @@ rule collect_snr:
     params:
         settings=settings(plan.CollectSnrJob),
     shell:
-        COMMAND
+        "snrbench job collect_snr {params.settings:q} 2>&1 | tee {log:q} >&2"

@@ -11,7 +11,7 @@ rule train_model:
     params:
         settings=settings(specs.TrainJob),
     shell:
-        COMMAND
+        "snrbench job train_model {params.settings:q} 2>&1 | tee {log:q} >&2"
 
 
 rule evaluate_model:
@@ -27,7 +27,7 @@ rule evaluate_model:
     params:
         settings=settings(specs.EvaluateJob),
     shell:
-        COMMAND
+        "snrbench job evaluate_model {params.settings:q} 2>&1 | tee {log:q} >&2"
 
 
 rule collect_training:
@@ -43,4 +43,4 @@ rule collect_training:
     params:
         settings=settings(plan.CollectTrainingJob),
     shell:
-        COMMAND
+        "snrbench job collect_training {params.settings:q} 2>&1 | tee {log:q} >&2"

@@ -61,12 +61,12 @@ def _distinct(values: tuple[T, ...]) -> tuple[T, ...]:
     return tuple(dict.fromkeys(values))
 
 
-Whole = Annotated[int, BeforeValidator(_number), Field(ge=0)]
-Count = Annotated[int, BeforeValidator(_number), Field(ge=1)]
+Whole = Annotated[int, Field(ge=0), BeforeValidator(_number)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_number)]
 Seed = Annotated[Whole, Field(le=limits.SEED)]
 Real = Annotated[float, BeforeValidator(_number)]
 Positive = Annotated[Real, Field(gt=0)]
-Replicates = Annotated[int, BeforeValidator(_number), Field(ge=2, le=limits.REPLICATES)]
+Replicates = Annotated[int, Field(ge=2, le=limits.REPLICATES), BeforeValidator(_number)]
 
 EstimatorLabel = Annotated[str, AfterValidator(lambda text: Estimator.parse(text).label)]
 BackendName = Annotated[Literal["torch", "tfp"], BeforeValidator(lower)]

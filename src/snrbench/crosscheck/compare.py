@@ -64,10 +64,11 @@ def compare(
         for verdict in _WORST_LAST:
             overall = xr.where((moments["moments_verdict"] == verdict).any(cells), verdict, overall)
     result["verdict"] = xr.concat([*verdicts, overall], "check").assign_coords(check=list(CHECKS))
-    for name in {"verdict", "moments_verdict"} & set(result.data_vars):
-        result[name] = result[name].astype(str)
-    for name in result.data_vars:
-        result[name].attrs = {}
+    for name, values in list(result.data_vars.items()):
+        # xarray carries the attributes of the inputs through the arithmetic.
+        result[name] = (values.astype(str) if values.dtype == object else values).drop_attrs(
+            deep=False
+        )
     return describe(result)
 
 

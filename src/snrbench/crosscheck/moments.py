@@ -45,7 +45,7 @@ def compare_moments(snr: xr.Dataset, dtype: str, rate: float = FALSE_ALARM_RATE)
     limit = threshold(tests, R, rate)
 
     # A value that is finite on one backend only is a disagreement. On neither, it shows nothing.
-    finite = np.isfinite(snr["grad_std"]).sum("backend")
+    finite = (snr["grad_std"] < np.inf).sum("backend")
     unusable = heavy | (finite == 0)
     statistic = statistic.where(~unusable).where(finite != 1, np.inf)
 

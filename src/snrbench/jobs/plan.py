@@ -25,7 +25,15 @@ class ExperimentJob(Job):
         return {"experiment": self.grid.name}
 
 
-class CollectSnrJob(ExperimentJob):
+class CollectJob(ExperimentJob):
+    @property
+    def follows(self) -> list[Job]:
+        # Snakemake checks nothing downstream of a job that has to run, and the cells take their
+        # training as `ancient`. Without this edge, more epochs would leave a stale dataset.
+        return [*self.grid.train_jobs()]
+
+
+class CollectSnrJob(CollectJob):
     pattern = "results/{experiment}/snr.nc"
 
     @property
@@ -33,7 +41,7 @@ class CollectSnrJob(ExperimentJob):
         return [*self.grid.snr_jobs()]
 
 
-class CollectTrainingJob(ExperimentJob):
+class CollectTrainingJob(CollectJob):
     pattern = "results/{experiment}/training.nc"
 
     @property
@@ -109,9 +117,6 @@ class Plan:
 
         datasets = {name: tuple(dataset_jobs(config, name)) for name in config.experiments}
         pages = {grid.name: self._add(PageJob(config=grid.config)) for grid in grids}
-        for grid in grids:
-            for job in grid.train_jobs():
-                self._add(job)
         for name, members in study.sweeps.items():
             sweep = SweepPageJob(name=name, members=members, datasets=datasets[next(iter(members))])
             pages[name] = self._add(sweep, [pages[member] for member in members])
@@ -124,7 +129,7 @@ class Plan:
         output = job.output
         if output not in self._jobs:
             self._jobs[output] = job
-            self._inputs[output] = [self._add(needed) for needed in job.needs] + (after or [])
+            self._inputs[output] = [*map(self._add, job.needs + job.follows), *(after or [])]
         return output
 
     @property

@@ -39,6 +39,12 @@ class Job(Spec):
 
     @property
     def needs(self) -> list["Job"]:
+        """The jobs whose outputs it reads."""
+        return []
+
+    @property
+    def follows(self) -> list["Job"]:
+        """Further jobs after which it runs again."""
         return []
 
 

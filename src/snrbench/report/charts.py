@@ -23,7 +23,7 @@ _NATS = "nats per point"
 def _estimator_colours(labels: Sequence[str]) -> alt.Scale:
     """Each estimator keeps its colour on every page. Further options of one take the spare ones."""
     own, spare = dict(zip(OPTIONS, _PALETTE, strict=False)), cycle(_PALETTE[len(OPTIONS) :])
-    colours = [own.pop(label.partition(":")[0], None) or next(spare) for label in labels]
+    colours = [own.pop(label.partition(":")[0], "") or next(spare) for label in labels]
     return alt.Scale(domain=list(labels), range=colours)
 
 
@@ -56,7 +56,7 @@ def _size_axis(frame: pd.DataFrame, axis: str) -> alt.X:
     )
 
 
-def _by_backend(chart: alt.Chart, backends: Sequence[str]) -> alt.LayerChart:
+def _by_backend(chart: alt.Chart, backends: Sequence[str]) -> Any:
     """Backends that agree lie on each other, so they differ in marks that show through."""
     shapes = alt.Scale(domain=list(backends), range=["circle", "cross"])
     lines = chart.mark_line(strokeWidth=1.4).encode(detail="backend:N")
@@ -68,7 +68,7 @@ def _by_backend(chart: alt.Chart, backends: Sequence[str]) -> alt.LayerChart:
 
 def _snr_panel(
     frame: pd.DataFrame, role: str, axis: str, floor: float, shown: str, colour: alt.Color
-) -> alt.LayerChart:
+) -> Any:
     x = _size_axis(frame, axis)
     y = alt.Y(
         "snr:Q",
@@ -84,12 +84,7 @@ def _snr_panel(
     guide_lines = guides.mark_line(color="#555", strokeDash=[5, 4], strokeWidth=1).encode(
         detail="predicted:N"
     )
-    guide_labels = (
-        guides.transform_filter("datum.end == 'last'")
-        .transform_calculate(label="datum.predicted > 0 ? '+½' : '−½'")
-        .mark_text(color="#333", align="left", dx=7, fontSize=12)
-        .encode(text="label:N")
-    )
+    guide_labels = guides.mark_text(color="#333", align="left", dx=7).encode(text="label:N")
     shade = alt.Chart(pd.DataFrame({"snr": [floor]})).encode(y)
     below = shade.mark_rect(color="#888", opacity=0.2).encode(y2=alt.value(_SIZE["height"]))
     note = shade.mark_text(text="noise floor", align="left", dy=-6, color="#666").encode(
@@ -128,7 +123,7 @@ def bound_chart(bounds: pd.DataFrame, frame: pd.DataFrame, floor: float) -> Spec
     """The bound against K, beside the SNR(φ) of the estimator in `frame`."""
     menus, shown = _menus(bounds, ["model", "M"])
     y = alt.Y("bound:Q", title=f"L_K, {_NATS}", scale=alt.Scale(zero=False))
-    tooltip = ["backend:N", "M:Q", "K:Q", alt.Tooltip("bound:Q", format=".4f")]
+    tooltip: list[Any] = ["backend:N", "M:Q", "K:Q", alt.Tooltip("bound:Q", format=".4f")]
     base = (
         alt.Chart(bounds)
         .transform_filter(shown)

@@ -77,12 +77,13 @@ def guide_frame(frame: pd.DataFrame, axis: str, floor: float) -> pd.DataFrame:
     # A sweep's chart shows one estimator at a time, so each needs a guide of its own.
     each = "estimator" if "setting" in frame else "predicted"
     anchors = slopes.merge(frame).drop_duplicates([*panel, each])
-    anchors = anchors[anchors["first"] < anchors["last"]]
+    labels = anchors["predicted"].map({0.5: "+½", -0.5: "−½"})
+    labels = labels.where(anchors["first"] < anchors["last"], "")
     return pd.concat(
         anchors[[*panel, "estimator", "predicted"]].assign(
             **{axis: anchors[end]},
             snr=anchors["snr"] * (anchors[end] / anchors[axis]) ** anchors["predicted"],
-            end=end,
+            label=labels if end == "last" else "",
         )
         for end in ("first", "last")
     )

@@ -28,7 +28,8 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     # Vega is inlined, so that a page opens offline.
-    templates.globals.update(vega=vl_convert.javascript_bundle(), probe=crosscheck)
+    vega = vl_convert.javascript_bundle()  # type: ignore[call-arg]  # its stub lacks the default
+    templates.globals.update(vega=vega, probe=crosscheck)
     return templates
 
 

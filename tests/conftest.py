@@ -1,0 +1,27 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from snrbench.backends import load_backend
+
+# The tests' tensors are small, and threads only slow them down.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["torch", "tfp"])
+def backend(request):
+    return load_backend(request.param, "cpu", "float64")
+
+
+@pytest.fixture
+def torch64():
+    return load_backend("torch", "cpu", "float64")
+
+
+@pytest.fixture
+def tfp64():
+    return load_backend("tfp", "cpu", "float64")

@@ -1,0 +1,124 @@
+"""Configs, their errors, and the jobs that they plan."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import yaml
+from helpers import ROOT
+from hypothesis import given
+from hypothesis import strategies as st
+
+from snrbench.config.load import load_study
+from snrbench.errors import UserError
+from snrbench.jobs.grid import Grid
+from snrbench.jobs.plan import Plan
+
+
+def study(experiment, **top):
+    return load_study({"experiments": {"e": yaml.safe_load(experiment)}} | top)
+
+
+def outputs(experiment, **top):
+    grid = Grid(study(experiment, **top).config.only("e"))
+    return {job.output for job in (*grid.snr_jobs(), *grid.train_jobs(), *grid.evaluate_jobs())}
+
+
+@pytest.mark.parametrize(
+    ("experiment", "message"),
+    [
+        ("{model: gaussian, snr: {K: [0]}}", "experiments.e.snr.K: must be at least 1, not 0"),
+        ("{model: gaussian, snr: {K: [1.5]}}", "snr.K: must be a whole number, not 1.5"),
+        ("{model: gaussian, snr: {K: [true]}}", "snr.K: must be a number, not true"),
+        ("{model: gaussian, snr: {K: []}}", "snr.K: is empty"),
+        ("{model: gaussian, snr: {k: 1, K: 2}}", "K is given twice"),
+        ("{model: gaussian, snr: {replicates: 1}}", "snr.replicates: must be at least 2"),
+        (
+            "{model: gaussian, snr: {replicate: 9}}",
+            "unknown key 'replicate'. Did you mean 'replicates'",
+        ),
+        ("{model: gaussian, snr: {estimators: [drge]}}", "snr.estimators: unknown .* 'dreg'"),
+        ("{model: gaussian, snr: {K: 9, max_samples: 8}}", "max_samples skips every cell"),
+        ("{model: gaussian, snr: {M: 1e4, K: 1e4}}", "M × K is 100,000,000, past the limit"),
+        ("{model: gaussian, snr: {epochs: 1}}", "Add a train section"),
+        ("{model: gaussian, snr: 3}", "snr: must be a section"),
+        ("{model: gaussian, data: digits}", "Remove data"),
+        ("{model: gaussian, backends: [jax]}", "backends: must be 'torch' or 'tfp', not 'jax'"),
+        ("{model: {name: gaussian, variance: 0}}", "model.variance: must be greater than 0"),
+        ("{model: {name: gaussian, offset: .nan}}", "model.offset: must be"),
+        ("{model: {name: gaussian, dim: [2, 0]}}", "model.dim: must be at least 1"),
+        ("{model: {name: gaussian, latent: 2}}", "model: unknown key 'latent'"),
+        ("{model: {name: gausian}}", "model.name: unknown model .* Did you mean 'gaussian'"),
+        ("{snr: {}}", "model: needs a name"),
+        ("{model: {name: vae, hidden: [9999, 9999]}}", "number of parameters .* past the limit"),
+        ("{model: vae, train: {epochs: 2}, snr: {epochs: 3}}", "train.epochs is 2"),
+        ("{model: vae, train: {runs: [{M: 0}]}}", "train.runs.M: must be at least 1"),
+        ("{model: vae, snr: {batch_size: 1501}}", "only 1500 training points"),
+        ("{model: vae, evaluate: {}}", "Add a train section"),
+    ],
+)
+def test_an_error_is_one_line_that_names_the_key(experiment, message):
+    with pytest.raises(UserError, match=message) as error:
+        study(experiment)
+    assert "\n" not in str(error.value)
+
+
+@pytest.mark.parametrize("names", [["index"], ["Index"], ["a b"], ["../up"], ["a\n"], ["a", "A"]])
+def test_a_name_that_is_no_safe_file_name_is_refused(names):
+    with pytest.raises(UserError, match="rename"):
+        load_study({"experiments": {name: {"model": "gaussian"} for name in names}})
+
+
+def test_too_many_jobs_are_refused_before_they_are_made():
+    many = list(range(1, 301))
+    with pytest.raises(UserError, match="number of jobs"):
+        Plan(study(f"{{model: vae, train: {{seeds: {many}}}, snr: {{M: {many}, K: {many}}}}}"))
+
+
+def test_spellings_mean_the_same():
+    plain = (
+        "{model: {name: vae, hidden: [8]}, snr: {K: [1, 1000]}, train: {learning_rate: [0.001]}}"
+    )
+    typed = "{Model: {Name: VAE, hidden: 8}, SNR: {k: [1e3, '1', 1]}, train: {learning-rate: 1e-3}}"
+    assert study(plain, backends=["torch"]) == study(typed, backends="Torch")
+
+
+def test_a_users_experiments_replace_the_default_ones():
+    default = ROOT / "config" / "config.yaml"
+    assert list(load_study({"seed": "3"}, default).config.experiments) == ["gaussian", "digits"]
+    own = load_study({"experiments": {"gaussian": {"model": "gaussian"}}}, default).config
+    assert list(own.experiments) == ["gaussian"]
+    assert own.experiments["gaussian"].snr is None
+
+
+def test_a_stored_config_is_a_valid_config():
+    config = load_study({}, ROOT / "config" / "config.yaml").config.only("digits")
+    assert load_study(json.loads(config.to_json())).config == config
+
+
+def test_a_list_of_numbers_is_a_sweep():
+    swept = study("{model: {name: gaussian, dim: [20, 5], offset: [0.5]}}")
+    assert swept.sweeps == {
+        "e": {
+            "e_dim-5_offset-0p5": "dim = 5, offset = 0.5",
+            "e_dim-20_offset-0p5": "dim = 20, offset = 0.5",
+        }
+    }
+    assert [one.model.dim for one in swept.config.experiments.values()] == [5, 20]
+
+
+@given(*[st.lists(st.integers(1, 9), min_size=1, max_size=3)] * 4)
+def test_a_larger_grid_keeps_the_jobs_of_a_smaller_one(K, more_K, seeds, more_seeds):
+    template = "{{model: vae, snr: {{K: {}}}, train: {{seeds: {}}}}}"
+    assert outputs(template.format(K, seeds)) <= outputs(
+        template.format(more_K + K, more_seeds + seeds)
+    )
+
+
+def test_planning_and_help_import_no_framework():
+    code = (
+        "import sys, snrbench.cli, snrbench.config.load, snrbench.jobs.plan\n"
+        "assert not {'torch', 'tensorflow', 'sklearn', 'xarray'} & set(sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,0 +1,33 @@
+"""PyTorch on a GPU against PyTorch on the CPU."""
+
+import pytest
+import torch
+import xarray as xr
+from helpers import ALL, MODELS, data_for, problem_for
+
+from snrbench.backends import load_backend
+from snrbench.crosscheck.compare import compare
+from snrbench.crosscheck.probe import probe
+from snrbench.results.cells import measure_cell
+
+pytestmark = [
+    pytest.mark.cuda,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device"),
+]
+
+
+def test_auto_takes_cuda():
+    assert load_backend("torch", "auto", "float32").device.startswith("cuda")
+
+
+@pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
+def test_the_devices_pass_the_cross_check(model):
+    probes, cells = [], []
+    for device in ("cpu", "cuda"):
+        probes.append(
+            probe(load_backend("torch", device, "float64"), model, data_for(model), ALL, 0)
+        )
+        backend = load_backend("torch", device, "float32")
+        cells.append(measure_cell(backend, problem_for(model), ALL, 2, 8, 4000, seed=0))
+    result = compare(*probes, xr.concat(cells, "backend"), "float32")
+    assert (result.verdict == "agree").all()

@@ -1,0 +1,57 @@
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from helpers import ROOT
+
+
+class Workspace:
+    """A working directory, and the config to run in it."""
+
+    def __init__(self, path):
+        self.path = path
+        self.config = yaml.safe_load((Path(__file__).parent / "tiny.yaml").read_text())
+
+    def snakemake(self, *arguments, succeeds=True):
+        file = self.path / "my.yaml"
+        file.write_text(yaml.safe_dump(self.config, sort_keys=False))
+        command = [sys.executable, "-m", "snakemake", *arguments, "--cores", "all"]
+        done = subprocess.run(
+            [*command, "--configfile", file, "--directory", self.path],
+            cwd=ROOT,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        assert (done.returncode == 0) == succeeds, done.stdout
+        return done.stdout
+
+    def pending(self):
+        """How many jobs of each rule would run, but for those that only report."""
+        table = self.snakemake("--dry-run").partition("Job stats:")[2].partition("\ntotal")[0]
+        counts = {rule: int(n) for rule, n in re.findall(r"^(\w+) +(\d+)$", table, re.MULTILINE)}
+        return {
+            r: n for r, n in counts.items() if r not in ("all", "check_agreement", "render_index")
+        }
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory):
+    workspace = Workspace(tmp_path_factory.mktemp("the study's é"))
+    workspace.snakemake()
+    return workspace
+
+
+@pytest.fixture
+def copy(finished, tmp_path):
+    """A finished study that a test may change."""
+    return Workspace(shutil.copytree(finished.path, tmp_path / "copy"))
+
+
+@pytest.fixture
+def empty(tmp_path):
+    return Workspace(tmp_path)
