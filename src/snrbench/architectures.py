@@ -37,13 +37,16 @@ class Gaussian:
     def role(self, parameter: str) -> str:
         return "theta" if parameter == "mu" else "phi"
 
-    def initial(self, train: Array, seed: int) -> Parameters:
-        """The optimum for `train` [N, D], with every entry moved by N(0, offset²)."""
+    def optimum(self, train: Array) -> Parameters:
+        """Of every bound, for the points `train` [N, D]."""
         mu = train.mean(0)
-        optimum = {"mu": mu, "A": np.eye(self.latent) / 2, "b": mu / 2}
+        return {"mu": mu, "A": np.eye(self.latent) / 2, "b": mu / 2}
+
+    def initial(self, train: Array, seed: int) -> Parameters:
+        """The optimum, with every entry moved by N(0, offset²)."""
         return {
             name: value + self.offset * stream(seed, "initial", name).standard_normal(value.shape)
-            for name, value in optimum.items()
+            for name, value in self.optimum(train).items()
         }
 
 

@@ -33,7 +33,17 @@ def snr(
     ] = None,
     M: Annotated[str, Option("-M", metavar="N", help="Groups, averaged outside the log.")] = "1",
     K: Annotated[str, Option("-K", metavar="N", help="Importance samples in a group.")] = "1",
-    replicates: Annotated[str, Option(metavar="N", help="Gradients to draw.")] = "1000",
+    replicates: Annotated[str, Option(metavar="N", help="Gradients to draw, or auto.")] = "1000",
+    precision: Annotated[
+        float | None, Option(help="With auto: the relative error to stop at. Default: 0.05.")
+    ] = None,
+    max_replicates: Annotated[
+        str | None, Option(metavar="N", help="With auto: the most to draw. Default: 100000.")
+    ] = None,
+    reference_K: Annotated[
+        str | None,
+        Option("--reference-K", metavar="N", help="For a VAE: estimate log p(x) at this K."),
+    ] = None,
     batch_size: Annotated[
         str | None, Option(metavar="N", help="Points in the batch. Default: all, or 20 images.")
     ] = None,
@@ -46,7 +56,10 @@ def snr(
 
     options = {"model": model, "backend": backend, "device": device, "dtype": dtype, "seed": seed}
     cell = {"M": M, "K": K, "replicates": replicates, "batch_size": batch_size}
-    measure_one(params, out, options, cell | {"estimators": estimator or ["iwae"]})
+    cell |= {"max_replicates": max_replicates, "reference_K": reference_K}
+    measure_one(
+        params, out, options, cell | {"estimators": estimator or ["iwae"], "precision": precision}
+    )
 
 
 @app.command()

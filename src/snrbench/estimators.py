@@ -50,12 +50,22 @@ class Estimator:
 
     @property
     def options(self) -> dict[str, float]:
-        return OPTIONS[self.name] | dict(self.given)
+        return OPTIONS.get(self.name, {}) | dict(self.given)
 
-    def exponent(self, role: str, axis: str) -> float:
-        """The power of `axis` (M or K) that the SNR of `role` follows as that axis grows."""
-        starved = self.name in ("iwae", "piwae") or self.options.get("beta") == 0
-        return -0.5 if starved and (role, axis) == ("phi", "K") else 0.5
+    @property
+    def twin(self) -> "Estimator":
+        """One with the same mean for φ and no score term, which is usually far quieter."""
+        beta = {"vae": 1.0, "iwae": 0.0, "piwae": 0.0, "ciwae": self.options.get("beta")}
+        if self.name not in beta:
+            return self
+        share = beta[self.name]
+        return Estimator("ciwae_twin", (("beta", share),)) if share else Estimator("dreg")
+
+    def exponents(self, role: str, axis: str) -> tuple[float, float]:
+        """The powers of `axis` (M or K) that |mean| and sd follow for `role` as that axis grows."""
+        if (role, axis) != ("phi", "K") or self.twin.name != "dreg":
+            return 0, -0.5
+        return -1, -1.5 if self.name == "dreg" else -0.5
 
 
 def _parse_option(name: str, item: str) -> tuple[str, float]:

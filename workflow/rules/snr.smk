@@ -1,3 +1,19 @@
+rule measure_reference:
+    """Find what a model's cells share: log p(x), its gradient, and the weights' tail."""
+    input:
+        inputs(specs.ReferenceJob),
+    output:
+        specs.ReferenceJob.pattern,
+    log:
+        "logs/{experiment}/measure_reference/{backend}/{job}.log",
+    conda:
+        backend_environment
+    params:
+        settings=settings(specs.ReferenceJob),
+    shell:
+        "snrbench job measure_reference {params.settings:q} 2>&1 | tee {log:q} >&2"
+
+
 rule measure_snr:
     """Measure every estimator at one M and K, on the same draws."""
     input:
@@ -15,7 +31,7 @@ rule measure_snr:
 
 
 rule collect_snr:
-    """Join the cells into one dataset."""
+    """Join the cells into one dataset, and fit their laws."""
     input:
         inputs(plan.CollectSnrJob),
     output:

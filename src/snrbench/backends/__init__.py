@@ -54,7 +54,9 @@ class Sampler(Protocol):
     footprint: Footprint
 
     def gradients(self, x: Array, noise: Pieces) -> tuple[Array, Array]:
-        """Each replicate's gradients [r, E, C] and bound [r], for the points x [n, features]."""
+        """Each replicate's gradients [r, E, C] for the points x [n, features], and [r, 3] of
+        the bound, the effective sample size and the largest weight, also summed over the points.
+        """
 
 
 class Trainer(Protocol):

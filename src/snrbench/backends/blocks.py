@@ -7,8 +7,8 @@ from snrbench.backends import Footprint, Tensor
 from snrbench.backends.noise import Noise
 
 
-def spans(total: int, size: int) -> Iterator[slice]:
-    return (slice(start, min(start + size, total)) for start in range(0, total, size))
+def spans(stop: int, size: int, start: int = 0) -> Iterator[slice]:
+    return (slice(first, min(first + size, stop)) for first in range(start, stop, size))
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,8 @@ class Blocks:
             max(1, min(self.samples, budget // cost.sample)),
         )
 
-    def replicate_spans(self, replicates: int) -> Iterator[slice]:
-        return spans(replicates, self.shape[0])
+    def replicate_spans(self, start: int, stop: int) -> Iterator[slice]:
+        return spans(stop, self.shape[0], start)
 
     def over_points(self, replicates: slice) -> Iterator["Block"]:
         return (Block(self, replicates, points) for points in spans(self.points, self.shape[1]))

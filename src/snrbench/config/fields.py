@@ -4,7 +4,17 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 
 from snrbench import limits
 from snrbench.errors import UserError, unknown
@@ -67,6 +77,14 @@ Seed = Annotated[Whole, Field(le=limits.SEED)]
 Real = Annotated[float, BeforeValidator(_number)]
 Positive = Annotated[Real, Field(gt=0)]
 Replicates = Annotated[int, Field(ge=2, le=limits.REPLICATES), BeforeValidator(_number)]
+
+
+def _auto(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+    return "auto" if lower(value) == "auto" else handler(value)
+
+
+# Not a union, whose errors would list every alternative.
+ReplicatesOrAuto = Annotated[Replicates, WrapValidator(_auto), PlainSerializer(lambda value: value)]
 
 EstimatorLabel = Annotated[str, AfterValidator(lambda text: Estimator.parse(text).label)]
 BackendName = Annotated[Literal["torch", "tfp"], BeforeValidator(lower)]

@@ -17,6 +17,7 @@ from snrbench.config.fields import (
     Positive,
     Real,
     Replicates,
+    ReplicatesOrAuto,
     Schedule,
     Section,
     Seed,
@@ -78,15 +79,33 @@ class Snr(Section):
     estimators: Distinct[EstimatorLabel] = ("iwae",)
     M: Sorted[Count] = (1,)
     K: Sorted[Count] = (1, 10, 100)
+    grid: Annotated[Literal["full", "axes"], BeforeValidator(lower)] = "full"
     max_samples: Count | None = None
-    replicates: Replicates = 1000
+    replicates: ReplicatesOrAuto = 1000
+    precision: Annotated[Positive, Field(lt=1)] | None = None
+    max_replicates: Replicates | None = None
+    max_draws: Count | None = None
+    reference_K: Annotated[Count, Field(le=limits.SAMPLES)] | None = None
     batch_size: Count | None = None
     epochs: Sorted[Whole] | None = None
 
     @property
     def cells(self) -> list[tuple[int, int]]:
-        most = self.max_samples
-        return [(M, K) for M in self.M for K in self.K if most is None or most >= M * K]
+        return [
+            (M, K)
+            for M in self.M
+            for K in self.K
+            if (self.max_samples or M * K) >= M * K
+            and (self.grid == "full" or self.M[0] == M or self.K[0] == K)
+        ]
+
+    def sampling(self, M: int, K: int) -> tuple[int, float | None]:
+        """The most replicates that a cell draws, and the precision at which it stops sooner."""
+        auto = isinstance(self.replicates, str)
+        most = self.max_replicates or 100_000 if auto else self.replicates
+        if self.max_draws:
+            most = min(most, self.max_draws // (M * K))
+        return most, self.precision or 0.05 if auto else None
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
@@ -99,6 +118,14 @@ class Snr(Section):
             raise UserError(f"max_samples skips every cell. Raise it to {least} or more")
         largest = max(M * K for M, K in self.cells)
         check_limit("M × K", largest, limits.SAMPLES, "Lower M or K")
+        if self.max_draws and self.max_draws < 2 * largest:
+            raise UserError(
+                f"max_draws leaves a cell no replicates. Raise it to {2 * largest} or more"
+            )
+        if (self.precision or self.max_replicates) and not isinstance(self.replicates, str):
+            raise UserError(
+                "precision and max_replicates need replicates: auto. Set it, or remove them"
+            )
         return self
 
 
@@ -149,6 +176,8 @@ class Experiment(Section):
         check_limit("the model's number of parameters", count, limits.PARAMETERS, "Make it smaller")
         if self.data and isinstance(self.model, GaussianModel):
             raise UserError("the gaussian model draws its own points. Remove data")
+        if self.snr and self.snr.reference_K and isinstance(self.model, GaussianModel):
+            raise UserError("the gaussian model's log p(x) is exact. Remove snr.reference_K")
         if self.evaluate and not self.train:
             raise UserError("evaluate scores trained models. Add a train section, or remove it")
         if self.snr and self.snr.epochs:

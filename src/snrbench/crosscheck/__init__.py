@@ -2,11 +2,11 @@
 
 AGREE, DISAGREE, INCONCLUSIVE, UNCHECKED = "agree", "disagree", "inconclusive", ""
 
-# The bound is compared like one more parameter.
+# The bound, with the other summaries of the weights, is compared like one more parameter.
 BOUND = "bound"
 
 # The probe's sizes all differ, so that no swapped axis goes unseen.
 M, K, POINTS, REPLICATES = 3, 5, 7, 2
 STEPS = 20
 
-TOLERANCES = {"gradient": 1e-9, "training": 1e-6}
+TOLERANCES = {"gradient": 1e-9, "twin": 1e-9, "training": 1e-6}

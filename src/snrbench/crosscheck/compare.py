@@ -11,6 +11,7 @@ from snrbench.results.layout import describe
 
 CHECKS = {
     "gradient": "gradients on the same noise",
+    "twin": "twins on the same noise",
     "training": "training on the same noise",
     "moments": "moments on independent noise",
 }
@@ -25,7 +26,7 @@ class Disagreement(NamedTuple):
 
 def relative_error(first: xr.Dataset, second: xr.Dataset, name: str) -> xr.DataArray:
     """‖first − second‖ over the larger of their norms, for each estimator and tensor."""
-    sizes = first[f"{name}_sizes"].values
+    sizes = first["trained_sizes" if name == "trained" else "gradient_sizes"].values
     starts = np.cumsum(sizes) - sizes
 
     def norms(values: xr.DataArray) -> np.ndarray:
@@ -46,6 +47,7 @@ def compare(
     result = xr.Dataset(
         {
             "gradient_error": relative_error(first, second, "gradient"),
+            "twin_error": relative_error(first, second, "twin"),
             "training_error": relative_error(first, second, "trained"),
         }
     )
@@ -65,10 +67,7 @@ def compare(
             overall = xr.where((moments["moments_verdict"] == verdict).any(cells), verdict, overall)
     result["verdict"] = xr.concat([*verdicts, overall], "check").assign_coords(check=list(CHECKS))
     for name, values in list(result.data_vars.items()):
-        # xarray carries the attributes of the inputs through the arithmetic.
-        result[name] = (values.astype(str) if values.dtype == object else values).drop_attrs(
-            deep=False
-        )
+        result[name] = values.astype(str) if values.dtype == object else values
     return describe(result)
 
 

@@ -9,6 +9,9 @@ exceeds t with probability at most 2·exp(−t²/2) under independent signs (Hoe
 Such signs are balanced with probability at least 1/(2√R), so under balanced ones the probability
 is at most 4√R·exp(−t²/2). That holds at any R and for any tails, far out where a normal
 approximation doesn't. y is the gradient for the means, and its squared deviation for the variances.
+
+With `replicates: auto` the counts may differ. The larger is then taken to be the smaller, which
+overstates the error.
 """
 
 import math
@@ -26,23 +29,22 @@ HEAVY_KURTOSIS = 20
 ROUNDING_UNITS = 100
 
 
-def threshold(tests: int, replicates: int, rate: float = FALSE_ALARM_RATE) -> float:
+def threshold(tests: int, replicates: int, rate: float) -> float:
     """The T that none of `tests` exceeds, but with probability `rate`."""
     return math.sqrt(2 * math.log(4 * math.sqrt(replicates) * tests / rate))
 
 
 def compare_moments(snr: xr.Dataset, dtype: str, rate: float = FALSE_ALARM_RATE) -> xr.Dataset:
     """The largest T and a verdict for each cell, estimator and parameter of a two-backend `snr`."""
-    R = int(snr["replicates"].max())
+    R = snr["replicates"].min("backend")
     resolution = ROUNDING_UNITS * float(np.finfo(dtype).eps)
     with np.errstate(all="ignore"):
         statistic, heavy = _gradient_statistic(snr, R, resolution)
-        of_bound = _mean_statistic(
-            snr["bound"], snr["bound_se"] ** 2 * (R - 1), R, resolution * abs(snr["bound"])
-        )
-    measured = snr["replicates"].min("backend") > 0
+        m2 = snr["bound_se"] ** 2 * (snr["replicates"] - 1)
+        of_bound = _mean_statistic(snr["bound"], m2, R, resolution * abs(snr["bound"]))
+    measured = R > 0
     tests = int(measured.sum()) * (2 * snr.sizes["estimator"] * snr.sizes["coordinate"] + 1)
-    limit = threshold(tests, R, rate)
+    limit = threshold(tests, int(R.max()), rate)
 
     # A value that is finite on one backend only is a disagreement. On neither, it shows nothing.
     finite = (snr["grad_std"] < np.inf).sum("backend")
@@ -61,7 +63,7 @@ def compare_moments(snr: xr.Dataset, dtype: str, rate: float = FALSE_ALARM_RATE)
         xr.concat(parts, "parameter").assign_coords(parameter=[*names, BOUND])
         for parts in (largest, doubtful)
     )
-    powerless = math.sqrt(2 * R) <= limit  # T can't exceed √(2R)
+    powerless = limit >= (2 * R) ** 0.5  # T can't exceed √(2R)
     verdict = xr.where(worst > limit, DISAGREE, xr.where(weak | powerless, INCONCLUSIVE, AGREE))
     return xr.Dataset(
         {
@@ -81,7 +83,7 @@ def _mean(values: xr.DataArray) -> xr.DataArray:
 
 
 def _mean_statistic(
-    mean: xr.DataArray, m2: xr.DataArray, R: int, rounding: xr.DataArray
+    mean: xr.DataArray, m2: xr.DataArray, R: xr.DataArray, rounding: xr.DataArray
 ) -> xr.DataArray:
     gap = _gap(mean)
     statistic = gap * (R / 2 / (_mean(m2) + gap**2 / 4)) ** 0.5
@@ -89,7 +91,7 @@ def _mean_statistic(
 
 
 def _gradient_statistic(
-    snr: xr.Dataset, R: int, resolution: float
+    snr: xr.Dataset, R: xr.DataArray, resolution: float
 ) -> tuple[xr.DataArray, xr.DataArray]:
     """Each coordinate's larger T, and whether it is heavy-tailed."""
     mean, std = snr["grad_mean"], snr["grad_std"]

@@ -14,7 +14,7 @@ from snrbench.data import Data
 from snrbench.estimators import Estimator
 from snrbench.results.layout import describe
 from snrbench.snr.coordinates import kept_coordinates
-from snrbench.snr.measure import Problem, replicate_blocks
+from snrbench.snr.sampling import Problem, Replicates
 from snrbench.streams import stream, stream_key
 from snrbench.training.loop import Checkpoint, Recipe, train
 
@@ -24,7 +24,7 @@ _BATCH_SIZE = 4  # a full batch and a short one in each epoch
 def probe(
     backend: Backend, model: Architecture, data: Data, labels: Sequence[str], seed: int
 ) -> xr.Dataset:
-    """`gradient` and `trained` hold every tensor flat, end to end; `sizes` say where each ends."""
+    """Each variable holds every tensor flat, end to end, with the lengths in `…_sizes`."""
     # Away from the start, where a zero bias could hide a bug and a zero gradient fake one.
     parameters = {
         name: value
@@ -35,9 +35,11 @@ def probe(
     problem = Problem(model, parameters, few.fixed_batch(None, seed), kept_coordinates(model, seed))
     noise = Noise(backend, stream_key(seed, "probe noise"), shared=True)
     estimators = [Estimator.parse(label) for label in labels]
-    blocks = replicate_blocks(problem, noise, estimators, M, K, REPLICATES)
-    gradients, bounds = (np.concatenate(parts) for parts in zip(*blocks, strict=True))
-    bounds = np.broadcast_to(bounds[:, None, None], (REPLICATES, len(labels), 1))
+    drawn = list(dict.fromkeys([*estimators, *(estimator.twin for estimator in estimators)]))
+    blocks = Replicates(problem, noise, drawn, M, K).blocks(0, REPLICATES)
+    gradients, weights = (np.concatenate(parts) for parts in zip(*blocks, strict=True))
+    gradients = np.concatenate([gradients, np.repeat(weights[:, None], len(drawn), 1)], -1)
+    twins = [drawn.index(estimator.twin) for estimator in estimators]
 
     epochs = STEPS // math.ceil(POINTS / _BATCH_SIZE)
     trained = []
@@ -48,18 +50,13 @@ def probe(
         tensors = [end.state.parameters[name].ravel() for name in model.shapes]
         trained.append(np.concatenate([*tensors, end.train_bound]))
 
-    def sizes(lengths: list[int]) -> tuple[str, list[int], dict[str, str]]:
-        return "parameter", lengths, {"long_name": "entries of each tensor", "units": "1"}
-
-    gradients = np.concatenate([gradients, bounds], -1)
-    return describe(
-        xr.Dataset(
-            {
-                "gradient": (("replicate", "estimator", "coordinate"), gradients),
-                "gradient_sizes": sizes([*map(len, problem.kept.values()), 1]),
-                "trained": (("estimator", "entry"), np.stack(trained)),
-                "trained_sizes": sizes([*map(math.prod, model.shapes.values()), epochs]),
-            },
-            {"estimator": list(labels), "parameter": [*model.shapes, BOUND]},
-        )
-    )
+    dims = "replicate", "estimator", "coordinate"
+    variables = {
+        "gradient": (dims, gradients[:, : len(labels)]),
+        "twin": (dims, gradients[:, twins]),
+        "gradient_sizes": ("parameter", [*map(len, problem.kept.values()), weights.shape[1]]),
+        "trained": (("estimator", "entry"), np.stack(trained)),
+        "trained_sizes": ("parameter", [*map(math.prod, model.shapes.values()), epochs]),
+    }
+    labelled = {"estimator": list(labels), "parameter": [*model.shapes, BOUND]}
+    return describe(xr.Dataset(variables, labelled))

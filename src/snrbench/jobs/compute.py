@@ -17,19 +17,23 @@ from snrbench.jobs.specs import (
     EvaluateJob,
     GaussianPoints,
     ProbeJob,
+    ReferenceJob,
     Setup,
     SnrJob,
+    Subject,
     Trained,
     TrainJob,
 )
 from snrbench.progress import progress
-from snrbench.results.cells import measure_cell, on_checkpoint, run_coordinates
+from snrbench.results.cells import on_checkpoint, run_coordinates
 from snrbench.results.checkpoints import checkpoint_dataset, curves_dataset, to_checkpoint
 from snrbench.results.files import read_dataset, write_dataset
 from snrbench.results.layout import describe
 from snrbench.results.provenance import provenance
+from snrbench.results.references import reference_dataset, referenced_cell
 from snrbench.snr.coordinates import kept_coordinates
-from snrbench.snr.measure import Problem
+from snrbench.snr.measure import Sampling
+from snrbench.snr.sampling import Problem
 from snrbench.training.evaluation import Evaluator
 from snrbench.training.loop import Checkpoint, train
 
@@ -113,24 +117,45 @@ def evaluate_model(job: EvaluateJob) -> xr.Dataset:
     )
 
 
-def measure_snr(job: SnrJob) -> xr.Dataset:
-    backend, data = _open(job.setup)
-    if job.trained:
-        parameters = _read_checkpoint(job.trained).state.parameters
+def make_problem(setup: Setup, subject: Subject, data: Data, parameters: Parameters) -> Problem:
+    model = setup.model.architecture
+    x = data.fixed_batch(subject.batch_size, subject.seed)
+    return Problem(model, parameters, x, kept_coordinates(model, subject.seed))
+
+
+def _open_problem(setup: Setup, subject: Subject) -> tuple[Backend, Problem]:
+    backend, data = _open(setup)
+    if subject.trained:
+        parameters = _read_checkpoint(subject.trained).state.parameters
     else:
-        parameters = job.setup.model.architecture.initial(data.train, job.seed)
-    return snr_cell(job, backend, data, parameters)
+        parameters = setup.model.architecture.initial(data.train, subject.seed)
+    return backend, make_problem(setup, subject, data, parameters)
 
 
-def snr_cell(job: SnrJob, backend: Backend, data: Data, parameters: Parameters) -> xr.Dataset:
-    model = job.setup.model.architecture
-    x = data.fixed_batch(job.batch_size, job.seed)
-    problem = Problem(model, parameters, x, kept_coordinates(model, job.seed))
-    cell = measure_cell(backend, problem, job.estimators, job.M, job.K, job.replicates, job.seed)
-    if job.trained:
-        training = job.trained.training
-        cell = on_checkpoint(cell, training.setup.backend, training.recipe, job.trained.epoch)
-    return cell.assign_attrs(provenance(job.to_json(), job.seed, backend))
+def measure_reference(job: ReferenceJob) -> xr.Dataset:
+    backend, problem = _open_problem(job.setup, job.subject)
+    found = reference_dataset(backend, problem, job.K, job.subject.seed)
+    return found.assign_attrs(provenance(job.to_json(), job.subject.seed, backend))
+
+
+def measure_snr(job: SnrJob) -> xr.Dataset:
+    subject, shared = job.reference.subject, read_dataset(job.reference.output)
+    backend, problem = _open_problem(job.setup, subject)
+    sampling = Sampling(job.replicates, job.precision)
+    cell = referenced_cell(
+        backend, problem, job.estimators, job.M, job.K, sampling, subject.seed, shared
+    )
+    return locate(cell, subject.trained).assign_attrs(
+        provenance(job.to_json(), subject.seed, backend)
+    )
+
+
+def locate(cell: xr.Dataset, trained: Trained | None) -> xr.Dataset:
+    if trained is None:
+        return cell
+    return on_checkpoint(
+        cell, trained.training.setup.backend, trained.training.recipe, trained.epoch
+    )
 
 
 def probe_backend(job: ProbeJob) -> xr.Dataset:

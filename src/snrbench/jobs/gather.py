@@ -18,7 +18,9 @@ from snrbench.jobs.plan import (
 )
 from snrbench.results.collect import collect
 from snrbench.results.files import read_dataset
+from snrbench.results.layout import describe
 from snrbench.results.provenance import combined_provenance
+from snrbench.snr.laws import laws
 
 
 def _collect(job: ExperimentJob, axes: dict[str, Sequence[Any]]) -> xr.Dataset:
@@ -34,7 +36,8 @@ def collect_snr(job: CollectSnrJob) -> xr.Dataset:
     if grid.trainings:
         axes |= {"train_backend": backends, "run": grid.runs}
         axes |= {"seed": grid.seeds, "epoch": grid.snr_epochs}
-    return _collect(job, axes)
+    cells = _collect(job, axes)
+    return describe(cells.assign(laws(cells, "K")).assign(laws(cells, "M")))
 
 
 def collect_training(job: CollectTrainingJob) -> xr.Dataset:

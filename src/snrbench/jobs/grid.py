@@ -3,15 +3,17 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from snrbench.config.schema import Config, Evaluate, Experiment, GaussianModel, ImageData
+from snrbench.config.schema import Config, Evaluate, Experiment, GaussianModel, ImageData, Snr
 from snrbench.estimators import OPTIONS
 from snrbench.jobs.specs import (
     DataJob,
     EvaluateJob,
     GaussianPoints,
     ProbeJob,
+    ReferenceJob,
     Setup,
     SnrJob,
+    Subject,
     Trained,
     Training,
     TrainJob,
@@ -19,6 +21,7 @@ from snrbench.jobs.specs import (
 from snrbench.training.loop import Recipe
 
 IMAGE_BATCH_SIZE = 20
+REFERENCE_K = 5000
 # The cross-check runs every estimator. At β = ½, swapping β and 1 − β would go unseen.
 PROBED = tuple("ciwae:beta=0.3" if name == "ciwae" else name for name in OPTIONS)
 
@@ -113,18 +116,20 @@ class Grid:
             for training in self.trainings
             for epoch in self.snr_epochs
         ]
-        return [
-            SnrJob(
-                setup=setup,
-                trained=trained,
-                estimators=tuple(sorted(snr.estimators)),
-                M=M,
-                K=K,
-                replicates=snr.replicates,
-                batch_size=snr.batch_size or default_batch_size(setup),
-                seed=self.config.seed,
+        # The backends share one reference, from the faster of them.
+        fastest = min(self.setups, key=lambda setup: setup.backend != "torch")
+        exact = isinstance(experiment.model, GaussianModel)
+        references = [
+            ReferenceJob(
+                setup=fastest,
+                subject=subject(fastest, trained, snr, self.config.seed),
+                K=None if exact else snr.reference_K or REFERENCE_K,
             )
             for trained in (models if experiment.train else [None])
+        ]
+        return [
+            snr_job(setup, snr, M, K, reference)
+            for reference in references
             for setup in self.setups
             for M, K in snr.cells
         ]
@@ -146,6 +151,20 @@ class Grid:
         ]
 
 
-def default_batch_size(setup: Setup) -> int | None:
-    """The Gaussian model is measured on all its points, as in the paper."""
-    return None if isinstance(setup.model, GaussianModel) else IMAGE_BATCH_SIZE
+def subject(setup: Setup, trained: Trained | None, snr: Snr, seed: int) -> Subject:
+    # The Gaussian model is measured on all its points, as in the paper.
+    default = None if isinstance(setup.model, GaussianModel) else IMAGE_BATCH_SIZE
+    return Subject(trained=trained, batch_size=snr.batch_size or default, seed=seed)
+
+
+def snr_job(setup: Setup, snr: Snr, M: int, K: int, reference: ReferenceJob) -> SnrJob:
+    replicates, precision = snr.sampling(M, K)
+    return SnrJob(
+        setup=setup,
+        reference=reference,
+        estimators=tuple(sorted(snr.estimators)),
+        M=M,
+        K=K,
+        replicates=replicates,
+        precision=precision,
+    )

@@ -10,7 +10,7 @@ from snrbench import limits
 from snrbench.config.load import Study
 from snrbench.config.schema import Config, check_limit
 from snrbench.jobs.grid import Grid
-from snrbench.jobs.specs import EvaluateJob, Job, SnrJob
+from snrbench.jobs.specs import Job
 
 
 class ExperimentJob(Job):
@@ -149,6 +149,5 @@ class Plan:
 
     def trainings(self, kind: type[Job], wildcards: Mapping[str, str]) -> list[str]:
         """The output of the training that has to finish before this job, if there is one."""
-        job = self.job(kind, wildcards)
-        trained = job.trained if isinstance(job, SnrJob | EvaluateJob) else None
+        trained = self.job(kind, wildcards).checkpoint
         return [str(trained.training.curves)] if trained else []

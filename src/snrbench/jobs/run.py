@@ -10,6 +10,7 @@ RULES: dict[str, tuple[type[specs.Job], str]] = {
     "prepare_data": (specs.DataJob, "compute"),
     "train_model": (specs.TrainJob, "compute"),
     "evaluate_model": (specs.EvaluateJob, "compute"),
+    "measure_reference": (specs.ReferenceJob, "compute"),
     "measure_snr": (specs.SnrJob, "compute"),
     "probe_backend": (specs.ProbeJob, "compute"),
     "collect_snr": (plan.CollectSnrJob, "gather"),

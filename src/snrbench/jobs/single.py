@@ -5,9 +5,9 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Annotated, Any, Literal
 
-import xarray as xr
 from pydantic import BeforeValidator, ValidationError
 
+from snrbench.architectures import Gaussian
 from snrbench.backends import load_backend
 from snrbench.config.fields import BackendName, Device, Dtype, Section, Seed, lower
 from snrbench.config.load import validate
@@ -15,15 +15,16 @@ from snrbench.config.schema import Snr
 from snrbench.data import Data
 from snrbench.data.gaussian import read_problem
 from snrbench.errors import UserError
-from snrbench.jobs.compute import make_data, snr_cell
-from snrbench.jobs.grid import default_batch_size
-from snrbench.jobs.specs import SnrJob, Trained
-from snrbench.results.cells import measure_cell
+from snrbench.jobs.compute import locate, make_data, make_problem
+from snrbench.jobs.grid import subject
+from snrbench.jobs.specs import Trained
 from snrbench.results.checkpoints import to_checkpoint
 from snrbench.results.files import read_dataset, write_dataset
 from snrbench.results.provenance import provenance
+from snrbench.results.references import reference_dataset, referenced_cell
 from snrbench.snr.coordinates import kept_coordinates
-from snrbench.snr.measure import Problem
+from snrbench.snr.measure import Sampling
+from snrbench.snr.sampling import Problem
 
 
 class Options(Section):
@@ -42,52 +43,44 @@ def measure_one(params: Path, out: Path, options: dict[str, Any], cell: dict[str
     out.parent.mkdir(parents=True, exist_ok=True)
     TemporaryFile(dir=out.parent).close()
     from_checkpoint = checked.model == "vae" or params.suffix.lower() == ".nc"
-    write_dataset((_on_checkpoint if from_checkpoint else _on_json)(params, checked, snr), out)
+    problem, trained = (_from_checkpoint if from_checkpoint else _from_json)(params, checked, snr)
+    if (snr.batch_size or 0) > len(problem.x):
+        raise UserError(f"--batch-size is {snr.batch_size}, but there are {len(problem.x)} points")
+    if snr.reference_K and checked.model == "gaussian":
+        raise UserError("the gaussian model's log p(x) is exact. Leave out --reference-K")
 
-
-def _check_batch(snr: Snr, data: Data) -> None:
-    if (snr.batch_size or 0) > len(data.train):
-        raise UserError(f"--batch-size is {snr.batch_size}, but there are {len(data.train)} points")
-
-
-def _on_json(params: Path, options: Options, snr: Snr) -> xr.Dataset:
-    model, parameters, x = read_problem(params)
-    data = Data(x, x[:0], binarize=False)
-    _check_batch(snr, data)
-    batch = data.fixed_batch(snr.batch_size, options.seed)
-    problem = Problem(model, parameters, batch, kept_coordinates(model, options.seed))
-    backend = load_backend(options.backend, options.device, options.dtype)
+    backend, seed = load_backend(checked.backend, checked.device, checked.dtype), checked.seed
     ((M, K),) = snr.cells
-    cell = measure_cell(backend, problem, snr.estimators, M, K, snr.replicates, options.seed)
-    config = options.model_dump() | snr.model_dump(exclude_none=True)
-    config |= {"params": str(params), "variance": model.variance}
-    return cell.assign_attrs(provenance(json.dumps(config), options.seed, backend))
+    sampling = Sampling(*snr.sampling(M, K))
+    shared = reference_dataset(backend, problem, snr.reference_K, seed)
+    result = referenced_cell(backend, problem, snr.estimators, M, K, sampling, seed, shared)
+    config = checked.model_dump() | snr.model_dump(exclude_none=True) | {"params": str(params)}
+    config |= {"trained": trained.model_dump()} if trained else {}
+    if isinstance(problem.model, Gaussian):
+        config["variance"] = problem.model.variance
+    attributes = provenance(json.dumps(config), seed, backend)
+    write_dataset(locate(result, trained).assign_attrs(attributes), out)
 
 
-def _on_checkpoint(params: Path, options: Options, snr: Snr) -> xr.Dataset:
+def _from_json(params: Path, options: Options, snr: Snr) -> tuple[Problem, None]:
+    model, parameters, x = read_problem(params)
+    batch = Data(x, x[:0], binarize=False).fixed_batch(snr.batch_size, options.seed)
+    return Problem(model, parameters, batch, kept_coordinates(model, options.seed)), None
+
+
+def _from_checkpoint(params: Path, options: Options, snr: Snr) -> tuple[Problem, Trained]:
     stored = read_dataset(params)
     try:
         trained = Trained.model_validate_json(stored.attrs["config"])
     except ValidationError:
-        raise UserError(f"{params} is not a checkpoint. Give one of a run's epoch-N.nc") from None
+        trained = None
+    if trained is None or "step" not in stored.attrs:
+        raise UserError(f"{params} is not a checkpoint. Give one of a run's epoch-N.nc")
     setup = trained.training.setup
     if setup.model.name != options.model:
         raise UserError(
             f"{params} holds a {setup.model.name} model, but --model is {options.model}"
         )
-    data = make_data(setup.data)
-    _check_batch(snr, data)
-    ((M, K),) = snr.cells
-    job = SnrJob(
-        setup=setup.model_copy(update=options.model_dump(include={"backend", "device", "dtype"})),
-        trained=trained,
-        estimators=snr.estimators,
-        M=M,
-        K=K,
-        replicates=snr.replicates,
-        batch_size=snr.batch_size or default_batch_size(setup),
-        seed=options.seed,
-    )
     parameters = to_checkpoint(stored, setup.model.architecture).state.parameters
-    backend = load_backend(options.backend, options.device, options.dtype)
-    return snr_cell(job, backend, data, parameters)
+    measured = subject(setup, trained, snr, options.seed)
+    return make_problem(setup, measured, make_data(setup.data), parameters), trained

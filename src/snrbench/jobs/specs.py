@@ -47,6 +47,11 @@ class Job(Spec):
         """Further jobs after which it runs again."""
         return []
 
+    @property
+    def checkpoint(self) -> "Trained | None":
+        """The trained model that it reads."""
+        return None
+
 
 class GaussianPoints(Spec):
     dim: int
@@ -142,26 +147,64 @@ class EvaluateJob(Job):
     def needs(self) -> list[Job]:
         return [self.trained.training.setup.data]
 
+    @property
+    def checkpoint(self) -> Trained:
+        return self.trained
 
-class SnrJob(Job):
-    pattern = "results/{experiment}/jobs/snr/{backend}/{job}.nc"
-    setup: Setup
+
+class Subject(Spec):
+    """What SNR jobs measure: a checkpoint, or else the initial parameters, on one fixed batch."""
+
     trained: Trained | None = None
-    estimators: tuple[str, ...]
-    M: int
-    K: int
-    replicates: int
     batch_size: int | None = None
     seed: int
 
     @property
+    def prefix(self) -> str:
+        return f"{self.trained.name}-" if self.trained else ""
+
+
+class ReferenceJob(Job):
+    pattern = "results/{experiment}/jobs/reference/{backend}/{job}.nc"
+    setup: Setup
+    subject: Subject
+    K: int | None = None
+
+    @property
     def wildcards(self) -> dict[str, str]:
-        model = f"{self.trained.name}-" if self.trained else ""
-        return self.setup.wildcards(f"{model}M{self.M}-K{self.K}-{self.digest}")
+        return self.setup.wildcards(self.subject.prefix + self.digest)
 
     @property
     def needs(self) -> list[Job]:
         return [self.setup.data]
+
+    @property
+    def checkpoint(self) -> Trained | None:
+        return self.subject.trained
+
+
+class SnrJob(Job):
+    pattern = "results/{experiment}/jobs/snr/{backend}/{job}.nc"
+    setup: Setup
+    reference: ReferenceJob
+    estimators: tuple[str, ...]
+    M: int
+    K: int
+    replicates: int
+    precision: float | None = None
+
+    @property
+    def wildcards(self) -> dict[str, str]:
+        prefix = self.reference.subject.prefix
+        return self.setup.wildcards(f"{prefix}M{self.M}-K{self.K}-{self.digest}")
+
+    @property
+    def needs(self) -> list[Job]:
+        return [self.setup.data, self.reference]
+
+    @property
+    def checkpoint(self) -> Trained | None:
+        return self.reference.checkpoint
 
 
 class ProbeJob(Job):

@@ -2,17 +2,31 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, TypeAlias
 
 import numpy as np
 import xarray as xr
 
+from snrbench.architectures import Gaussian
 from snrbench.backends import Backend
 from snrbench.backends.noise import Noise
 from snrbench.estimators import Estimator
-from snrbench.results.layout import describe
-from snrbench.snr.measure import Problem, measure
+from snrbench.results.layout import METHODS, describe
+from snrbench.snr import bias
+from snrbench.snr.intervals import Interval, critical_value, errors, stack
+from snrbench.snr.measure import UNBIASED, Measurement, Sampling
+from snrbench.snr.reference import Reference
+from snrbench.snr.sampling import Problem
+from snrbench.snr.shapes import chance_dsnr
+from snrbench.snr.signal import QUANTILES
 from snrbench.streams import stream_key
+from snrbench.theory.gaussian import GaussianTheory, Unsolved
 from snrbench.training.loop import Recipe
+
+Variables: TypeAlias = dict[str, tuple[tuple[str, ...], Any]]
+
+_BY_COORDINATE, _BY_PART = ("estimator", "coordinate"), ("estimator", "part")
 
 
 def measure_cell(
@@ -21,35 +35,125 @@ def measure_cell(
     labels: Sequence[str],
     M: int,
     K: int,
-    replicates: int,
+    sampling: Sampling,
     seed: int,
+    reference: Reference,
 ) -> xr.Dataset:
-    """The dimensions are (backend, estimator, M, K, coordinate)."""
+    """A coordinate's variables have the dimensions (backend, estimator, M, K, coordinate)."""
     estimators = [Estimator.parse(label) for label in labels]
     noise = Noise(backend, stream_key(seed, "snr noise", M, K))
-    gradient, bound = measure(problem, noise, estimators, M, K, replicates)
-    with np.errstate(invalid="ignore", divide="ignore"):  # a weight on a blank pixel gives 0/0
-        snr_plugin = np.abs(gradient.mean) / gradient.std
-    per_coordinate = {f"grad_{name}": value for name, value in gradient._asdict().items()}
-    per_coordinate["snr_plugin"] = snr_plugin
-    parameter = [name for name, index in problem.kept.items() for _ in index]
+    measured = Measurement(problem, noise, estimators, M, K, sampling)
+    with np.errstate(all="ignore"):  # what has no spread, or diverged, is NaN
+        variables = (
+            _coordinates(measured) | _parts(measured, reference) | _weights(measured, reference)
+        )
+        variables |= _theory(problem, estimators, M, K)
     cell = xr.Dataset(
-        {name: (("estimator", "coordinate"), value) for name, value in per_coordinate.items()}
-        | {
-            "bound": ((), bound.mean),
-            "bound_se": ((), bound.std / math.sqrt(replicates)),
-            "replicates": ((), replicates),
-        },
+        variables,
         coords={
             "estimator": [estimator.label for estimator in estimators],
-            "parameter": ("coordinate", parameter),
+            "parameter": ("coordinate", problem.names),
             "index": ("coordinate", np.concatenate(list(problem.kept.values()))),
-            "role": ("coordinate", [problem.model.role(name) for name in parameter]),
+            "role": ("coordinate", problem.roles),
+            "part": list(problem.parts),
+            "quantile": list(QUANTILES),
+            "target": list(bias.TARGETS),
         },
         attrs={"batch_size": len(problem.x)},
     )
     cell = cell.expand_dims(backend=[backend.name], M=[M], K=[K])
-    return describe(cell.transpose("backend", "estimator", "M", "K", "coordinate"))
+    chance = [chance_dsnr(len(part)) for part in problem.parts.values()]
+    cell = cell.assign(dsnr_chance=("part", chance))
+    return describe(cell.transpose("backend", "estimator", "M", "K", ...))
+
+
+def _with_ends(name: str, dims: tuple[str, ...], values: Interval) -> Variables:
+    return {
+        name + end: (dims, field) for end, field in zip(("", "_low", "_high"), values, strict=True)
+    }
+
+
+def _coordinates(measured: Measurement) -> Variables:
+    E, signals = len(measured.estimators), measured.signals(measured.estimators)
+    values = {
+        f"grad_{name}": field[:E] for name, field in measured.gradients.summary()._asdict().items()
+    }
+    snr = stack([signal.snr() for signal in signals])
+    from_twin = np.stack([signal.from_twin for signal in signals])
+    method = np.where(from_twin, METHODS.index("twin"), METHODS.index("plugin"))
+    values |= {
+        "snr_plugin": abs(values["grad_mean"]) / values["grad_std"],
+        "snr_method": np.where(np.isnan(snr.value), METHODS.index("none"), method).astype(np.int8),
+        "snr_resolved": snr.low > 0,
+    }
+    variables: Variables = {name: (_BY_COORDINATE, field) for name, field in values.items()}
+    return variables | _with_ends("snr", _BY_COORDINATE, snr)
+
+
+def _parts(measured: Measurement, reference: Reference) -> Variables:
+    parts = measured.problem.parts.values()
+    unbiased, *signals = measured.signals([UNBIASED, *measured.estimators])
+    log_p = reference.log_p_gradient + errors(reference.log_p_deviations, independent=True)
+    rows = []
+    while signals:
+        signal = signals.pop(0)  # so that its draws are freed
+        row = []
+        for part in parts:
+            targets = [bias.against(signal, draws, part) for draws in (unbiased.mean_draws, log_p)]
+            row.append(signal.summaries(part) | _stack_each(targets))
+        rows.append(_stack_each(row))
+
+    variables = _with_ends("dsnr", _BY_PART, measured.shapes.dsnr())
+    for name, values in _stack_each(rows).items():
+        last = (
+            () if values.value.ndim == 2 else ("quantile" if name == "snr_quantile" else "target",)
+        )
+        variables |= _with_ends(name, (*_BY_PART, *last), values)
+    centres, densities = measured.shapes.histograms()
+    dims = (*_BY_PART, "bin")
+    return variables | {"histogram_centre": (dims, centres), "histogram": (dims, densities)}
+
+
+def _stack_each(rows: list[dict[str, Interval]]) -> dict[str, Interval]:
+    return {name: stack([row[name] for row in rows]) for name in rows[0]}
+
+
+def _weights(measured: Measurement, reference: Reference) -> Variables:
+    summary, R = measured.weights.summary(), measured.count
+    bound, ess, largest = summary.mean
+    bound_se = summary.std[0] / math.sqrt(R)
+    gap, half = (
+        reference.log_p - bound,
+        critical_value(R) * math.hypot(bound_se, reference.log_p_se),
+    )
+    values = {"bound": bound, "bound_se": bound_se, "ess": ess, "largest_weight": largest}
+    values |= {"replicates": R, "stopped_by": measured.stopped_by}
+    variables: Variables = {name: ((), value) for name, value in values.items()}
+    return variables | _with_ends("bound_gap", (), Interval(gap, gap - half, gap + half))
+
+
+def _theory(problem: Problem, estimators: Sequence[Estimator], M: int, K: int) -> Variables:
+    """The only variables that come from theory. They say so in their names."""
+    mean, std, leading = np.full((3, len(estimators), len(problem.names)), np.nan)
+    reasons = ["only the Gaussian model has an exact solution"] * len(estimators)
+    variables: Variables = {}
+    if isinstance(problem.model, Gaussian):
+        theory = GaussianTheory(problem.model, problem.parameters, problem.x)
+        for e, estimator in enumerate(estimators):
+            try:
+                mean[e], std[e] = map(problem.flatten, theory.exact(estimator.name, M, K))
+                reasons[e] = ""
+            except Unsolved as reason:
+                reasons[e] = str(reason)
+            if estimator == UNBIASED:
+                with suppress(Unsolved):
+                    leading[e] = np.divide(*map(problem.flatten, theory.leading(M, K)))
+        values = {"grad_mean_exact": mean, "grad_std_exact": std, "snr_leading": abs(leading)}
+        variables = {name: (_BY_COORDINATE, field) for name, field in values.items()}
+    return variables | {
+        "snr_exact": (_BY_COORDINATE, abs(mean) / std),
+        "snr_exact_reason": (("estimator",), reasons),
+    }
 
 
 def run_coordinates(recipe: Recipe, prefix: str = "") -> dict[str, tuple[str, list[object]]]:

@@ -17,7 +17,11 @@ def curves_dataset(checkpoint: Checkpoint) -> xr.Dataset:
         name: ("epoch", np.array(getattr(checkpoint, name), float))
         for name in ("train_bound", "iwae_64_curve")
     }
-    return describe(xr.Dataset(curves, {"epoch": np.arange(1, checkpoint.epoch + 1)}))
+    dataset = xr.Dataset(curves, {"epoch": np.arange(1, checkpoint.epoch + 1)})
+    if checkpoint.distance:
+        dataset["distance"] = ("epoch", "parameter"), np.array(checkpoint.distance)
+        dataset["parameter"] = list(checkpoint.state.parameters)
+    return describe(dataset)
 
 
 def checkpoint_dataset(checkpoint: Checkpoint) -> xr.Dataset:
@@ -39,4 +43,5 @@ def to_checkpoint(dataset: xr.Dataset, model: Architecture) -> Checkpoint:
         TrainingState(**groups, step=int(dataset.attrs["step"])),
         tuple(dataset["train_bound"].values.tolist()),
         tuple(dataset["iwae_64_curve"].values.tolist()),
+        tuple(dataset["distance"].values.tolist()) if "distance" in dataset else (),
     )

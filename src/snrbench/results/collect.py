@@ -8,7 +8,7 @@ import xarray as xr
 
 from snrbench.results.provenance import Attributes, combined_provenance
 
-_MISSING = {"f": np.nan, "i": 0, "O": ""}
+_MISSING = {"f": np.nan, "i": 0, "b": False, "O": ""}
 
 
 def collect(

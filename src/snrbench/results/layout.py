@@ -1,8 +1,10 @@
 """The meaning and units of every stored variable."""
 
+import numpy as np
 import xarray as xr
 
 FORMAT_VERSION = 1
+METHODS = ("none", "plugin", "twin")  # the values of snr_method, by position
 
 _NATS = "nat/point"
 _GRADIENT = "nat/point per unit of the parameter"
@@ -32,7 +34,47 @@ VARIABLES: dict[str, tuple[str, str]] = {
     "snr_plugin": ("signal-to-noise ratio, abs(grad_mean) / grad_std", "1"),
     "bound": ("importance-weighted bound L_K", _NATS),
     "bound_se": ("standard error of the bound over the replicates", _NATS),
+    "bound_gap": ("log p(x) less the bound", _NATS),
     "replicates": ("replicates drawn (0 in a skipped cell)", "1"),
+    "stopped_by": ("why drawing stopped: count, precision or cap", "1"),
+    "snr": ("signal-to-noise ratio, with the mean from the twin where that is quieter", "1"),
+    "snr_method": ("which mean snr uses", "1"),
+    "snr_resolved": ("whether snr can be told from zero", "1"),
+    "snr_exact": ("exact signal-to-noise ratio", "1"),
+    "snr_exact_reason": ("why snr_exact is NaN, or empty", "1"),
+    "snr_leading": ("signal-to-noise ratio from the theorem's leading terms", "1"),
+    "grad_mean_exact": ("exact mean of the gradient estimate", _GRADIENT),
+    "grad_std_exact": ("exact standard deviation of the gradient estimate", _GRADIENT),
+    "part": ("role or parameter tensor", "1"),
+    "quantile": ("quantile over a part's coordinates", "1"),
+    "snr_mean": ("mean of snr over a part's coordinates", "1"),
+    "snr_quantile": ("quantile of snr over a part's coordinates", "1"),
+    "signal": ("mean of snr's numerator over a part's coordinates", _GRADIENT),
+    "noise": ("mean of grad_std over a part's coordinates", _GRADIENT),
+    "dsnr": ("directional signal-to-noise ratio", "1"),
+    "dsnr_chance": ("directional signal-to-noise ratio of isotropic noise", "1"),
+    "histogram": ("density of the gradient estimate at a part's first coordinate", "1/gradient"),
+    "histogram_centre": ("centre of each bin of histogram", _GRADIENT),
+    "target": ("the function whose gradient is the target: L_K or log_p", "1"),
+    "target_norm": ("norm of the target gradient", _GRADIENT),
+    "bias": ("norm of the mean gradient estimate less the target", _GRADIENT),
+    "cosine": ("cosine between the mean gradient estimate and the target", "1"),
+    "mse": ("mean squared distance of one gradient estimate from the target", f"({_GRADIENT})^2"),
+    "ess": ("mean effective sample size of a group", "1"),
+    "largest_weight": ("mean largest normalised weight of a group", "1"),
+    "pareto_k": ("Pareto shape of the weights' tail, median over points", "1"),
+    "quantity": ("what an exponent is of: snr_mean, signal or noise", "1"),
+    **{
+        f"{axis}_exponent{end}": (meaning.format(axis), "1")
+        for axis in "KM"
+        for end, meaning in {
+            "": "fitted exponent in {}",
+            "_first": "smallest {} in the fit",
+            "_last": "largest {} in the fit",
+            "_theory": "exponent in {} that the theory predicts",
+            "_verdict": "in {}: agrees, disagrees, not yet asymptotic, unresolved, or empty",
+        }.items()
+    },
     # training.nc
     "train_bound": ("L_K at the run's own K, averaged over the epoch's batches", _NATS),
     "iwae_64_curve": ("IWAE-64 bound on up to 500 test points after each epoch", _NATS),
@@ -40,25 +82,45 @@ VARIABLES: dict[str, tuple[str, str]] = {
     "log_likelihood_se": ("standard error of log_likelihood over the test points", _NATS),
     "iwae_64": ("final test IWAE-64 bound", _NATS),
     "iwae_64_se": ("standard error of iwae_64 over the test points", _NATS),
+    "distance": ("Euclidean distance of a parameter from its optimum", "1"),
     "checkpoint": ("file of the final parameters, from the working directory", "1"),
     # crosscheck.nc
     "check": ("kind of comparison", "1"),
     "verdict": ("agree, disagree, inconclusive, or empty where there is no such check", "1"),
     "gradient_error": ("relative difference of the backends' gradients on the same noise", "1"),
+    "twin_error": ("relative difference of the backends' twins on the same noise", "1"),
     "training_error": ("relative difference of the backends' parameters after training", "1"),
     "moments_statistic": ("largest standardised difference of a mean or a variance", "1"),
     "moments_verdict": ("agree, disagree, inconclusive, or empty where not measured", "1"),
     # between jobs
     "train": ("training points", "1"),
     "test": ("test points", "1"),
+    "gradient_sizes": ("entries of each tensor in gradient and twin", "1"),
+    "trained_sizes": ("entries of each tensor in trained", "1"),
     "gradient": ("gradient estimate on shared noise, or the bound", "1"),
+    "twin": ("the twin's gradient estimate on shared noise, or the bound", "1"),
+    "log_p": ("log p(x) of the batch", _NATS),
+    "log_p_se": ("standard error of log_p", _NATS),
+    "log_p_gradient": ("gradient of log_p", _GRADIENT),
+    "log_p_deviations": ("each replicate's share in the error of log_p_gradient", _GRADIENT),
     "trained": ("parameter after training on shared noise, or the curve", "1"),
 }
 
 
+_ENDS = {"low": "lower", "high": "upper"}
+
+
 def describe(dataset: xr.Dataset) -> xr.Dataset:
-    """Give each variable that has none its `long_name` and `units`."""
-    for name, variable in dataset.variables.items():
-        if "long_name" not in variable.attrs:
-            variable.attrs["long_name"], variable.attrs["units"] = VARIABLES[str(name)]
+    """Give each variable its `long_name` and `units`."""
+    for key, variable in dataset.variables.items():
+        name = str(key)
+        stem, _, end = name.rpartition("_")
+        if name in VARIABLES:
+            variable.attrs = dict(zip(("long_name", "units"), VARIABLES[name], strict=True))
+        elif end in _ENDS:
+            meaning = f"{_ENDS[end]} end of the 95% interval of {stem}"
+            variable.attrs = {"long_name": meaning, "units": VARIABLES[stem][1]}
+        if name == "snr_method":
+            flags = np.arange(len(METHODS), dtype=np.int8)
+            variable.attrs |= {"flag_values": flags, "flag_meanings": " ".join(METHODS)}
     return dataset

@@ -1,80 +1,96 @@
-"""Measuring one cell: the moments of Δ_{M,K} for several estimators, from the same draws."""
+"""Measuring one cell: Δ_{M,K} for several estimators and their twins, from the same draws."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
-import numpy as np
-
-from snrbench.architectures import Architecture, Array, Parameters
-from snrbench.backends.blocks import Blocks, spans
 from snrbench.backends.noise import Noise
 from snrbench.estimators import Estimator
 from snrbench.progress import progress
-from snrbench.snr.moments import Moments, Summary
+from snrbench.snr.intervals import critical_value
+from snrbench.snr.moments import Moments
+from snrbench.snr.sampling import ROLES, Problem, Replicates
+from snrbench.snr.shapes import Shapes
+from snrbench.snr.signal import Series, Signal
 
-# One point's M·K coefficients are held whole for each estimator. Past this many in all, the
-# estimators take turns, on the same noise.
-_COEFFICIENTS_AT_ONCE = 2**23
+# Its mean is ∇L_K, against which every estimator's bias is measured.
+UNBIASED = Estimator("iwae")
+_FIRST_STAGE = 100
 
 
 @dataclass(frozen=True)
-class Problem:
-    """A model at fixed parameters, a fixed batch x [N, features], and the entries to measure."""
+class Sampling:
+    """Draw `replicates`, or stop once each role's mean SNR is known to within `precision`."""
 
-    model: Architecture
-    parameters: Parameters
-    x: Array
-    kept: dict[str, Array]
+    replicates: int
+    precision: float | None = None
 
-
-class Measurement(NamedTuple):
-    gradient: Summary  # [E, C]
-    bound: Summary
-
-
-def replicate_blocks(
-    problem: Problem,
-    noise: Noise,
-    estimators: Sequence[Estimator],
-    M: int,
-    K: int,
-    replicates: int,
-    advance: Callable[[int], None] = lambda _: None,
-) -> Iterator[tuple[Array, Array]]:
-    """Blocks of gradients [r, E, C] and bounds [r], averaged over the batch.
-
-    `advance` is told how many (replicate, point) pairs were just finished.
-    """
-    model, x = problem.model, problem.x
-    sampler = noise.backend.sampler(model, problem.parameters, estimators, M, K, problem.kept)
-    blocks = Blocks(noise, len(x), M * K, model.latent, sampler.footprint)
-    for span in blocks.replicate_spans(replicates):
-        gradients, bounds = np.zeros(()), np.zeros(())
-        for block in blocks.over_points(span):
-            gradient, bound = sampler.gradients(x[block.points], block)
-            gradients, bounds = gradients + gradient, bounds + bound
-            advance(block.shape[0] * block.shape[1])
-        gradients /= len(x)
-        yield gradients, bounds / len(x)
+    @property
+    def stages(self) -> list[int]:
+        """Where each stage ends. Each about doubles the count, and there are at least two."""
+        ends = [self.replicates // 2, self.replicates]
+        while self.precision is not None and ends[0] // 2 >= _FIRST_STAGE:
+            ends.insert(0, ends[0] // 2)
+        return ends
 
 
-def measure(
-    problem: Problem, noise: Noise, estimators: Sequence[Estimator], M: int, K: int, replicates: int
-) -> Measurement:
-    C = sum(len(index) for index in problem.kept.values())
-    turns = [
-        estimators[span]
-        for span in spans(len(estimators), max(1, _COEFFICIENTS_AT_ONCE // (M * K)))
-    ]
-    work = len(turns) * replicates * len(problem.x)
-    summaries = []
-    with progress(f"SNR on {noise.backend.name}, M={M}, K={K}", work, "point") as bar:
-        for turn in turns:
-            gradient, bound = Moments((len(turn), C)), Moments(())
-            for block in replicate_blocks(problem, noise, turn, M, K, replicates, bar.update):
-                gradient.add(block[0])
-                bound.add(block[1])
-            summaries.append(gradient.summary())
-    joined = Summary(*(np.concatenate(parts) for parts in zip(*summaries, strict=True)))
-    return Measurement(joined, bound.summary())
+class Measurement:
+    """Draws a cell's replicates when it is made."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        noise: Noise,
+        estimators: Sequence[Estimator],
+        M: int,
+        K: int,
+        sampling: Sampling,
+    ):
+        self.problem, self.estimators = problem, estimators
+        twins = [estimator.twin for estimator in (*estimators, UNBIASED)]
+        self._drawn = list(dict.fromkeys([*estimators, UNBIASED, *twins]))
+        self.gradients = Moments((len(self._drawn), len(problem.names)))
+        self.weights = Moments((3,))
+        self.stopped_by = "count" if sampling.precision is None else "cap"
+
+        replicates = Replicates(problem, noise, self._drawn, M, K)
+        first, *later = sampling.stages
+        work = sampling.replicates * len(problem.x)
+        with progress(f"SNR on {noise.backend.name}, M={M}, K={K}", work, "point") as bar:
+            for gradients, weights in replicates.blocks(0, first, bar.update):
+                self.gradients.add(gradients)
+                self.weights.add(weights)
+            for end in later:
+                pilots = self.signals(estimators)
+                self.shapes = Shapes(pilots, self.count, list(problem.parts.values()))
+                for gradients, weights in replicates.blocks(self.count, end, bar.update):
+                    self.gradients.add(gradients)
+                    self.weights.add(weights)
+                    self.shapes.add(gradients[:, : len(estimators)])
+                if sampling.precision is not None and self._within(sampling.precision):
+                    self.stopped_by = "precision"
+                    break
+
+    @property
+    def count(self) -> int:
+        return self.gradients.count
+
+    def signals(self, estimators: Sequence[Estimator]) -> list[Signal]:
+        summary, (of_mean, of_std) = self.gradients.summary(), self.gradients.deviations()
+        series = {
+            estimator: Series(summary.mean[e], summary.std[e], of_mean[:, e], of_std[:, e])
+            for e, estimator in enumerate(self._drawn)
+        }
+        is_phi, t = self.problem.roles == "phi", critical_value(self.count)
+        return [Signal(series[one], series[one.twin], is_phi, t) for one in estimators]
+
+    def _within(self, precision: float) -> bool:
+        for signal in self.signals(self.estimators):
+            for role in ROLES:
+                part = self.problem.parts[role]
+                value, low, high = signal.summaries(part)["snr_mean"]
+                if (
+                    signal.alive[part].any()
+                    and not max(high - value, value - low) <= precision * value
+                ):
+                    return False
+        return True

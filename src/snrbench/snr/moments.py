@@ -6,6 +6,9 @@ import numpy as np
 
 from snrbench.architectures import Array
 
+# Replicates are dealt in turn to this many groups, whose spread gives every interval.
+GROUPS = 40
+
 
 class Summary(NamedTuple):
     mean: Array
@@ -20,26 +23,44 @@ class Moments:
     def __init__(self, shape: tuple[int, ...]):
         self.count = 0
         self._origin = np.zeros(shape)
-        self._sums = np.zeros((4, *shape))
+        self._grouped = np.zeros((2, GROUPS, *shape))  # first and second powers
+        self._higher = np.zeros((2, *shape))  # third and fourth
 
     def add(self, values: Array) -> None:
         """Take in values [r, *shape]."""
         if self.count == 0:
             self._origin[...] = values[0]
-        self.count += len(values)
         with np.errstate(invalid="ignore", over="ignore"):
             d = values - self._origin
             d2 = d * d
-            self._sums[0] += d.sum(0)
-            self._sums[1] += d2.sum(0)
-            self._sums[2] += np.einsum("r...,r...->...", d2, d)
-            self._sums[3] += np.einsum("r...,r...->...", d2, d2)
+            _deal(d, self._grouped[0], self.count % GROUPS)
+            _deal(d2, self._grouped[1], self.count % GROUPS)
+            self._higher[0] += np.einsum("r...,r...->...", d2, d)
+            self._higher[1] += np.einsum("r...,r...->...", d2, d2)
+        self.count += len(values)
+
+    def deviations(self) -> tuple[Array, Array]:
+        """Each group's share [G, *shape] in the error of the mean, and in that of the log of std.
+
+        Their products, summed over the groups, estimate the covariances of those errors.
+        """
+        n, G = self.count, min(self.count, GROUPS)
+        first, second = self._grouped[:, :G]
+        sizes = np.bincount(np.arange(n % G), minlength=G) + n // G
+        sizes = sizes.reshape(-1, *[1] * self._origin.ndim)
+        with np.errstate(all="ignore"):
+            mean = first.sum(0) / n
+            squares = second - 2 * mean * first + sizes * mean**2
+            scale = np.sqrt(np.divide(G, G - 1)) / n
+            return scale * (first - sizes * mean), scale * (
+                squares * n / squares.sum(0) - sizes
+            ) / 2
 
     def summary(self) -> Summary:
         """A statistic that needs more values, or a spread that isn't there, is NaN."""
         n = self.count
         with np.errstate(all="ignore"):
-            s1, s2, s3, s4 = self._sums / n
+            s1, s2, s3, s4 = np.concatenate([self._grouped.sum(1), self._higher]) / n
             m2 = np.maximum(s2 - s1**2, 0)
             m3 = s3 - 3 * s1 * s2 + 2 * s1**3
             m4 = s4 - 4 * s1 * s3 + 6 * s1**2 * s2 - 3 * s1**4
@@ -49,3 +70,13 @@ class Moments:
                 skewness=np.where(n >= 3, m3 / m2**1.5, np.nan),
                 kurtosis=np.where(n >= 4, m4 / m2**2, np.nan),
             )
+
+
+def _deal(values: Array, groups: Array, first: int) -> None:
+    """Add values[i] to groups[(first + i) % GROUPS]."""
+    head = min(len(values), -first % GROUPS)
+    groups[first : first + head] += values[:head]
+    rounds, tail = divmod(len(values) - head, GROUPS)
+    if rounds:
+        groups += values[head : len(values) - tail].reshape(rounds, *groups.shape).sum(0)
+    groups[:tail] += values[len(values) - tail :]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from snrbench.architectures import Architecture, Parameters
+from snrbench.architectures import Architecture, Gaussian, Parameters
 from snrbench.backends import Backend, TrainingState
 from snrbench.backends.noise import Noise
 from snrbench.data import Data
@@ -42,6 +42,7 @@ class Checkpoint:
     state: TrainingState
     train_bound: tuple[float, ...] = ()
     iwae_64_curve: tuple[float, ...] = ()
+    distance: tuple[list[float], ...] = ()  # of each parameter from its optimum, if that is known
 
     @classmethod
     def start(cls, parameters: Parameters) -> "Checkpoint":
@@ -74,6 +75,8 @@ def train(
     noise = Noise(backend, stream_key(recipe.seed, "training noise", M, K), shared_noise)
     evaluator = Evaluator(backend, model, recipe.seed) if len(data.test) else None
     state, train_bound, curve = start.state, [*start.train_bound], [*start.iwae_64_curve]
+    optimum = model.optimum(data.train) if isinstance(model, Gaussian) else {}
+    distance = [*start.distance]
     for epoch in range(start.epoch + 1, epochs + 1):
         rate = learning_rate(recipe.schedule, recipe.learning_rate, epoch)
         seen, total = (epoch - 1) * len(data.train), 0.0
@@ -84,7 +87,10 @@ def train(
             advance(len(x))
         state = trainer.state()
         train_bound.append(float(total) / len(data.train))
+        if optimum:
+            gaps = (state.parameters[name] - best for name, best in optimum.items())
+            distance.append([float(np.linalg.norm(gap)) for gap in gaps])
         if evaluator is not None:
             scores = evaluator.score(state.parameters, data.test[:CURVE_POINTS], YARDSTICK)
             curve.append(float(scores.iwae_64.mean()))
-    return Checkpoint(state, tuple(train_bound), tuple(curve))
+    return Checkpoint(state, tuple(train_bound), tuple(curve), tuple(distance))

@@ -55,8 +55,14 @@ def stl(log_w: LogWeights) -> Surrogate:
     return Surrogate(objective, objective)
 
 
+def ciwae_twin(log_w: LogWeights, beta: float) -> Surrogate:
+    """The ELBO's path derivative, mixed with dreg."""
+    phi = beta * elbo(log_w.path) + (1 - beta) * dreg(log_w).phi
+    return Surrogate(ciwae(log_w, beta).theta, phi)
+
+
 SURROGATES: dict[str, Callable[..., Surrogate]] = {
-    build.__name__: build for build in (vae, iwae, ciwae, piwae, dreg, stl)
+    build.__name__: build for build in (vae, iwae, ciwae, piwae, dreg, stl, ciwae_twin)
 }
 
 

@@ -47,17 +47,17 @@ class TfpSampler:
         points = self.tensor(x)
         if len(noise) == 1:
             ((_, eps),) = noise
-            gradients, bound = self._whole(points, eps)
-            return gradients.numpy(), bound.numpy()
+            gradients, summary = self._whole(points, eps)
+            return gradients.numpy(), summary.numpy()
 
         # The samples don't fit at once, so the chain rule is cut at the log weights: one pass
         # finds them, and a second carries the surrogates' slopes back to the parameters.
         values = np.empty((1, 1, self.M * self.K))
         for piece, eps in noise:
             values[..., piece] = self._forward(points, eps)
-        slopes, bound = self._slopes(values)
+        slopes, summary = self._slopes(values)
         total = sum(self._backward(points, eps, slopes[..., piece]).numpy() for piece, eps in noise)
-        return np.asarray(total), bound.numpy()
+        return np.asarray(total), summary.numpy()
 
     def _whole_block(self, x: tf.Tensor, eps: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         def objectives(flat: LogWeights) -> list[Surrogate]:
@@ -65,13 +65,13 @@ class TfpSampler:
             return [surrogate(estimator, log_w) for estimator in self.estimators]
 
         gradients, log_w = self._differentiate(x, eps, objectives)
-        return gradients, self._bound(log_w)
+        return gradients, self._summary(log_w)
 
     def _piece_log_weights(self, x: tf.Tensor, eps: tf.Tensor) -> tf.Tensor:
         return log_weights(self.model, replicate(self.parameters, 1), x, eps).total
 
     def _slopes(self, values: Array) -> tuple[Array, tf.Tensor]:
-        """∂surrogate/∂log w as [E, role, kind of log weight, S], and the bound."""
+        """∂surrogate/∂log w as [E, role, kind of log weight, S], and the summary."""
         flat = LogWeights(tf.constant(values), tf.constant(values))
         slopes = np.zeros((len(self.estimators), 2, 2, values.size))
         for e, estimator in enumerate(self.estimators):
@@ -82,7 +82,7 @@ class TfpSampler:
                 for kind, slope in enumerate(tape.gradient(target, flat)):
                     if slope is not None:
                         slopes[e, role, kind] = slope[0, 0]
-        return slopes, self._bound(flat)
+        return slopes, self._summary(flat)
 
     def _piece_gradients(self, x: tf.Tensor, eps: tf.Tensor, slopes: tf.Tensor) -> tf.Tensor:
         def objectives(log_w: LogWeights) -> list[Surrogate]:
@@ -112,5 +112,10 @@ class TfpSampler:
             rows.append(tf.concat(parts, 1))
         return tf.cast(tf.stack(rows, 1), tf.float64), log_w
 
-    def _bound(self, log_w: LogWeights) -> tf.Tensor:
-        return tf.reduce_sum(iwae_bound(grouped(log_w, self.M, self.K).total), 1)
+    def _summary(self, flat: LogWeights) -> tf.Tensor:
+        log_w = grouped(flat, self.M, self.K).total
+        log_sum = tf.reduce_logsumexp(log_w, -1)
+        ess = tf.exp(2 * log_sum - tf.reduce_logsumexp(2 * log_w, -1))
+        largest = tf.exp(tf.reduce_max(log_w, -1) - log_sum)
+        per_point = [iwae_bound(log_w), tf.reduce_mean(ess, -1), tf.reduce_mean(largest, -1)]
+        return tf.reduce_sum(tf.stack(per_point, -1), 1)

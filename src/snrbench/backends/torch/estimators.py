@@ -22,39 +22,51 @@ class Coefficients(NamedTuple):
     s: Tensor
 
 
+def normalise(log_w: Tensor) -> Tensor:
+    """v, the weights as shares of their group's sum."""
+    # softmax is slow on rows of one, and every cell along the M axis has those.
+    return torch.ones_like(log_w) if log_w.shape[-1] == 1 else log_w.softmax(-1)
+
+
 def vae(log_w: Tensor) -> Coefficients:
     c = torch.full_like(log_w, 1 / log_w.shape[-1])
     return Coefficients(c, c, -c)
 
 
 def iwae(log_w: Tensor) -> Coefficients:
-    v = log_w.softmax(-1)
+    v = normalise(log_w)
     return Coefficients(v, v, -v)
 
 
 def ciwae(log_w: Tensor, beta: float) -> Coefficients:
-    c = beta / log_w.shape[-1] + (1 - beta) * log_w.softmax(-1)
+    c = beta / log_w.shape[-1] + (1 - beta) * normalise(log_w)
     return Coefficients(c, c, -c)
 
 
 def piwae(log_w: Tensor) -> Coefficients:
-    v = log_w.softmax(-1)
+    v = normalise(log_w)
     pooled = log_w.flatten(-2).softmax(-1).view_as(log_w)
     return Coefficients(log_w.shape[-2] * pooled, v, -v)
 
 
 def dreg(log_w: Tensor) -> Coefficients:
-    v = log_w.softmax(-1)
+    v = normalise(log_w)
     return Coefficients(v, v * v, torch.zeros_like(v))
 
 
 def stl(log_w: Tensor) -> Coefficients:
-    v = log_w.softmax(-1)
+    v = normalise(log_w)
     return Coefficients(v, v, torch.zeros_like(v))
 
 
+def ciwae_twin(log_w: Tensor, beta: float) -> Coefficients:
+    """ciwae with its score term moved onto the path: p + ∂s/∂log w, and s = 0."""
+    v, even = normalise(log_w), beta / log_w.shape[-1]
+    return Coefficients(even + (1 - beta) * v, even + (1 - beta) * v * v, torch.zeros_like(v))
+
+
 RULES: dict[str, Callable[..., Coefficients]] = {
-    rule.__name__: rule for rule in (vae, iwae, ciwae, piwae, dreg, stl)
+    rule.__name__: rule for rule in (vae, iwae, ciwae, piwae, dreg, stl, ciwae_twin)
 }
 
 
@@ -71,3 +83,10 @@ def coefficients(estimators: Sequence[Estimator], log_w: Tensor, dtype: torch.dt
 def bound(log_w: Tensor) -> Tensor:
     """Each replicate's estimate of L_K [r], summed over the points, from log_w [r, n, M, K]."""
     return (log_w.logsumexp(-1) - math.log(log_w.shape[-1])).mean(-1).sum(-1)
+
+
+def weight_summary(log_w: Tensor) -> Tensor:
+    """The bound, the effective sample size and the largest weight [r, 3], summed over points."""
+    v = normalise(log_w)
+    ess, largest = v.square().sum(-1).reciprocal(), v.amax(-1)
+    return torch.stack([bound(log_w), ess.mean(-1).sum(-1), largest.mean(-1).sum(-1)], -1)

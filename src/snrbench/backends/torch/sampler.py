@@ -8,7 +8,7 @@ from torch import Tensor
 
 from snrbench.architectures import Architecture, Array, Gaussian, Parameters
 from snrbench.backends import Footprint, Pieces
-from snrbench.backends.torch.estimators import bound, coefficients
+from snrbench.backends.torch.estimators import coefficients, weight_summary
 from snrbench.backends.torch.linear import PRODUCT_ADVANTAGE
 from snrbench.backends.torch.models import Draw, draw
 from snrbench.estimators import Estimator
@@ -72,4 +72,4 @@ class TorchSampler:
             flat = torch.cat([parts[name] for name in self.parameters], -1).double()
             total = flat if total is None else total.add_(flat)
         assert total is not None
-        return total.cpu().numpy(), bound(log_w).cpu().numpy()
+        return total.cpu().numpy(), weight_summary(log_w).cpu().numpy()

@@ -1,0 +1,75 @@
+"""What a model's cells share: log p(x), its gradient, and the tail of the weights."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from snrbench.architectures import Array, Gaussian
+from snrbench.backends import Backend
+from snrbench.backends.noise import Noise
+from snrbench.progress import progress
+from snrbench.snr.intervals import FEWEST_REPLICATES
+from snrbench.snr.measure import UNBIASED
+from snrbench.snr.moments import Moments
+from snrbench.snr.sampling import Problem, Replicates
+from snrbench.streams import stream_key
+from snrbench.theory.gaussian import GaussianTheory
+from snrbench.training.evaluation import Evaluator
+
+_TAIL_POINTS, _TAIL_SAMPLES = 16, 4096
+
+
+class Reference(NamedTuple):
+    """Averaged over the batch."""
+
+    log_p: float
+    log_p_se: float
+    log_p_gradient: Array  # [C]
+    log_p_deviations: Array  # [G, C], of that gradient
+
+
+def reference(backend: Backend, problem: Problem, K: int | None, seed: int) -> Reference:
+    """Exact for the Gaussian model. For another, from iwae at a large `K`, or NaN without one."""
+    certain = np.zeros((1, len(problem.names)))
+    if isinstance(problem.model, Gaussian):
+        theory = GaussianTheory(problem.model, problem.parameters, problem.x)
+        return Reference(theory.log_likelihood, 0, problem.flatten(theory.true_gradient), certain)
+    is_theta = problem.roles == "theta"  # log p(x) doesn't depend on φ
+    if K is None:
+        return Reference(math.nan, math.nan, np.where(is_theta, np.nan, 0), certain)
+
+    R = FEWEST_REPLICATES
+    replicates = Replicates(
+        problem, Noise(backend, stream_key(seed, "reference", K)), [UNBIASED], 1, K
+    )
+    gradient, bound = Moments(is_theta.shape), Moments(())
+    with progress(f"Reference on {backend.name}, K={K}", R * len(problem.x), "point") as bar:
+        for gradients, weights in replicates.blocks(0, R, bar.update):
+            gradient.add(gradients[:, 0] * is_theta)
+            bound.add(weights[:, 0])
+    log_p = bound.summary()
+    return Reference(
+        float(log_p.mean),
+        float(log_p.std) / math.sqrt(R),
+        gradient.summary().mean,
+        gradient.deviations()[0],
+    )
+
+
+def pareto_k(backend: Backend, problem: Problem, seed: int) -> float:
+    """The median over some points of the weights' Pareto k̂. Moments from 1/k̂ up are infinite."""
+    from arviz_stats.base import array_stats  # takes seconds, so only this function pays
+
+    evaluator = Evaluator(backend, problem.model, seed)
+    shapes = []
+    for _, block in evaluator.log_weights(
+        problem.parameters, problem.x[:_TAIL_POINTS], _TAIL_SAMPLES
+    ):
+        # Weights that are equal but for rounding have no tail to fit.
+        for log_w in block[np.isfinite(block).all(1) & (block.std(1) > 1e-4)]:
+            with np.errstate(all="ignore"):
+                shape = float(array_stats.psislw(-log_w)[1])  # it takes log likelihoods, −log w
+            # The fit fails where all weights but the largest underflow.
+            shapes.append(math.inf if math.isnan(shape) else shape)
+    return float(np.median(shapes)) if shapes else math.nan

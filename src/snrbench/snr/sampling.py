@@ -1,0 +1,79 @@
+"""Blocks of per-replicate gradients, from any backend."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from snrbench.architectures import Architecture, Array, Parameters
+from snrbench.backends import Footprint
+from snrbench.backends.blocks import Blocks, spans
+from snrbench.backends.noise import Noise
+from snrbench.estimators import Estimator
+
+ROLES = ("theta", "phi")
+
+# One point's M·K coefficients are held whole for each estimator. Past this many in all, the
+# estimators take turns, on the same noise.
+_COEFFICIENTS_AT_ONCE = 2**23
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A model at fixed parameters, a fixed batch x [N, features], and the entries to measure."""
+
+    model: Architecture
+    parameters: Parameters
+    x: Array
+    kept: dict[str, Array]
+
+    @cached_property
+    def names(self) -> Array:
+        """Each coordinate's parameter."""
+        return np.array([name for name, index in self.kept.items() for _ in index])
+
+    @cached_property
+    def roles(self) -> Array:
+        return np.array([self.model.role(name) for name in self.names])
+
+    @cached_property
+    def parts(self) -> dict[str, Array]:
+        """The coordinates of each role, and then of each parameter."""
+        by_role = {role: np.flatnonzero(self.roles == role) for role in ROLES}
+        return by_role | {name: np.flatnonzero(self.names == name) for name in self.kept}
+
+    def flatten(self, values: Parameters) -> Array:
+        return np.concatenate([values[name].ravel()[index] for name, index in self.kept.items()])
+
+
+class Replicates:
+    """The endless sequence of a cell's replicates."""
+
+    def __init__(
+        self, problem: Problem, noise: Noise, estimators: Sequence[Estimator], M: int, K: int
+    ):
+        model, self.x = problem.model, problem.x
+        self._samplers = [
+            noise.backend.sampler(model, problem.parameters, estimators[turn], M, K, problem.kept)
+            for turn in spans(len(estimators), max(1, _COEFFICIENTS_AT_ONCE // (M * K)))
+        ]
+        footprint = Footprint(*np.max([one.footprint for one in self._samplers], 0).tolist())
+        self._blocks = Blocks(noise, len(self.x), M * K, model.latent, footprint)
+
+    def blocks(
+        self, start: int, stop: int, advance: Callable[[int], None] = lambda _: None
+    ) -> Iterator[tuple[Array, Array]]:
+        """Gradients [r, E, C] and the weights' summaries [r, 3], averaged over the batch.
+
+        `advance` is told how many (replicate, point) pairs were just finished.
+        """
+        for span in self._blocks.replicate_spans(start, stop):
+            gradients, weights = np.zeros(()), np.zeros(())
+            for block in self._blocks.over_points(span):
+                turns = [one.gradients(self.x[block.points], block) for one in self._samplers]
+                gradients = gradients + np.concatenate([turn[0] for turn in turns], 1)
+                weights = weights + turns[0][1]
+                advance(block.shape[0] * block.shape[1])
+            gradients /= len(self.x)
+            yield gradients, weights / len(self.x)
