@@ -2,7 +2,7 @@
 
 EXPERIMENTS = 1000  # after sweeps are expanded
 JOBS = 100_000
-ESTIMATORS = 64  # in one SNR job
+ESTIMATORS = 32  # in one SNR job
 SAMPLES = 10**7  # M·K: one point's log weights are held whole
 REPLICATES = 10**9
 TRAINING_SAMPLES = 10**6  # batch_size·M·K: a training step holds its batch whole

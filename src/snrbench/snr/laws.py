@@ -67,7 +67,7 @@ def predicted(snr: xr.Dataset, axis: str) -> xr.DataArray:
     signal, noise = np.moveaxis(exponents, -1, 0)
     coordinates = {"estimator": snr["estimator"], "part": snr["part"]}
     stacked = xr.DataArray([signal - noise, signal, noise], dims=["quantity", *coordinates])
-    return stacked.assign_coords(coordinates, quantity=list(QUANTITIES))
+    return stacked.assign_coords(coordinates | {"quantity": list(QUANTITIES)})
 
 
 def laws(snr: xr.Dataset, axis: str) -> xr.Dataset:

@@ -75,13 +75,14 @@ class Measurement:
         return self.gradients.count
 
     def signals(self, estimators: Sequence[Estimator]) -> list[Signal]:
-        summary, (of_mean, of_std) = self.gradients.summary(), self.gradients.deviations()
-        series = {
-            estimator: Series(summary.mean[e], summary.std[e], of_mean[:, e], of_std[:, e])
-            for e, estimator in enumerate(self._drawn)
-        }
+        summary = self.gradients.summary()
         is_phi, t = self.problem.roles == "phi", critical_value(self.count)
-        return [Signal(series[one], series[one.twin], is_phi, t) for one in estimators]
+
+        def series(estimator: Estimator) -> Series:
+            e = self._drawn.index(estimator)
+            return Series(summary.mean[e], summary.std[e], *self.gradients.deviations(e))
+
+        return [Signal(series(one), series(one.twin), is_phi, t) for one in estimators]
 
     def _within(self, precision: float) -> bool:
         for signal in self.signals(self.estimators):

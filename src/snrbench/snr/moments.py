@@ -39,15 +39,14 @@ class Moments:
             self._higher[1] += np.einsum("r...,r...->...", d2, d2)
         self.count += len(values)
 
-    def deviations(self) -> tuple[Array, Array]:
-        """Each group's share [G, *shape] in the error of the mean, and in that of the log of std.
+    def deviations(self, row: int) -> tuple[Array, Array]:
+        """Each group's share [G, C] in the error of a row's mean, and in that of its log std.
 
         Their products, summed over the groups, estimate the covariances of those errors.
         """
         n, G = self.count, min(self.count, GROUPS)
-        first, second = self._grouped[:, :G]
-        sizes = np.bincount(np.arange(n % G), minlength=G) + n // G
-        sizes = sizes.reshape(-1, *[1] * self._origin.ndim)
+        first, second = self._grouped[:, :G, row]
+        sizes = (n // G + (np.arange(G) < n % G))[:, None]
         with np.errstate(all="ignore"):
             mean = first.sum(0) / n
             squares = second - 2 * mean * first + sizes * mean**2

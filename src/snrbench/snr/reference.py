@@ -43,17 +43,17 @@ def reference(backend: Backend, problem: Problem, K: int | None, seed: int) -> R
     replicates = Replicates(
         problem, Noise(backend, stream_key(seed, "reference", K)), [UNBIASED], 1, K
     )
-    gradient, bound = Moments(is_theta.shape), Moments(())
+    gradient, bound = Moments((1, len(is_theta))), Moments(())
     with progress(f"Reference on {backend.name}, K={K}", R * len(problem.x), "point") as bar:
         for gradients, weights in replicates.blocks(0, R, bar.update):
-            gradient.add(gradients[:, 0] * is_theta)
+            gradient.add(gradients * is_theta)
             bound.add(weights[:, 0])
     log_p = bound.summary()
     return Reference(
         float(log_p.mean),
         float(log_p.std) / math.sqrt(R),
-        gradient.summary().mean,
-        gradient.deviations()[0],
+        gradient.summary().mean[0],
+        gradient.deviations(0)[0],
     )
 
 
