@@ -5,16 +5,15 @@ seed: 0
 dtype: float32
 
 experiments:
-  # The paper's model, but smaller and farther from its optimum. In the paper's own setting,
-  # SNR(φ) soon falls below what a few thousand replicates can read.
+  # A small version of the paper's Gaussian study. paper-gaussian.yaml is the full one.
   gaussian:
-    model: {name: gaussian, dim: 5, points: 8, offset: 0.1}
+    model: {name: gaussian, dim: 5, points: 8, offset: 0.03}
     snr:
-      estimators: [vae, iwae, "ciwae:beta=0.5", piwae, dreg, stl]
+      estimators: &all [vae, iwae, "ciwae:beta=0.5", piwae, dreg, stl]
+      grid: axes # K at M = 1, and M at K = 1
       M: [1, 10, 100]
       K: [1, 10, 100, 1000]
-      max_samples: 1000
-      replicates: 2000
+      replicates: 1000
 
   # Two ways to spend 16 samples a point, on scikit-learn's 8×8 handwritten digits.
   digits:
@@ -22,16 +21,34 @@ experiments:
     data: {name: digits}
     train:
       runs:
-        - {estimator: vae, M: 16, K: 1}
         - {estimator: iwae, M: 1, K: 16}
-      epochs: 60
+        - {estimator: vae, M: 16, K: 1}
+      epochs: 40
       batch_size: 20
       learning_rate: 3e-3
     snr:
-      estimators: [vae, iwae, "ciwae:beta=0.5", piwae, dreg, stl]
+      estimators: *all
+      grid: axes
       M: [1, 8]
       K: [1, 8, 64]
-      max_samples: 64
       replicates: 400
       batch_size: 20
+      reference_K: 2000
     evaluate: {samples: 5000}
+
+  # Optimising the Gaussian model from a start far from its optimum.
+  optimise:
+    model: {name: gaussian, dim: 5, points: 64, offset: 0.5}
+    backends: [torch]
+    train:
+      runs: [{estimator: iwae, K: 100}, {estimator: dreg, K: 100}, {estimator: vae, M: 100}]
+      epochs: 600
+      batch_size: 64
+      learning_rate: 3e-2
+      schedule: burda
+
+  # In many dimensions the weights collapse, and the law doesn't set in.
+  dimension:
+    model: {name: gaussian, dim: [20, 200], points: 1, offset: 0.02}
+    backends: [torch]
+    snr: {estimators: [iwae, dreg], K: [1, 10, 100], replicates: 1000}

@@ -1,18 +1,14 @@
-"""Datasets as the small tidy tables that the charts draw."""
+"""Datasets as the small tidy tables that the charts and tables show."""
+
+import math
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from snrbench.estimators import Estimator
-from snrbench.snr.slopes import fit_slope, noise_floor
-
 ROLES = {"theta": "θ, the generative model", "phi": "φ, the inference network"}
 OTHER_AXIS = {"K": "M", "M": "K"}
-
-
-def floor_of(snr: xr.Dataset) -> float:
-    return noise_floor(int(snr["replicates"].max()))
+_TRAINED = ["run", "train_backend", "seed", "epoch"]
 
 
 def lead_estimator(snr: xr.Dataset) -> str:
@@ -21,77 +17,101 @@ def lead_estimator(snr: xr.Dataset) -> str:
     return "iwae" if "iwae" in labels else labels[0]
 
 
-def _tidy(values: xr.Dataset) -> pd.DataFrame:
-    """A row for each measured cell. `model` names the checkpoint, the latest epoch first."""
+def tidy(values: xr.Dataset) -> pd.DataFrame:
+    """A row wherever `value` is finite. `model` names the checkpoint, the latest epoch first."""
     if "epoch" in values.dims:
         values = values.sortby("epoch", ascending=False)
-    frame = values.reset_coords(drop=True).to_dataframe().dropna().reset_index()
+    if "part" in values.dims:
+        values = values.sel(part=list(ROLES))
+    order = [dim for dim in (*_TRAINED, "estimator", "part") if dim in values.dims]
+    order += [str(dim) for dim in values.dims if dim not in order]
+    frame = values.reset_coords(drop=True).to_dataframe(order).reset_index()
+    frame = frame[np.isfinite(frame["value"])]
     if "run" not in frame:
         return frame.assign(model="")
-    trained = ["run", "train_backend", "seed", "epoch"]
     labels = [
         f"{run}, trained on {backend}, seed {seed}, epoch {epoch}"
-        for run, backend, seed, epoch in frame[trained].itertuples(index=False)
+        for run, backend, seed, epoch in frame[_TRAINED].itertuples(index=False)
     ]
-    return frame.drop(columns=trained).assign(model=labels)
+    return frame.drop(columns=_TRAINED).assign(model=labels)
 
 
-def snr_frame(snr: xr.Dataset) -> pd.DataFrame:
-    """The mean SNR over each role's coordinates, less those with no noise to divide by."""
-    plugin = snr["snr_plugin"].where(np.isfinite(snr["snr_plugin"]))
-    frames = []
-    for role in ROLES:
-        mean = plugin.isel(coordinate=snr["role"].values == role).mean("coordinate")
-        frames.append(_tidy(mean.where(mean > 0).to_dataset(name="snr")).assign(role=role))
-    return pd.concat(frames, ignore_index=True)
+def with_interval(snr: xr.Dataset, name: str) -> xr.Dataset:
+    """A variable and the ends of its interval, as `value`, `low` and `high`."""
+    names = {name: "value", f"{name}_low": "low", f"{name}_high": "high"}
+    return snr[list(names)].rename(names)
 
 
-def bound_frame(snr: xr.Dataset) -> pd.DataFrame:
-    return _tidy(snr[["bound", "bound_se"]])
+def role_mean(snr: xr.Dataset, name: str) -> xr.DataArray:
+    """The mean of a coordinate's variable over each role, where it is finite."""
+    values = snr[name].where(np.isfinite(snr[name]))
+    means = [values.isel(coordinate=snr["role"].values == r).mean("coordinate") for r in ROLES]
+    return xr.concat(means, "part").assign_coords(part=list(ROLES))
 
 
-def slope_frame(frame: pd.DataFrame, axis: str, floor: float) -> pd.DataFrame:
-    """The fitted and the predicted exponent along `axis`, for each line of `snr_frame`."""
-    keys = [column for column in frame if column not in (axis, "snr")]
-    rows = []
-    for values, line in frame.groupby(keys, sort=False):
-        row = dict(zip(keys, values, strict=True))
-        slope = fit_slope(line[axis].to_numpy(), line["snr"].to_numpy(), floor)
-        predicted = Estimator.parse(row["estimator"]).exponent(row["role"], axis)
-        rows.append(row | {"predicted": predicted} | (slope._asdict() if slope else {}))
-    return pd.DataFrame(rows, columns=[*keys, "predicted", "exponent", "low", "high"])
+def snr_frame(snr: xr.Dataset, axis: str) -> pd.DataFrame:
+    """Each role's mean SNR, with what to read it against."""
+    values = with_interval(snr, "snr_mean").sel(part=list(ROLES))
+    for name in ("plugin", "exact", "leading"):
+        if f"snr_{name}" in snr:
+            values[name] = role_mean(snr, f"snr_{name}")
+    # What |mean| / sd reads on average when the true mean is zero.
+    values["floor"] = (2 / math.pi / snr["replicates"].where(snr["replicates"] > 0)) ** 0.5
+    theory = snr[f"{axis}_exponent_theory"].sel(quantity="snr", drop=True)
+    return tidy(values.assign(power=theory))
 
 
-def guide_frame(frame: pd.DataFrame, axis: str, floor: float) -> pd.DataFrame:
-    """The two ends of a line for each predicted exponent in each panel.
+def law_frame(snr: xr.Dataset, axis: str) -> pd.DataFrame:
+    fields = ("low", "high", "first", "last", "theory", "verdict")
+    names = {f"{axis}_exponent": "value"} | {f"{axis}_exponent_{name}": name for name in fields}
+    return tidy(snr[list(names)].rename(names))
+
+
+def relative(snr: xr.Dataset, name: str, target: str) -> xr.Dataset:
+    """`bias`, or the root of `mse`, over the norm of the target. That norm's error is left out."""
+    own = snr.sel(target=target, drop=True)
+    values = with_interval(own, name) ** (0.5 if name == "mse" else 1)
+    return values / own["target_norm"].where(own["target_norm"] > 0)
+
+
+def histogram_frame(snr: xr.Dataset, axis: str) -> pd.DataFrame:
+    """The last tensor of each role, on the first backend, as `axis` grows from the least cell."""
+    last = dict(zip(snr["role"].values.tolist(), snr["parameter"].values.tolist(), strict=True))
+    own = snr[["histogram", "histogram_centre"]].isel(
+        {"backend": 0, OTHER_AXIS[axis]: 0}, drop=True
+    )
+    own = own.sel(part=[last[role] for role in ROLES]).assign_coords(part=list(ROLES))
+    frame = tidy(own.rename(histogram="value", histogram_centre="gradient")).drop(columns="bin")
+    first = {role: snr["index"].values[snr["parameter"].values == last[role]][0] for role in ROLES}
+    return frame.assign(entry=frame["part"].map({r: f"{last[r]}[{first[r]}]" for r in ROLES}))
+
+
+def guide_frame(frame: pd.DataFrame, axis: str) -> pd.DataFrame:
+    """The two ends of a line for each predicted `power` in a panel.
 
     The theory gives a slope and no height, so the line goes through a measured point: the last that
-    was fitted for an estimator with that exponent.
+    is resolved, of an estimator with that power.
     """
-    panel = ["model", OTHER_AXIS[axis], "role"]
-    slopes = slope_frame(frame, axis, floor)
-    ends = frame.groupby(panel)[axis].agg(first="min", last="max").reset_index()
-    slopes = slopes.merge(ends, on=panel)
-    slopes[axis] = slopes["high"].fillna(slopes["first"]).astype(int)
-    slopes = slopes.sort_values(axis, ascending=False, kind="stable")
     # A sweep's chart shows one estimator at a time, so each needs a guide of its own.
-    each = "estimator" if "setting" in frame else "predicted"
-    anchors = slopes.merge(frame).drop_duplicates([*panel, each])
-    labels = anchors["predicted"].map({0.5: "+½", -0.5: "−½"})
-    labels = labels.where(anchors["first"] < anchors["last"], "")
+    keys = ["model", OTHER_AXIS[axis], "power", *(["estimator"] if "setting" in frame else [])]
+    sizes = frame.groupby(keys)[axis]
+    spanned = frame.assign(first=sizes.transform("min"), last=sizes.transform("max"))
+    usable = spanned[(spanned["low"] > 0) & (spanned["first"] < spanned["last"])]
+    anchors = usable.sort_values(axis, ascending=False, kind="stable").drop_duplicates(keys)
+    labels = anchors["power"].map({0.5: "+½", -0.5: "−½", -1: "−1"})
     return pd.concat(
-        anchors[[*panel, "estimator", "predicted"]].assign(
+        anchors[keys].assign(
             **{axis: anchors[end]},
-            snr=anchors["snr"] * (anchors[end] / anchors[axis]) ** anchors["predicted"],
+            value=anchors["value"] * (anchors[end] / anchors[axis]) ** anchors["power"],
             label=labels if end == "last" else "",
         )
         for end in ("first", "last")
     )
 
 
-def curve_frame(training: xr.Dataset) -> pd.DataFrame:
-    """At most about 200 epochs of each curve, evenly spread in log(epoch) if there are more."""
+def curve_frame(training: xr.Dataset, names: list[str]) -> pd.DataFrame:
+    """At most 200 epochs of each curve, evenly spread in log(epoch) if there are more."""
     count = training.sizes["epoch"]
     shown = np.arange(count) if count <= 200 else np.geomspace(1, count, 200).round() - 1
-    curves = training[["train_bound", "iwae_64_curve"]].isel(epoch=np.unique(shown).astype(int))
+    curves = training[names].isel(epoch=np.unique(shown).astype(int))
     return curves.reset_coords(drop=True).to_dataframe().reset_index()

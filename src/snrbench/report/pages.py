@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from snrbench import crosscheck
 from snrbench.crosscheck.compare import disagreements
-from snrbench.report import charts, frames, tables
+from snrbench.report import charts, frames, snr_sections, tables
 
 Datasets: TypeAlias = Mapping[str, xr.Dataset]  # those of snr, training and crosscheck that exist
 
@@ -33,6 +33,10 @@ def _templates() -> Environment:
     return templates
 
 
+def _render(template: str, **values: Any) -> str:
+    return _templates().get_template(f"{template}.html").render(values)
+
+
 def _status(name: str, datasets: Datasets) -> dict[str, Any]:
     """Whether an experiment's backends agree. `disagreements` is None if they weren't compared."""
     compared = datasets.get("crosscheck")
@@ -45,45 +49,25 @@ def _status(name: str, datasets: Datasets) -> dict[str, Any]:
     }
 
 
-def _axes(frame: pd.DataFrame) -> list[str]:
-    """K is always drawn, and M where it varies."""
-    return [] if frame.empty else ["K", "M"] if frame["M"].nunique() > 1 else ["K"]
-
-
-def _snr_section(snr: xr.Dataset, brief: bool) -> dict[str, Any]:
-    frame, floor, lead = frames.snr_frame(snr), frames.floor_of(snr), frames.lead_estimator(snr)
-    of_lead = frame[frame["estimator"] == lead]
-    shown = of_lead if brief else frame
-    section = {
-        "replicates": int(snr["replicates"].max()),
-        "batch_size": snr.attrs["batch_size"],
-        "floor": floor,
-        "lead": lead,
-        "axes": [
-            {
-                "name": axis,
-                "other": frames.OTHER_AXIS[axis],
-                "least": shown[frames.OTHER_AXIS[axis]].min(),
-                "chart": charts.snr_chart(shown, axis, floor),
-                "slopes": tables.slope_tables(shown, axis, floor),
-            }
-            for axis in _axes(shown)[: 1 if brief else None]
-        ],
-    }
-    if not brief and not of_lead.empty:
-        section["bound"] = charts.bound_chart(frames.bound_frame(snr), of_lead, floor)
-    return section
-
-
 def _sections(name: str, datasets: Datasets, brief: bool) -> dict[str, Any]:
     sections: dict[str, Any] = {"name": name, "kinds": list(datasets)}
     if "snr" in datasets:
-        sections["snr"] = _snr_section(datasets["snr"], brief)
+        snr = datasets["snr"]
+        if brief:
+            lead = snr.sel(estimator=[frames.lead_estimator(snr)])
+            sections["snr"] = snr_sections.headline(lead, ["K"])
+        else:
+            sections["snr"] = snr_sections.headline(snr, snr_sections.axes(snr))
+            sections["snr"] |= snr_sections.details(snr)
     if "training" in datasets:
         training = datasets["training"]
-        sections["training"] = training.attrs | {"table": tables.likelihood_table(training)}
+        own = sections["training"] = training.attrs | {"table": tables.likelihood_table(training)}
         if not brief:
-            sections["training"]["chart"] = charts.curve_chart(frames.curve_frame(training))
+            own["chart"] = charts.curve_chart(
+                frames.curve_frame(training, ["train_bound", "iwae_64_curve"])
+            )
+            if "distance" in training:
+                own["distance"] = charts.distance_chart(frames.curve_frame(training, ["distance"]))
     if "crosscheck" in datasets and not brief:
         compared = datasets["crosscheck"]
         sections["crosscheck"] = compared.attrs | {"table": tables.crosscheck_table(compared)}
@@ -91,37 +75,48 @@ def _sections(name: str, datasets: Datasets, brief: bool) -> dict[str, Any]:
 
 
 def experiment_page(name: str, datasets: Datasets, config: str) -> str:
-    return (
-        _templates()
-        .get_template("experiment.html")
-        .render(
-            experiment=_sections(name, datasets, brief=False),
-            statuses=[_status(name, datasets)],
-            provenance=tables.provenance_table(datasets),
-            config=yaml.safe_dump(json.loads(config), sort_keys=False, default_flow_style=None),
-        )
+    return _render(
+        "experiment",
+        experiment=_sections(name, datasets, brief=False),
+        statuses=[_status(name, datasets)],
+        provenance=tables.provenance_table(datasets),
+        config=yaml.safe_dump(json.loads(config), sort_keys=False, default_flow_style=None),
     )
 
 
 def sweep_page(name: str, members: Iterable[tuple[str, str, Datasets]]) -> str:
     """`members` gives each experiment's name, its swept values and its datasets."""
-    settings, statuses, parts, likelihoods = {}, [], [], {}
+    settings, statuses, scores, cautions, leading, fits = {}, [], {}, {}, {}, []
+    parts: dict[str, list[pd.DataFrame]] = {}
     for member, setting, datasets in members:
         settings[member] = setting
         statuses.append(_status(member, datasets))
         if "snr" in datasets:
-            snr = datasets["snr"]
-            parts.append(frames.snr_frame(snr).assign(setting=setting))
+            snr, lead = datasets["snr"], frames.lead_estimator(datasets["snr"])
+            for axis in snr_sections.axes(snr):
+                parts.setdefault(axis, []).append(
+                    frames.snr_frame(snr, axis).assign(setting=setting)
+                )
+            cautions[setting] = snr_sections.cautions(snr)
+            leading[setting] = snr_sections.leading_from(parts["K"][-1])
+            own = snr.sel(estimator=[lead]).isel(M=0)
+            fits.append(frames.law_frame(own, "K").assign(setting=setting))
         if "training" in datasets:
-            likelihoods[setting] = tables.likelihood_table(datasets["training"])
-    drawn = {}
-    if parts:
-        frame, floor, lead = pd.concat(parts), frames.floor_of(snr), frames.lead_estimator(snr)
-        drawn = {axis: charts.sweep_chart(frame, axis, floor, lead) for axis in _axes(frame)}
-    return (
-        _templates()
-        .get_template("sweep.html")
-        .render(name=name, settings=settings, statuses=statuses, charts=drawn, scores=likelihoods)
+            scores[setting] = tables.likelihood_table(datasets["training"])
+    drawn = {
+        axis: charts.by_role(pd.concat(rows), axis, charts.SNR_TITLE, lead)
+        for axis, rows in parts.items()
+    }
+    return _render(
+        "sweep",
+        name=name,
+        settings=settings,
+        statuses=statuses,
+        charts=drawn,
+        cautions=cautions,
+        leading=leading,
+        laws=tables.law_tables(pd.concat(fits)) if fits else {},
+        scores=scores,
     )
 
 
@@ -132,8 +127,4 @@ def index_page(experiments: Iterable[tuple[str, Datasets]], sweeps: Mapping[str,
         statuses.append(_status(name, datasets))
         if name not in swept:
             summaries.append(_sections(name, datasets, brief=True))
-    return (
-        _templates()
-        .get_template("index.html")
-        .render(statuses=statuses, experiments=summaries, sweeps=sweeps)
-    )
+    return _render("index", statuses=statuses, experiments=summaries, sweeps=sweeps)

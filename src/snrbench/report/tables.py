@@ -1,17 +1,18 @@
 """The tables, as text."""
 
 import json
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from snrbench.crosscheck import DISAGREE, INCONCLUSIVE, UNCHECKED
-from snrbench.report.frames import OTHER_AXIS, slope_frame
+from snrbench.crosscheck import DISAGREE, INCONCLUSIVE, TOLERANCES, UNCHECKED
+from snrbench.report.frames import relative, tidy, with_interval
+from snrbench.snr.laws import QUANTITIES
 
-_SYMBOLS = {"theta": "θ", "phi": "φ"}
+SYMBOLS = {"theta": "θ", "phi": "φ"}
 
 
 class Table(NamedTuple):
@@ -23,30 +24,77 @@ def _number(value: float, form: str) -> str:
     return format(value, form).replace("-", "−")
 
 
-def slope_tables(frame: pd.DataFrame, axis: str, floor: float) -> dict[str, Table]:
-    """A table for each model, at the smallest value of the other axis."""
-    other = OTHER_AXIS[axis]
-    slopes = slope_frame(frame[frame[other] == frame[other].min()], axis, floor)
-    backends = slopes["backend"].unique()
-    header = ["estimator"]
-    for symbol in _SYMBOLS.values():
-        header += [f"{symbol}, theory", *(f"{symbol}, {backend}" for backend in backends)]
-    tables = {}
-    for model, of_model in slopes.groupby("model", sort=False):
-        rows = []
-        for estimator, lines in of_model.groupby("estimator", sort=False):
-            row = [estimator]
-            for role in _SYMBOLS:
-                own = lines[lines["role"] == role]
-                fits = {
-                    fit.backend: f"{_number(fit.exponent, '+.2f')} ({fit.low:.0f}–{fit.high:.0f})"
-                    for fit in own.dropna().itertuples()
-                }
-                row.append(_number(own["predicted"].iloc[0], "+.1f") if len(own) else "")
-                row += [fits.get(backend, "not resolved") for backend in backends]
-            rows.append(row)
-        tables[model] = Table(header, rows)
-    return tables
+def _slope(value: float, half: float) -> str:
+    return _number(value, "+.3f") + (f" ± {half:.3f}" if np.isfinite(half) else " ± ∞")
+
+
+def _range(fit: Any) -> str:
+    return f"{fit['first']:,.0f}–{fit['last']:,.0f}"
+
+
+def _each_model(
+    frame: pd.DataFrame, keys: list[str], header: list[str], cells: Callable[[Any], list[str]]
+) -> dict[str, Table]:
+    """A table for each model, with a row for each value of `keys`, finished by `cells`."""
+    frame = frame.assign(part=frame["part"].map(SYMBOLS).fillna("") if "part" in frame else "")
+    header = [*("role" if key == "part" else key for key in keys), *header]
+    return {
+        model: Table(
+            header, [[*names, *cells(rows)] for names, rows in own.groupby(keys, sort=False)]
+        )
+        for model, own in frame.groupby("model", sort=False)
+    }
+
+
+def law_tables(laws: pd.DataFrame) -> dict[str, Table]:
+    def cells(rows: pd.DataFrame) -> list[str]:
+        fits = {
+            fit.quantity: f"{_slope(fit.value, fit.high - fit.value)}\n"
+            f"theory {_number(fit.theory, '+g')}: {fit.verdict}"
+            for fit in rows.itertuples()
+        }
+        return [_range(rows.iloc[0]), *(fits.get(quantity, "") for quantity in QUANTITIES)]
+
+    keys = [key for key in ("setting", "estimator", "part", "backend") if key in laws]
+    return _each_model(laws, keys, ["fitted", "SNR", "|mean|", "sd"], cells)
+
+
+def mechanism_tables(fits: pd.DataFrame) -> dict[str, Table]:
+    def cells(rows: pd.DataFrame) -> list[str]:
+        fit = rows.iloc[0]
+        return [_range(fit), _slope(fit["value"], fit["half"]), _number(fit["theory"], "+g")]
+
+    return _each_model(
+        fits, ["quantity", "part", "backend"], ["fitted", "exponent", "theory"], cells
+    )
+
+
+def bias_tables(snr: xr.Dataset) -> dict[str, Table]:
+    """At the smallest M, and the largest K that was measured there."""
+    snr = snr.isel(M=0, drop=True)
+    measured = (snr["replicates"] > 0).any([dim for dim in snr["replicates"].dims if dim != "K"])
+    snr = snr.sel(K=[snr["K"].values[measured.values][-1]])
+    columns = {
+        "SNR": with_interval(snr, "snr_mean"),
+        "‖bias‖ / ‖∇L_K‖": relative(snr, "bias", "L_K"),
+        "cosine with ∇L_K": with_interval(snr.sel(target="L_K", drop=True), "cosine"),
+        "RMS error / ‖∇L_K‖": relative(snr, "mse", "L_K"),
+    }
+
+    def cells(rows: pd.DataFrame) -> list[str]:
+        found = {
+            row.column: _number(row.value, ".3g")
+            + (
+                f"\n{_number(row.low, '.3g')} to {_number(row.high, '.3g')}"
+                if row.low < row.high
+                else ""
+            )
+            for row in rows.itertuples()
+        }
+        return [f"{rows['K'].iloc[0]:,}", *(found.get(column, "") for column in columns)]
+
+    frame = pd.concat(tidy(values).assign(column=column) for column, values in columns.items())
+    return _each_model(frame, ["estimator", "part", "backend"], ["K", *columns], cells)
 
 
 def likelihood_table(training: xr.Dataset) -> Table:
@@ -55,7 +103,11 @@ def likelihood_table(training: xr.Dataset) -> Table:
             return "diverged"
         return _number(value, ".2f") + (f" ± {error:.2f}" if np.isfinite(error) else "")
 
-    scores = training.drop_dims("epoch").to_dataframe(["run", "backend", "seed"]).reset_index()
+    scores = (
+        training.drop_dims(["epoch", "parameter"], errors="ignore")
+        .to_dataframe(["run", "backend", "seed"])
+        .reset_index()
+    )
     rows = [
         [
             *(row.run, row.backend, str(row.seed)),
@@ -72,12 +124,12 @@ def crosscheck_table(crosscheck: xr.Dataset) -> Table:
     for estimator in crosscheck["estimator"].values.tolist():
         own = crosscheck.sel(estimator=estimator)
         row = [estimator]
-        for check in ("gradient", "training"):
+        for check in TOLERANCES:
             failed = (own["verdict"].sel(check=check) == DISAGREE).any()
             error = float(own[f"{check}_error"].max(skipna=False))
             row.append(f"{'DISAGREE' if failed else 'agree'}: {error:.1e}")
         rows.append([*row, _moments_summary(own)])
-    return Table(["estimator", "gradients", "training", "moments"], rows)
+    return Table(["estimator", "gradients", "twins", "training", "moments"], rows)
 
 
 def _moments_summary(crosscheck: xr.Dataset) -> str:

@@ -24,8 +24,8 @@ _PAIRS = 64
 _INFLATION = 1 / (math.sqrt(2) - 1)
 # And there, taking the inflation off makes the estimate noisier. Both are at their worst case.
 _EXTRA_SPREAD = 1.5
-# A value counts as above zero from this many half intervals, about four standard errors. At one, the
-# values that pass would be mostly the lucky among many near zero, and their intervals would miss.
+# A value counts as above zero from this many half intervals, about four standard errors. At one,
+# many that pass would be the lucky ones of those near zero, and their intervals would miss.
 _RESOLVED = 2
 
 

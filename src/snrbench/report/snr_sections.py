@@ -1,0 +1,127 @@
+"""What a page shows of snr.nc."""
+
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from snrbench.report import charts, frames, tables
+from snrbench.report.frames import tidy, with_interval
+from snrbench.snr import laws
+
+LEADING_WITHIN = 0.1
+
+
+def axes(snr: xr.Dataset) -> list[str]:
+    """K is always drawn, and M where it varies."""
+    return ["K", "M"] if snr.sizes["M"] > 1 else ["K"]
+
+
+def cautions(snr: xr.Dataset) -> dict[str, Any]:
+    """Where the weights are such that neither the law nor the intervals apply."""
+    collapsed = laws.collapsed(snr)
+    at = collapsed.any([dim for dim in collapsed.dims if dim != "K"])
+    heavy = snr["pareto_k"].where(laws.heavy_tailed(snr))
+    return {
+        "collapsed": snr["K"].values[at.values].tolist(),
+        "heavy": float(heavy.max()) if heavy.notnull().any() else None,
+        "threshold": laws.HEAVY_PARETO_K,
+    }
+
+
+def leading_from(frame: pd.DataFrame) -> dict[str, int | None]:
+    """For each role, the K from which the leading terms stay near the exact SNR, if any."""
+    if "leading" not in frame:
+        return {}
+    starts = {}
+    for role, own in (
+        frame[frame["M"] == frame["M"].min()]
+        .dropna(subset=["leading", "exact"])
+        .groupby("part", sort=False)
+    ):
+        far = own["K"][~((own["leading"] / own["exact"] - 1).abs() <= LEADING_WITHIN)]
+        later = own["K"][own["K"] > max(far, default=0)]
+        starts[tables.SYMBOLS[role]] = min(later, default=None)
+    return starts
+
+
+def headline(snr: xr.Dataset, shown: list[str]) -> dict[str, Any]:
+    """The SNR and its laws along each of the axes in `shown`."""
+    counts = snr["replicates"].values[snr["replicates"].values > 0]
+    along = []
+    for axis in shown:
+        frame, other = frames.snr_frame(snr, axis), frames.OTHER_AXIS[axis]
+        along.append(
+            {
+                "name": axis,
+                "other": other,
+                "least": snr[other].values[0],
+                "chart": charts.by_role(frame, axis, charts.SNR_TITLE),
+                "laws": tables.law_tables(frames.law_frame(snr.isel({other: 0}), axis)),
+                "leading": leading_from(frame) if axis == "K" else {},
+            }
+        )
+    return {
+        "replicates": sorted({int(counts.min()), int(counts.max())}),
+        "capped": int((snr["stopped_by"] == "cap").sum()),
+        "precise": int((snr["stopped_by"] == "precision").sum()),
+        "batch_size": snr.attrs["batch_size"],
+        "exact": bool(snr["snr_exact"].notnull().any()),
+        "reasons": sorted(set(snr["snr_exact_reason"].values.ravel()) - {""}),
+        "cautions": cautions(snr),
+        "axes": along,
+    }
+
+
+def _mechanism(snr: xr.Dataset) -> dict[str, Any]:
+    """Three of iwae's quantities, and the power of K that the theory gives each."""
+    own = snr.sel(target="log_p", drop=True)
+    shown = {"bound_gap": ("The bound's gap", "log p(x) − L_K, nats per point", -1.0)}
+    if "iwae" in snr["estimator"]:
+        own = own.sel(estimator="iwae", drop=True)
+        shown["bias"] = "The bias", "‖E Δ − ∇ log p(x)‖", -1.0
+        shown["noise"] = "The noise", "sd of Δ, mean over coordinates", -0.5
+    panels, fits = {}, []
+    for name, (title, y_title, power) in shown.items():
+        frame = tidy(with_interval(own, name)).assign(power=power)
+        panels[title, y_title] = frame.assign(low=frame["low"].clip(lower=0))
+        fitted = laws.fit(own.isel(M=0, drop=True), name, "K").rename(exponent="value")
+        fits.append(tidy(fitted).assign(quantity=title, theory=power))
+    return {"chart": charts.side_by_side(panels), "fits": tables.mechanism_tables(pd.concat(fits))}
+
+
+def details(snr: xr.Dataset) -> dict[str, Any]:
+    """The rest of an experiment's own page."""
+    lead, shown = frames.lead_estimator(snr), axes(snr)
+    bound, error = snr["bound"], 2 * snr["bound_se"]
+    bounds = tidy(xr.Dataset({"value": bound, "low": bound - error, "high": bound + error}))
+    of_lead = frames.snr_frame(snr.sel(estimator=[lead]), "K")
+    dsnr = tidy(with_interval(snr, "dsnr").assign(floor=snr["dsnr_chance"]))
+    true_error = tidy(with_interval(snr.sel(target="log_p", drop=True), "mse") ** 0.5)
+    weights = {
+        ("Effective sample size", "1 / Σ v², mean over groups"): "ess",
+        ("Largest weight", "max v, mean over groups"): "largest_weight",
+    }
+    return {
+        "lead": lead,
+        "reference_K": snr.attrs.get("reference_K"),
+        "bound": charts.bound_chart(bounds, of_lead),
+        "mechanism": _mechanism(snr),
+        "bias": charts.by_role(tidy(frames.relative(snr, "bias", "L_K")), "K", "‖bias‖ / ‖∇L_K‖"),
+        "bias_tables": tables.bias_tables(snr),
+        "error": {a: charts.by_role(true_error, a, "root mean squared error") for a in shown},
+        "dsnr": {a: charts.by_role(dsnr, a, "directional SNR") for a in shown},
+        "histograms": {
+            a: charts.histogram_chart(frames.histogram_frame(snr, a), a, lead) for a in shown
+        },
+        "weights": charts.side_by_side(
+            {titles: tidy(snr[name].to_dataset(name="value")) for titles, name in weights.items()}
+        ),
+        "pareto_k": sorted(
+            {
+                round(float(k), 2)
+                for k in (snr["pareto_k"].min(), snr["pareto_k"].max())
+                if k.notnull()
+            }
+        ),
+    }
