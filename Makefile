@@ -10,7 +10,7 @@ run: $(READY)
 	@echo "Open reports/index.html"
 
 test: $(READY)
-	$(ACTIVATE) pytest
+	$(ACTIVATE) pytest --numprocesses 2 --dist loadgroup
 
 lint: $(READY)
 	$(ACTIVATE) ruff check .

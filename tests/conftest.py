@@ -18,6 +18,11 @@ def backend(request):
 
 
 @pytest.fixture
+def torch32():
+    return load_backend("torch", "cpu", "float32")
+
+
+@pytest.fixture
 def torch64():
     return load_backend("torch", "cpu", "float64")
 

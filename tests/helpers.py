@@ -8,10 +8,14 @@ import numpy as np
 from snrbench.architectures import Gaussian, Vae
 from snrbench.backends.noise import Noise
 from snrbench.data import Data
-from snrbench.data.gaussian import read_problem
+from snrbench.data.gaussian import draw_points, read_problem
 from snrbench.estimators import Estimator
+from snrbench.results.cells import measure_cell
+from snrbench.snr import reference as references
 from snrbench.snr.coordinates import kept_coordinates
-from snrbench.snr.measure import Problem, replicate_blocks
+from snrbench.snr.measure import Sampling
+from snrbench.snr.sampling import Problem, Replicates
+from snrbench.theory.gaussian import GaussianTheory
 
 DATA = Path(__file__).parent / "data"
 ROOT = Path(__file__).parents[1]
@@ -50,13 +54,26 @@ def shared_noise(backend):
 def gradients(backend, problem, labels, M, K, replicates=3):
     """Each estimator's gradients [R, C] on noise that is the same for every backend."""
     estimators = [Estimator.parse(label) for label in labels]
-    blocks = replicate_blocks(problem, shared_noise(backend), estimators, M, K, replicates)
+    blocks = Replicates(problem, shared_noise(backend), estimators, M, K).blocks(0, replicates)
     values = np.concatenate([block[0] for block in blocks])
     return {label: values[:, e] for e, label in enumerate(labels)}
 
 
-def roles(problem):
-    return np.array([problem.model.role(name) for name, i in problem.kept.items() for _ in i])
+def cell_of(backend, problem, labels, M, K, replicates, seed=0, precision=None, reference_K=None):
+    shared = references.reference(backend, problem, reference_K, seed)
+    return measure_cell(
+        backend, problem, labels, M, K, Sampling(replicates, precision), seed, shared
+    )
+
+
+def drawn_problem(dim, points, offset=0.01, variance=2 / 3, seed=0):
+    """A Gaussian problem, made as the workflow makes it."""
+    model, x = Gaussian(dim, variance, offset), draw_points(dim, points, seed).train
+    return Problem(model, model.initial(x, seed), x, kept_coordinates(model, seed))
+
+
+def theory_of(problem):
+    return GaussianTheory(problem.model, problem.parameters, problem.x)
 
 
 def assert_close(actual, expected, tolerance=1e-11):

@@ -37,6 +37,9 @@ def test_a_cell_has_the_documented_layout(tmp_path):
     assert cell.role.values.tolist() == ["theta"] * 3 + ["phi"] * 12
     assert np.isfinite(cell.snr_plugin).all()
     assert cell.grad_kurtosis.isnull().all()
+    assert cell.snr.dims == cell.snr_low.dims == cell.snr_exact.dims == cell.grad_mean.dims
+    assert cell.snr_low.isnull().all()
+    assert cell.snr_exact.notnull().all("coordinate").values.ravel().tolist() == [True, False]
     assert all({"long_name", "units"} <= set(v.attrs) for v in cell.variables.values())
     assert {"format_version", "config", "seed", "git_commit", "device"} <= set(cell.attrs)
     assert "torch" in json.loads(cell.attrs["versions"])
@@ -110,11 +113,11 @@ def test_the_compute_code_needs_no_workflow_or_storage_library():
     code = (
         "import sys\n"
         "sys.modules.update(dict.fromkeys(['snakemake', 'netCDF4', 'pydantic', 'tensorflow']))\n"
+        "sys.modules['arviz_stats'] = None\n"
         "from helpers import *\n"
         "from snrbench.backends import load_backend\n"
-        "from snrbench.results.cells import measure_cell\n"
         "backend = load_backend('torch', 'auto', 'float32')\n"
-        "measure_cell(backend, problem_for(MODELS['vae']), ALL, 2, 3, 4, 0)"
+        "cell_of(backend, problem_for(MODELS['vae']), ALL, 2, 3, 4, 0)"
     )
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT / "tests").returncode == 0
 

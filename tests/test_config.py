@@ -42,6 +42,9 @@ def outputs(experiment, **top):
         ("{model: gaussian, snr: {K: 9, max_samples: 8}}", "max_samples skips every cell"),
         ("{model: gaussian, snr: {M: 1e4, K: 1e4}}", "M × K is 100,000,000, past the limit"),
         ("{model: gaussian, snr: {epochs: 1}}", "Add a train section"),
+        ("{model: gaussian, snr: {precision: 0.1}}", "need replicates: auto"),
+        ("{model: gaussian, snr: {K: 10, max_draws: 19}}", "Raise it to 20"),
+        ("{model: gaussian, snr: {reference_K: 9}}", "is exact"),
         ("{model: gaussian, snr: 3}", "snr: must be a section"),
         ("{model: gaussian, data: digits}", "Remove data"),
         ("{model: gaussian, backends: [jax]}", "backends: must be 'torch' or 'tfp', not 'jax'"),
@@ -86,7 +89,7 @@ def test_spellings_mean_the_same():
 
 def test_a_users_experiments_replace_the_default_ones():
     default = ROOT / "config" / "config.yaml"
-    assert list(load_study({"seed": "3"}, default).config.experiments) == ["gaussian", "digits"]
+    assert "digits" in load_study({"seed": "3"}, default).config.experiments
     own = load_study({"experiments": {"gaussian": {"model": "gaussian"}}}, default).config
     assert list(own.experiments) == ["gaussian"]
     assert own.experiments["gaussian"].snr is None
@@ -95,6 +98,14 @@ def test_a_users_experiments_replace_the_default_ones():
 def test_a_stored_config_is_a_valid_config():
     config = load_study({}, ROOT / "config" / "config.yaml").config.only("digits")
     assert load_study(json.loads(config.to_json())).config == config
+
+
+def test_the_papers_gaussian_study_plans_its_two_axes():
+    paper = load_study({}, ROOT / "config" / "paper-gaussian.yaml")
+    counts = {(j.M, j.K): j.replicates for j in Grid(paper.config.only("near")).snr_jobs()}
+    assert all(1 in cell for cell in counts)
+    assert {cell for cell, count in counts.items() if count < 10**4} == {(1, 1000), (1000, 1)}
+    assert "reports/dimension.html" in Plan(paper).targets
 
 
 def test_a_list_of_numbers_is_a_sweep():

@@ -5,14 +5,13 @@ from functools import cache
 import numpy as np
 import pytest
 import xarray as xr
-from helpers import ALL, MODELS, data_for, problem_for
+from helpers import ALL, MODELS, cell_of, data_for, problem_for
 
 from snrbench.architectures import Gaussian
 from snrbench.backends import load_backend
 from snrbench.crosscheck.compare import compare, disagreements
 from snrbench.crosscheck.moments import compare_moments
 from snrbench.crosscheck.probe import probe
-from snrbench.results.cells import measure_cell
 from snrbench.snr.moments import Moments
 
 
@@ -32,7 +31,7 @@ def sound_cell(backend, model):
 
 def run_cell(backend, model):
     loaded = load_backend(backend, "cpu", "float32")
-    return measure_cell(loaded, problem_for(MODELS[model]), ALL, 2, 8, 4000, seed=0)
+    return cell_of(loaded, problem_for(MODELS[model]), ALL, 2, 8, 4000, seed=0)
 
 
 def both(first, second):
@@ -45,6 +44,7 @@ def test_the_backends_agree(model):
     result = compare(sound_probe("torch", model), sound_probe("tfp", model), snr, "float32")
     assert result.estimator.values.tolist() == ALL
     assert 0 < result.gradient_error.max(skipna=False) < 1e-9
+    assert 0 < result.twin_error.max(skipna=False) < 1e-9
     assert 0 < result.training_error.max(skipna=False) < 1e-6
     assert disagreements(result) == []
     # dreg's squared weights give the VAE's first layer heavy tails, which is inconclusive.
@@ -92,6 +92,8 @@ def test_a_missing_stop_gradient_planted_in_tfp_fails_all_three_checks(monkeypat
     snr = both(sound_cell("torch", "gaussian"), run_cell("tfp", "gaussian"))
     result = compare(sound_probe("torch", "gaussian"), run_probe("tfp", "gaussian"), snr, "float32")
     found = disagreements(result)
+    assert all((result.verdict.sel(check="twin") == "disagree").any("parameter"))
+    found = [one for one in found if "twins" not in one.check]
     assert [one.estimator for one in found] == ["dreg", "stl"] * 3
     assert found[0].parameters == found[-1].parameters == ["A", "b"]
 
@@ -109,7 +111,7 @@ def test_gradients_that_are_only_rounding_agree():
     problem = problem_for(Gaussian(3, variance=0.5, offset=0))
     problem.parameters.update(problem.model.initial(problem.x, 0))
     cells = [
-        measure_cell(load_backend(name, "cpu", "float32"), problem, ["stl"], 1, 4, 2000, 0)
+        cell_of(load_backend(name, "cpu", "float32"), problem, ["stl"], 1, 4, 2000, 0)
         for name in ("torch", "tfp")
     ]
     assert (compare_moments(both(*cells), "float32").moments_verdict == "agree").all()

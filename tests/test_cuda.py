@@ -3,12 +3,11 @@
 import pytest
 import torch
 import xarray as xr
-from helpers import ALL, MODELS, data_for, problem_for
+from helpers import ALL, MODELS, cell_of, data_for, problem_for
 
 from snrbench.backends import load_backend
 from snrbench.crosscheck.compare import compare
 from snrbench.crosscheck.probe import probe
-from snrbench.results.cells import measure_cell
 
 pytestmark = [
     pytest.mark.cuda,
@@ -28,6 +27,6 @@ def test_the_devices_pass_the_cross_check(model):
             probe(load_backend("torch", device, "float64"), model, data_for(model), ALL, 0)
         )
         backend = load_backend("torch", device, "float32")
-        cells.append(measure_cell(backend, problem_for(model), ALL, 2, 8, 4000, seed=0))
+        cells.append(cell_of(backend, problem_for(model), ALL, 2, 8, 4000, seed=0))
     result = compare(*probes, xr.concat(cells, "backend"), "float32")
     assert (result.verdict == "agree").all()

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import ALL, MODELS, assert_close, gradients, problem_for, roles, shared_noise
+from helpers import ALL, MODELS, assert_close, gradients, problem_for, shared_noise
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
@@ -17,7 +17,7 @@ each_model = pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 @each_model
 def test_identities(backend, model):
     problem = problem_for(model)
-    theta = roles(problem) == "theta"
+    theta = problem.roles == "theta"
     labels = ["vae", "iwae", "ciwae:beta=0", "ciwae:beta=1", "ciwae:beta=0.3", "piwae"]
     g = gradients(backend, problem, labels, M=3, K=4)
     assert not np.allclose(g["vae"], g["iwae"])
@@ -38,7 +38,7 @@ def test_path_estimators_vanish_when_q_is_the_posterior(backend):
     problem = problem_for(model)
     problem.parameters.update(model.initial(problem.x, 0))
     g = gradients(backend, problem, ["iwae", "dreg", "stl"], M=2, K=5)
-    phi = roles(problem) == "phi"
+    phi = problem.roles == "phi"
     assert abs(g["iwae"][:, phi]).max() > 0.1
     assert abs(g["dreg"][:, phi]).max() < 1e-13
     assert abs(g["stl"][:, phi]).max() < 1e-13
@@ -86,7 +86,7 @@ def test_against_tfp_vi(backend, tfp64, label, method, compared):
     expected = np.concatenate([g.numpy().ravel() for g in tape.gradient(objective, [mu, A, b])])
     actual = gradients(backend, problem, [label], M, K, replicates=1)[label][0]
     for role in compared:
-        assert_close(actual[roles(problem) == role], expected[roles(problem) == role])
+        assert_close(actual[problem.roles == role], expected[problem.roles == role])
 
 
 # The last is large enough that only some entries are kept, and they are gathered one by one.

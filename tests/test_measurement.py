@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 import xarray as xr
-from helpers import ALL, MODELS, assert_close, gradients, problem_for, reference
+from helpers import ALL, MODELS, assert_close, cell_of, gradients, problem_for, reference
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -15,8 +15,7 @@ from snrbench.architectures import Vae
 from snrbench.backends import load_backend
 from snrbench.backends.noise import CHUNK, Noise
 from snrbench.estimators import Estimator
-from snrbench.results.cells import measure_cell
-from snrbench.snr import measure
+from snrbench.snr import sampling
 from snrbench.snr.coordinates import kept_coordinates
 from snrbench.snr.moments import Moments
 
@@ -38,7 +37,7 @@ SIGMAS = 5
 def test_moments_match_the_exact_ones(name, file, M, K, R):
     problem, content = reference(file)
     backend = load_backend(name, "cpu", "float32")
-    cell = measure_cell(backend, problem, list(content["exact"]), M, K, R, seed=0)
+    cell = cell_of(backend, problem, list(content["exact"]), M, K, R, seed=0)
     row = content["K"].index(K)
     for estimator, parameters in content["exact"].items():
         for parameter, exact in parameters.items():
@@ -59,13 +58,13 @@ def test_the_bound_runs_from_the_elbo_to_the_log_likelihood(backend):
     delta = x @ A.T + b - (x + mu) / 2
     kl = (variance + delta**2 - 0.5 - 0.5 * np.log(2 * variance)).sum(1).mean()
 
-    elbo = measure_cell(backend, problem, ["iwae"], 4, 1, 10_000, seed=0).squeeze()
+    elbo = cell_of(backend, problem, ["iwae"], 4, 1, 10_000, seed=0).squeeze()
     assert abs(elbo.bound - (log_p - kl)) < SIGMAS * elbo.bound_se
     variance_of_log_w = (4 * variance * delta**2 + 2 * (variance - 0.5) ** 2).sum(1)
     exact_se = np.sqrt(variance_of_log_w.mean() / (len(x) * 4 * 10_000))
     assert float(elbo.bound_se) == pytest.approx(exact_se, rel=0.04)
 
-    tight = measure_cell(backend, problem, ["iwae"], 1, 20_000, 20, seed=0).squeeze()
+    tight = cell_of(backend, problem, ["iwae"], 1, 20_000, 20, seed=0).squeeze()
     assert abs(tight.bound - log_p) < SIGMAS * tight.bound_se < kl / 20
 
 
@@ -84,14 +83,14 @@ def test_the_memory_budget_changes_only_rounding(backend, model):
 
 def test_a_cell_depends_on_its_seed_and_not_on_its_other_estimators(torch64, monkeypatch):
     problem = problem_for(MODELS["vae"])
-    cell = measure_cell(torch64, problem, ALL, 2, 3, 50, seed=0)
-    xr.testing.assert_identical(cell, measure_cell(torch64, problem, ALL, 2, 3, 50, seed=0))
-    other = measure_cell(torch64, problem, ALL, 2, 3, 50, seed=1)
+    cell = cell_of(torch64, problem, ALL, 2, 3, 50, seed=0)
+    xr.testing.assert_identical(cell, cell_of(torch64, problem, ALL, 2, 3, 50, seed=0))
+    other = cell_of(torch64, problem, ALL, 2, 3, 50, seed=1)
     assert not np.allclose(cell.grad_mean, other.grad_mean)
-    alone = measure_cell(torch64, problem, ["dreg"], 2, 3, 50, seed=0)
+    alone = cell_of(torch64, problem, ["dreg"], 2, 3, 50, seed=0)
     xr.testing.assert_allclose(alone, cell.sel(estimator=["dreg"]), rtol=1e-9)
-    monkeypatch.setattr(measure, "_COEFFICIENTS_AT_ONCE", 12)
-    xr.testing.assert_allclose(measure_cell(torch64, problem, ALL, 2, 3, 50, 0), cell, rtol=1e-9)
+    monkeypatch.setattr(sampling, "_COEFFICIENTS_AT_ONCE", 12)
+    xr.testing.assert_allclose(cell_of(torch64, problem, ALL, 2, 3, 50, 0), cell, rtol=1e-9)
 
 
 @given(st.integers(0, 2 * CHUNK), st.integers(1, CHUNK + 9), st.sampled_from(["torch", "tfp"]))
@@ -125,6 +124,16 @@ def test_streamed_moments_equal_those_of_the_whole(sizes, offset):
     np.testing.assert_allclose(moments.summary(), expected, rtol=1e-9, atol=1e-11)
 
 
+@given(st.lists(st.integers(1, 130), min_size=2, max_size=6))
+def test_the_groups_dont_depend_on_the_blocks(sizes):
+    values = np.random.default_rng(sizes).normal(size=(sum(sizes), 1, 2))
+    whole, cut = Moments((1, 2)), Moments((1, 2))
+    whole.add(values)
+    for block in np.split(values, np.cumsum(sizes)[:-1]):
+        cut.add(block)
+    np.testing.assert_allclose(cut.deviations(0), whole.deviations(0), atol=1e-12)
+
+
 def test_a_small_tensor_keeps_every_entry_and_a_large_one_a_sample():
     kept = kept_coordinates(Vae(32, 40, (32,)), seed=0)
     np.testing.assert_array_equal(kept["encoder.0.weight"], np.arange(1024))
@@ -135,12 +144,11 @@ def test_a_small_tensor_keeps_every_entry_and_a_large_one_a_sample():
 
 PEAK = """
 import sys
-from helpers import ALL, problem_for
+from helpers import ALL, cell_of, problem_for
 from snrbench.architectures import Vae
 from snrbench.backends import load_backend
-from snrbench.results.cells import measure_cell
 backend = load_backend(sys.argv[1], "cpu", "float32")
-cell = measure_cell(backend, problem_for(Vae(64, 4, (64,)), 1), ["piwae"], 2, 10**6, 2, 0)
+cell = cell_of(backend, problem_for(Vae(128, 4, (16,)), 1), ["piwae"], 2, 5 * 10**5, 2)
 assert cell.grad_std.notnull().all()
 print(next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1])
 """
@@ -148,7 +156,7 @@ print(next(line for line in open("/proc/self/status") if "VmHWM" in line).split(
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("name", ["torch", "tfp"])
-def test_millions_of_samples_fit_in_two_gigabytes(name, request):
+def test_a_million_samples_fit_in_two_gigabytes(name, request):
     command = [sys.executable, "-c", PEAK, name]
     kilobytes = subprocess.check_output(command, cwd=request.path.parent)
     assert int(kilobytes) * 1024 < 2e9

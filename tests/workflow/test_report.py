@@ -8,7 +8,10 @@ from playwright.sync_api import sync_playwright
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 # In CI a missing browser is a failure.
-pytestmark = pytest.mark.skipif(not CHROMIUM and "CI" not in os.environ, reason="needs Chromium")
+pytestmark = [
+    pytest.mark.skipif(not CHROMIUM and "CI" not in os.environ, reason="needs Chromium"),
+    pytest.mark.xdist_group("workflow"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -44,13 +47,13 @@ def visit(browser, reports):
 
 
 @pytest.mark.parametrize(
-    ("name", "charts"), [("index", 2), ("toy", 3), ("images", 3), ("sweep", 1)]
+    ("name", "charts"), [("index", 3), ("toy", 12), ("images", 8), ("sweep", 1), ("narrow", 7)]
 )
 def test_every_chart_draws_and_every_link_leads_somewhere(visit, reports, name, charts):
     page = visit(name)
     assert page.locator(".chart").count() == charts
     for chart in page.locator(".chart").all():
-        assert chart.locator(".role-mark.mark-symbol path").count() >= 2
+        assert chart.locator(".role-mark path[aria-label]").count() >= 2
     links = [a.get_attribute("href") for a in page.locator("a:not(.vega-actions a)").all()]
     assert links
     assert all((reports / link.partition("#")[0]).is_file() for link in links)
@@ -63,3 +66,13 @@ def test_a_menu_changes_its_chart(visit):
     chart.locator("select").select_option("2")
     points.nth(8).wait_for(state="detached")
     assert points.count() == 8
+
+
+@pytest.mark.parametrize(
+    ("name", "caution"),
+    [("sweep_dim-1000", "collapse at K = 10"), ("narrow", "heavy-tailed"), ("sweep_dim-1", None)],
+)
+def test_a_page_says_where_the_law_doesnt_apply(visit, name, caution):
+    notes = visit(name).locator(".caution").all_inner_texts()
+    assert len(notes) == bool(caution)
+    assert all(caution in note and "intervals don't apply" in note for note in notes)

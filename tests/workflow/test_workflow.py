@@ -11,6 +11,8 @@ import xarray as xr
 from snrbench import cli
 from snrbench.errors import UserError
 
+pytestmark = pytest.mark.xdist_group("workflow")
+
 
 def load(workspace, name):
     return xr.load_dataset(workspace.path / "results" / f"{name}.nc")
@@ -31,7 +33,7 @@ def test_the_papers_effect_shows_on_both_backends(finished):
     assert snr.backend.values.tolist() == ["torch", "tfp"]
     assert snr.estimator.values.tolist() == ["iwae", "ciwae:beta=0.5"]
     assert list(json.loads(snr.attrs["config"])["experiments"]) == ["toy"]
-    by_role = snr.snr_plugin.sel(estimator="iwae", M=1).groupby("role").mean()
+    by_role = snr.snr.sel(estimator="iwae", M=1).groupby("role").mean()
     change = by_role.sel(K=30) / by_role.sel(K=1)
     assert (change.sel(role="theta") > 1).all()
     assert (change.sel(role="phi") < 1).all()
@@ -54,6 +56,8 @@ def test_training_and_the_snr_of_its_checkpoints(finished):
     assert (training.log_likelihood > -64 * np.log(2)).all()
     assert snr.grad_mean.sizes["train_backend"] == snr.grad_mean.sizes["backend"] == 2
     assert np.isfinite(snr.grad_mean).all()
+    assert snr.attrs["reference_K"] == 200
+    assert np.isfinite(snr.bias).all()
 
 
 def test_the_cross_check_passes(finished):
@@ -82,7 +86,7 @@ def test_a_second_run_does_nothing(finished):
 
 GATHER = {"collect_snr": 1, "compare_backends": 1, "render_page": 1}
 EVALUATE = {"evaluate_model": 2, "collect_training": 1, "render_page": 1}
-TRAIN = {"train_model": 2, "measure_snr": 4} | EVALUATE | GATHER
+TRAIN = {"train_model": 2, "measure_reference": 2, "measure_snr": 4} | EVALUATE | GATHER
 
 
 @pytest.mark.parametrize(
@@ -92,7 +96,12 @@ TRAIN = {"train_model": 2, "measure_snr": 4} | EVALUATE | GATHER
         ("toy", "snr", {"K": [1, 20, 30]}, {"measure_snr": 2} | GATHER),
         ("toy", "snr", {"K": [1]}, GATHER),
         ("toy", "snr", {"replicates": 99}, {"measure_snr": 6} | GATHER),
-        ("toy", "model", {"offset": 0.2}, {"measure_snr": 6, "probe_backend": 2} | GATHER),
+        (
+            "toy",
+            "model",
+            {"offset": 0.2},
+            {"measure_reference": 1, "measure_snr": 6, "probe_backend": 2} | GATHER,
+        ),
         ("images", "snr", {"K": [4, 5]}, {"measure_snr": 4} | GATHER),
         ("images", "evaluate", {"samples": 99}, EVALUATE),
         ("images", "train", {"seeds": [0, 1]}, TRAIN),
@@ -125,7 +134,7 @@ def test_raising_epochs_continues_the_run_and_keeps_its_measurements(copy):
 def test_a_disagreement_tops_the_report_and_fails_the_workflow(copy):
     (path,) = (copy.path / "results/toy/jobs/probe/tfp").glob("*.nc")
     probe = xr.load_dataset(path)
-    probe.gradient.loc[{"estimator": "dreg"}][:, -2] *= 1 + 1e-7
+    probe.gradient.loc[{"estimator": "dreg"}][:, -4] *= 1 + 1e-7
     probe.to_netcdf(path)
     named = "(model gaussian), estimator dreg, gradients on the same noise: b"
     for _ in range(2):
