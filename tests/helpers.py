@@ -21,12 +21,13 @@ DATA = Path(__file__).parent / "data"
 ROOT = Path(__file__).parents[1]
 ALL = ["vae", "iwae", "ciwae:beta=0.3", "piwae", "dreg", "stl"]
 MODELS = {"gaussian": Gaussian(3, 0.6, offset=0.3), "vae": Vae(6, 2, (5, 4))}
+EVERY_MODEL = MODELS | {"deep": Vae(6, 3, (5,), 2, (4,), "gaussian")}
 
 
 def data_for(model, points=5):
     random = np.random.default_rng(0)
-    if isinstance(model, Gaussian):
-        return Data(*random.normal(size=(2, points, model.latent)), binarize=False)
+    if getattr(model, "likelihood", "gaussian") == "gaussian":
+        return Data(*random.normal(size=(2, points, model.features)), binarize=False)
     train, test = random.random((2, points, model.features))
     return Data(train, test.round(), binarize=True)
 

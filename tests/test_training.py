@@ -6,11 +6,11 @@ from helpers import MODELS, assert_close, data_for, reference
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from snrbench.data.digits import load_digits
 
 from snrbench.architectures import Gaussian
 from snrbench.backends import ADAM_EPSILON, load_backend
 from snrbench.data import Data
-from snrbench.data.digits import load_digits
 from snrbench.data.gaussian import draw_points
 from snrbench.estimators import Estimator
 from snrbench.results.checkpoints import checkpoint_dataset, to_checkpoint

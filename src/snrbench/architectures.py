@@ -30,6 +30,15 @@ class Gaussian:
         return {"mu": (self.latent,), "A": (self.latent, self.latent), "b": (self.latent,)}
 
     @property
+    def features(self) -> int:
+        return self.latent
+
+    @property
+    def noise_units(self) -> int:
+        """The standard normals that one sample takes."""
+        return self.latent
+
+    @property
     def units(self) -> int:
         """The activations that one sample holds."""
         return self.latent
@@ -52,50 +61,79 @@ class Gaussian:
 
 @dataclass(frozen=True)
 class Vae:
-    """A tanh encoder to a diagonal Gaussian, and its mirror image to Bernoulli logits."""
+    """Burda et al.'s network: a tanh encoder to a diagonal Gaussian, and its mirror image.
+
+    With `top_latent`, a second stochastic layer stands on the first: `encoder_top` gives
+    q(z₂|z₁), and `decoder_top` gives p(z₁|z₂). The topmost layer's prior is N(0, I).
+    """
 
     features: int
     latent: int
     hidden: tuple[int, ...]
+    top_latent: int = 0
+    top_hidden: tuple[int, ...] = ()
+    likelihood: str = "bernoulli"
 
     @property
     def shapes(self) -> Shapes:
         """Weights are [outputs, inputs]."""
-        up, down = (self.features, *self.hidden), (self.latent, *reversed(self.hidden))
-        depth = range(len(self.hidden))
-        layers = {
-            **{f"encoder.{i}": (up[i + 1], up[i]) for i in depth},
-            "encoder.loc": (self.latent, up[-1]),
-            "encoder.log_scale": (self.latent, up[-1]),
-            **{f"decoder.{i}": (down[i + 1], down[i]) for i in depth},
-            "decoder.logits": (self.features, down[-1]),
-        }
-        shapes: Shapes = {}
-        for layer, shape in layers.items():
-            shapes |= {f"{layer}.weight": shape, f"{layer}.bias": shape[:1]}
-        return shapes
+        normal = ("loc", "log_scale")
+        lower = (self.features, *self.hidden, self.latent)
+        upper = (self.latent, *self.top_hidden, self.top_latent)
+        shapes = _network("encoder", lower, normal)
+        if self.top_latent:
+            shapes |= _network("encoder_top", upper, normal)
+            shapes |= _network("decoder_top", upper[::-1], normal)
+        if self.likelihood == "bernoulli":
+            return shapes | _network("decoder", lower[::-1], ("logits",))
+        shapes |= _network("decoder", lower[::-1], ("loc",))
+        return shapes | {"decoder.log_scale": (self.features,)}
+
+    @property
+    def noise_units(self) -> int:
+        """The standard normals that one sample takes, the lower layer's first."""
+        return self.latent + self.top_latent
 
     @property
     def units(self) -> int:
         """The activations that one sample holds."""
-        return self.features + sum(self.hidden) + self.latent
+        top = 2 * (sum(self.top_hidden) + self.noise_units) if self.top_latent else 0
+        return self.features + sum(self.hidden) + self.latent + top
 
     def role(self, parameter: str) -> str:
         return "theta" if parameter.startswith("decoder") else "phi"
 
     def initial(self, train: Array, seed: int) -> Parameters:
-        """Glorot weights, and an output bias at the logit of the mean of `train` [N, features]."""
+        """Glorot weights, and a likelihood that fits each feature of `train` [N, features]."""
         values: Parameters = {name: np.zeros(shape) for name, shape in self.shapes.items()}
         for name, shape in self.shapes.items():
             if name.endswith("weight"):
                 limit = math.sqrt(6 / sum(shape))
                 values[name] = stream(seed, "initial", name).uniform(-limit, limit, shape)
-        # A pixel that is never on would have an infinite logit.
-        mean = train.mean(0, dtype=np.float64).clip(1e-3, 1 - 1e-3)
-        return values | {"decoder.logits.bias": np.log(mean / (1 - mean))}
+        mean = train.mean(0, dtype=np.float64)
+        # A feature that never varies would have an infinite logit or log scale.
+        if self.likelihood == "bernoulli":
+            mean = mean.clip(1e-3, 1 - 1e-3)
+            return values | {"decoder.logits.bias": np.log(mean / (1 - mean))}
+        std = train.std(0, dtype=np.float64)
+        log_scale = np.log(np.where(std > 0, std, std.max() or 1))
+        return values | {"decoder.loc.bias": mean, "decoder.log_scale": log_scale}
+
+
+def _network(name: str, widths: tuple[int, ...], heads: tuple[str, ...]) -> Shapes:
+    """`widths` runs from the input, through the hidden layers, to each head's output."""
+    layers = {str(i): (widths[i + 1], widths[i]) for i in range(len(widths) - 2)}
+    shapes: Shapes = {}
+    for layer, shape in (layers | dict.fromkeys(heads, (widths[-1], widths[-2]))).items():
+        shapes |= {f"{name}.{layer}.weight": shape, f"{name}.{layer}.bias": shape[:1]}
+    return shapes
 
 
 Architecture: TypeAlias = Gaussian | Vae
+
+
+def diverged(parameters: Parameters) -> bool:
+    return not all(np.isfinite(values).all() for values in parameters.values())
 
 
 def parameter_count(architecture: Architecture) -> int:

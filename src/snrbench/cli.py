@@ -45,7 +45,8 @@ def snr(
         Option("--reference-K", metavar="N", help="For a VAE: estimate log p(x) at this K."),
     ] = None,
     batch_size: Annotated[
-        str | None, Option(metavar="N", help="Points in the batch. Default: all, or 20 images.")
+        str | None,
+        Option(metavar="N", help="Points in the batch. Default: all, or as in training."),
     ] = None,
     seed: int = 0,
     device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",

@@ -8,6 +8,11 @@ class UserError(ValueError):
     """Shown as its message alone, with no traceback."""
 
 
+def check_limit(what: str, value: int, limit: int, fix: str) -> None:
+    if value > limit:
+        raise UserError(f"{what} is {value:,}, past the limit of {limit:,}. {fix}")
+
+
 def unknown(kind: str, name: str, choices: Iterable[str]) -> UserError:
     """The error for a name that is not among `choices`, with the nearest one."""
     known = {choice.lower(): choice for choice in choices}

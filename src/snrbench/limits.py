@@ -9,4 +9,6 @@ TRAINING_SAMPLES = 10**6  # batch_size·M·K: a training step holds its batch wh
 EPOCHS = 10**6
 PARAMETERS = 10**7
 DATA_VALUES = 2 * 10**7  # points·dim of the Gaussian model
+FILE_VALUES = 10**8  # in a data file
+FILE_BYTES = 2**30  # of a data file, unpacked
 SEED = 2**63 - 1

@@ -1,6 +1,7 @@
 """Progress of long jobs."""
 
 import sys
+from contextlib import suppress
 from typing import Any
 
 from tqdm import tqdm
@@ -20,4 +21,6 @@ class _Lines:
 
     def write(self, text: str) -> None:
         if text.strip():
-            print(text.strip(), file=sys.stderr, flush=True)
+            # The signal that stops a job may close its log first. It still has to save its work.
+            with suppress(BrokenPipeError):
+                print(text.strip(), file=sys.stderr, flush=True)

@@ -12,5 +12,6 @@ def stream_key(seed: int, name: str, *settings: int | str) -> int:
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:16])
 
 
-def stream(seed: int, name: str, *settings: int | str) -> np.random.Generator:
-    return np.random.Generator(np.random.PCG64(stream_key(seed, name, *settings)))
+def stream(seed: int, name: str, *settings: int | str, skip: int = 0) -> np.random.Generator:
+    """With `skip`, as if that many uniform numbers had been drawn."""
+    return np.random.Generator(np.random.PCG64(stream_key(seed, name, *settings)).advance(skip))

@@ -1,11 +1,12 @@
 rule prepare_data:
-    """Turn a data set into arrays."""
+    """Turn a data set into arrays. It may download, and compute nodes are often offline."""
     input:
         inputs(specs.DataJob),
     output:
         specs.DataJob.pattern,
     log:
         "logs/{experiment}/prepare_data/{job}.log",
+    localrule: True
     conda:
         "../../envs/report.yaml"
     params:

@@ -56,6 +56,8 @@ class Sampler(Protocol):
     def gradients(self, x: Array, noise: Pieces) -> tuple[Array, Array]:
         """Each replicate's gradients [r, E, C] for the points x [n, features], and [r, 3] of
         the bound, the effective sample size and the largest weight, also summed over the points.
+
+        With x [r, n, features], each replicate has its own points.
         """
 
 
@@ -71,6 +73,9 @@ class Scorer(Protocol):
 
     def log_weights(self, x: Array, eps: Tensor) -> Array:
         """log w [r, n, s] in float64, for x [n, features] and eps [r, n, s, L]."""
+
+    def posterior_means(self, x: Array, eps: Tensor) -> Array:
+        """The mean [r, n, s, L] of each latent unit under q, given the layer below it."""
 
 
 class Backend(Protocol):

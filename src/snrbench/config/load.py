@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -11,14 +12,18 @@ import yaml
 from pydantic import ValidationError
 
 from snrbench import limits
+from snrbench.architectures import parameter_count
+from snrbench.config.data import DataSet
 from snrbench.config.fields import Section, canonical_keys, lower
-from snrbench.config.schema import MODELS, Config, Experiment, check_limit
-from snrbench.errors import UserError, unknown
+from snrbench.config.schema import MODELS, Config, Experiment, GaussianModel
+from snrbench.data.sources import Source, Summary
+from snrbench.errors import UserError, check_limit, unknown
 from snrbench.estimators import format_number
 
 S = TypeVar("S", bound=Section)
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,100}")
+_NO_NUMBER = ("hidden", "top_hidden", "likelihood")  # so a list there is no sweep
 _PHRASES = {
     "Input should be a valid dictionary": "must be a section of keys and values",
     "Input should be a valid integer": "must be a whole number",
@@ -46,7 +51,7 @@ def load_study(given: dict[str, Any], default_file: Path | None = None) -> Study
 
     experiments: dict[str, Experiment] = {}
     sweeps: dict[str, dict[str, str]] = {}
-    pages = {"index"}
+    pages, summarise = {"index"}, cache(Source.summary)
     for typed, section in raw["experiments"].items():
         name = str(typed)
         _claim(name, pages)
@@ -54,9 +59,43 @@ def load_study(given: dict[str, Any], default_file: Path | None = None) -> Study
             if values:
                 _claim(member, pages)
                 sweeps.setdefault(name, {})[member] = values
-            experiments[member] = experiment
+            try:
+                experiments[member] = _with_data(experiment, summarise)
+            except (UserError, OSError) as error:
+                raise _located(["experiments", name], error) from None
         check_limit("the number of experiments", len(experiments), limits.EXPERIMENTS, "List fewer")
     return Study(validate(Config, raw | {"experiments": experiments}), sweeps)
+
+
+def _with_data(experiment: Experiment, summarise: Callable[[Source], Summary]) -> Experiment:
+    """Read the experiment's files, check its sizes against them, and note their fingerprint."""
+    model, snr = experiment.model, experiment.snr
+    if isinstance(model, GaussianModel):
+        features, points = model.dim, model.points
+    else:
+        data = experiment.data or DataSet()
+        features, points, found = summarise(data.source(model.likelihood == "bernoulli"))
+        if data.fingerprint not in (None, found):
+            raise UserError(
+                f"{data.path or data.name} is not the data that this config was made with. "
+                "To use it all the same, remove data.fingerprint"
+            )
+        if data.validation >= points:
+            raise UserError(
+                f"data.validation is {data.validation}, but there are only {points} training "
+                "points. Lower it"
+            )
+        points -= data.validation
+        data = data.model_copy(update={"fingerprint": found})
+        experiment = experiment.model_copy(update={"data": data})
+    count = parameter_count(model.architecture(features))
+    check_limit("the model's number of parameters", count, limits.PARAMETERS, "Make it smaller")
+    if snr and (snr.batch_size or 0) > points:
+        raise UserError(
+            f"snr.batch_size is {snr.batch_size}, but there are only {points} training points. "
+            "Lower it"
+        )
+    return experiment
 
 
 def validate(section: type[S], given: Any, where: Sequence[str] = ()) -> S:
@@ -119,8 +158,7 @@ def _expand(name: str, given: Any) -> Iterator[tuple[str, str, Experiment]]:
         raise _located([*at_model, "name"], unknown("model", kind, MODELS))
     model = _section(model, MODELS[kind], at_model) | {"name": kind}
 
-    # `hidden` is a list already, not a number.
-    swept = {key: v for key, v in sorted(model.items()) if isinstance(v, list) and key != "hidden"}
+    swept = {k: v for k, v in sorted(model.items()) if isinstance(v, list) and k not in _NO_NUMBER}
     count = math.prod(map(len, swept.values()))
     if count == 0:
         raise _located(at_model, "a sweep's list is empty. Give at least one value")

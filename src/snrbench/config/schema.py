@@ -2,10 +2,11 @@
 
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, ModelWrapValidatorHandler, model_validator
 
 from snrbench import limits
-from snrbench.architectures import Gaussian, Vae, parameter_count
+from snrbench.architectures import Gaussian, Vae
+from snrbench.config.data import DataSet
 from snrbench.config.fields import (
     BackendName,
     Count,
@@ -25,13 +26,7 @@ from snrbench.config.fields import (
     Whole,
     lower,
 )
-from snrbench.data import digits
-from snrbench.errors import UserError
-
-
-def check_limit(what: str, value: int, limit: int, fix: str) -> None:
-    if value > limit:
-        raise UserError(f"{what} is {value:,}, past the limit of {limit:,}. {fix}")
+from snrbench.errors import UserError, check_limit
 
 
 class GaussianModel(Section):
@@ -41,9 +36,8 @@ class GaussianModel(Section):
     offset: Annotated[Real, Field(ge=0)] = Gaussian.offset
     variance: Positive = Gaussian.variance
 
-    @property
-    def architecture(self) -> Gaussian:
-        return Gaussian(self.dim, self.variance, self.offset)
+    def architecture(self, features: int) -> Gaussian:
+        return Gaussian(features, self.variance, self.offset)
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
@@ -53,26 +47,43 @@ class GaussianModel(Section):
 
 class VaeModel(Section):
     name: Literal["vae"]
-    latent: Count = 50
+    stochastic_layers: Annotated[Count, Field(le=2)] = 1
+    latent: Count | None = None
     hidden: Listed[Count] = (200, 200)
+    top_latent: Count | None = None
+    top_hidden: Listed[Count] | None = None
+    likelihood: Annotated[Literal["bernoulli", "gaussian"], BeforeValidator(lower)] = "bernoulli"
 
-    @property
-    def architecture(self) -> Vae:
-        return Vae(digits.FEATURES, self.latent, self.hidden)
+    @model_validator(mode="wrap")
+    @classmethod
+    def _burdas_sizes(cls, given: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
+        model = handler(given)
+        sizes: dict[str, Any] = {"latent": 100, "top_latent": 50, "top_hidden": (100, 100)}
+        if model.stochastic_layers == 1:
+            if model.top_latent or model.top_hidden is not None:
+                raise UserError("top_latent and top_hidden need stochastic_layers: 2. Set it")
+            sizes = {"latent": 50}
+        unset = {key: size for key, size in sizes.items() if getattr(model, key) is None}
+        return model.model_copy(update=unset)
+
+    def architecture(self, features: int) -> Vae:
+        assert self.latent is not None
+        top = self.top_latent or 0, self.top_hidden or ()
+        return Vae(features, self.latent, self.hidden, *top, self.likelihood)
 
 
 Model: TypeAlias = Annotated[GaussianModel | VaeModel, Field(discriminator="name")]
 MODELS: dict[str, type[GaussianModel | VaeModel]] = {"gaussian": GaussianModel, "vae": VaeModel}
 
 
-class ImageData(Section):
-    name: Annotated[Literal["digits"], BeforeValidator(lower)] = "digits"
-    validation: Annotated[Whole, Field(lt=digits.TRAINING_POINTS)] = 0
+class Objective(Section):
+    estimator: EstimatorLabel = "iwae"
+    M: Count = 1
+    K: Count = 1
 
-    @model_validator(mode="before")
-    @classmethod
-    def _by_name(cls, given: Any) -> Any:
-        return {"name": given} if isinstance(given, str) else given
+    @property
+    def key(self) -> tuple[str, int, int]:
+        return self.estimator, self.M, self.K
 
 
 class Snr(Section):
@@ -88,6 +99,8 @@ class Snr(Section):
     reference_K: Annotated[Count, Field(le=limits.SAMPLES)] | None = None
     batch_size: Count | None = None
     epochs: Sorted[Whole] | None = None
+    runs: Distinct[Objective] | None = None
+    seeds: Sorted[Seed] | None = None
 
     @property
     def cells(self) -> list[tuple[int, int]]:
@@ -129,10 +142,7 @@ class Snr(Section):
         return self
 
 
-class Run(Section):
-    estimator: EstimatorLabel = "iwae"
-    M: Count = 1
-    K: Count = 1
+class Run(Objective):
     learning_rate: Distinct[Positive] | None = None
 
 
@@ -143,6 +153,7 @@ class Train(Section):
     learning_rate: Distinct[Positive] = (1e-3,)
     schedule: Schedule = "constant"
     seeds: Sorted[Seed] | None = None
+    checkpoint_minutes: Positive = 3
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
@@ -154,46 +165,47 @@ class Train(Section):
 class Evaluate(Section):
     samples: Annotated[Count, Field(le=limits.SAMPLES)] = 5000
     points: Count | None = None
+    epochs: Sorted[Count] | None = None
 
 
 class Experiment(Section):
     model: Model
     backends: Distinct[BackendName] | None = None
-    data: ImageData | None = None
+    data: DataSet | None = None
     train: Train | None = None
     snr: Snr | None = None
     evaluate: Evaluate | None = None
 
-    @property
-    def training_points(self) -> int:
-        if isinstance(self.model, GaussianModel):
-            return self.model.points
-        return digits.TRAINING_POINTS - (self.data or ImageData()).validation
-
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        count = parameter_count(self.model.architecture)
-        check_limit("the model's number of parameters", count, limits.PARAMETERS, "Make it smaller")
         if self.data and isinstance(self.model, GaussianModel):
             raise UserError("the gaussian model draws its own points. Remove data")
         if self.snr and self.snr.reference_K and isinstance(self.model, GaussianModel):
             raise UserError("the gaussian model's log p(x) is exact. Remove snr.reference_K")
         if self.evaluate and not self.train:
             raise UserError("evaluate scores trained models. Add a train section, or remove it")
-        if self.snr and self.snr.epochs:
-            if not self.train:
-                raise UserError("snr.epochs names checkpoints. Add a train section, or remove it")
-            if self.snr.epochs[-1] > self.train.epochs:
-                raise UserError(
-                    f"snr.epochs has {self.snr.epochs[-1]}, but train.epochs is "
-                    f"{self.train.epochs}. Lower the first or raise the second"
-                )
-        if self.snr and (self.snr.batch_size or 0) > self.training_points:
-            raise UserError(
-                f"snr.batch_size is {self.snr.batch_size}, but there are only "
-                f"{self.training_points} training points. Lower it"
-            )
+        if self.snr and not self.train:
+            for key in ("epochs", "runs", "seeds"):
+                if getattr(self.snr, key):
+                    raise UserError(
+                        f"snr.{key} names checkpoints. Add a train section, or remove it"
+                    )
+        if self.train:
+            self._checkpoints_exist(self.train)
         return self
+
+    def _checkpoints_exist(self, train: Train) -> None:
+        for key, section in {"snr": self.snr, "evaluate": self.evaluate}.items():
+            if section and section.epochs and section.epochs[-1] > train.epochs:
+                raise UserError(
+                    f"{key}.epochs has {section.epochs[-1]}, but train.epochs is "
+                    f"{train.epochs}. Lower the first or raise the second"
+                )
+        for run in self.snr.runs or () if self.snr else ():
+            if run.key not in (trained.key for trained in train.runs):
+                raise UserError(
+                    f"snr.runs has {run.estimator} at M = {run.M}, K = {run.K}. Add it to train.runs"
+                )
 
 
 class Config(Section):
@@ -204,6 +216,16 @@ class Config(Section):
     seed: Seed = 0
     dtype: Dtype = "float32"
     experiments: dict[str, Experiment]
+
+    @model_validator(mode="after")
+    def _seeds_exist(self) -> Self:
+        for name, one in self.experiments.items():
+            if one.snr and one.train:
+                for seed in set(one.snr.seeds or ()).difference(one.train.seeds or [self.seed]):
+                    raise UserError(
+                        f"experiments.{name}.snr.seeds has {seed}. Add it to train.seeds"
+                    )
+        return self
 
     def only(self, name: str, *without: str) -> "Config":
         """One experiment, less the sections that a result doesn't depend on."""

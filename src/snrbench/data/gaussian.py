@@ -14,13 +14,13 @@ from snrbench.streams import stream
 
 
 def draw_points(dim: int, points: int, seed: int) -> Data:
-    """A true mean from N(0, I), and as many training and test points from N(mean, 2I)."""
+    """A true mean from N(0, I), and `points` from N(mean, 2I) for each split."""
     mean = stream(seed, "true mean", dim).standard_normal(dim)
-    train, test = (
+    train, test, validation = (
         mean + math.sqrt(2) * stream(seed, split, dim).standard_normal((points, dim))
-        for split in ("training points", "test points")
+        for split in ("training points", "test points", "validation points")
     )
-    return Data(train, test, binarize=False)
+    return Data(train, test, False, validation)
 
 
 def read_problem(path: Path) -> tuple[Gaussian, Parameters, Array]:

@@ -1,6 +1,6 @@
 """Running the jobs that gather results."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +16,26 @@ from snrbench.jobs.plan import (
     IndexJob,
     VerdictJob,
 )
+from snrbench.jobs.specs import Training
 from snrbench.results.collect import collect
 from snrbench.results.files import read_dataset
 from snrbench.results.layout import describe
 from snrbench.results.provenance import combined_provenance
+from snrbench.results.scores import at_epoch, compare_runs
 from snrbench.snr.laws import laws
 
 
-def _collect(job: ExperimentJob, axes: dict[str, Sequence[Any]]) -> xr.Dataset:
-    parts = (read_dataset(needed.output) for needed in job.needs)
+def _collect(
+    job: ExperimentJob, parts: Iterable[xr.Dataset], axes: dict[str, Sequence[Any]]
+) -> xr.Dataset:
     return collect(parts, axes, job.config.to_json(), job.config.seed)
+
+
+def _run_axes(trainings: Sequence[Training]) -> dict[str, Sequence[Any]]:
+    return {
+        "run": list(dict.fromkeys(one.recipe.label for one in trainings)),
+        "seed": sorted({one.recipe.seed for one in trainings}),
+    }
 
 
 def collect_snr(job: CollectSnrJob) -> xr.Dataset:
@@ -34,15 +44,23 @@ def collect_snr(job: CollectSnrJob) -> xr.Dataset:
     axes: dict[str, Sequence[Any]]
     axes = {"backend": backends, "estimator": snr.estimators, "M": snr.M, "K": snr.K}
     if grid.trainings:
-        axes |= {"train_backend": backends, "run": grid.runs}
-        axes |= {"seed": grid.seeds, "epoch": grid.snr_epochs}
-    cells = _collect(job, axes)
+        axes |= {"train_backend": backends, **_run_axes(grid.measured), "epoch": grid.snr_epochs}
+    cells = _collect(job, (read_dataset(needed.output) for needed in job.needs), axes)
     return describe(cells.assign(laws(cells, "K")).assign(laws(cells, "M")))
 
 
 def collect_training(job: CollectTrainingJob) -> xr.Dataset:
-    grid = job.grid
-    return _collect(job, {"backend": job.config.backends, "run": grid.runs, "seed": grid.seeds})
+    epochs = job.grid.evaluated_epochs
+
+    def parts() -> Iterator[xr.Dataset]:
+        for needed in job.needs:
+            scored = read_dataset(needed.output)
+            yield at_epoch(scored)
+            if scored.sizes["epoch"] == epochs[-1]:
+                yield scored
+
+    axes = {"backend": job.config.backends, **_run_axes(job.grid.trainings)}
+    return describe(compare_runs(_collect(job, parts(), axes | {"evaluated_epoch": epochs})))
 
 
 def compare_backends(job: CompareJob) -> xr.Dataset:

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from snrbench.config.schema import Config, Evaluate, Experiment, GaussianModel, ImageData, Snr
+from snrbench.config.data import DataSet
+from snrbench.config.schema import Config, Evaluate, Experiment, GaussianModel, Snr, Train
 from snrbench.estimators import OPTIONS
 from snrbench.jobs.specs import (
     DataJob,
@@ -42,12 +43,12 @@ class Grid:
     @cached_property
     def setups(self) -> list[Setup]:
         config, model = self.config, self.experiment.model
-        source = (
-            GaussianPoints(dim=model.dim, points=model.points, seed=config.seed)
-            if isinstance(model, GaussianModel)
-            else self.experiment.data or ImageData()
-        )
-        data = DataJob(experiment=self.name, source=source)
+        if isinstance(model, GaussianModel):
+            points = GaussianPoints(dim=model.dim, points=model.points, seed=config.seed)
+            data = DataJob(experiment=self.name, source=points)
+        else:
+            source, binary = self.experiment.data or DataSet(), model.likelihood == "bernoulli"
+            data = DataJob(experiment=self.name, source=source, binary=binary)
         return [
             Setup(data=data, model=model, backend=backend, device=config.device, dtype=config.dtype)
             for backend in config.backends
@@ -64,6 +65,11 @@ class Grid:
         return (snr.epochs or (train.epochs,)) if snr and train else ()
 
     @property
+    def evaluated_epochs(self) -> tuple[int, ...]:
+        evaluate, train = self.experiment.evaluate or Evaluate(), self.experiment.train
+        return tuple(sorted({*(evaluate.epochs or ()), train.epochs})) if train else ()
+
+    @property
     def size(self) -> int:
         """The number of jobs, near enough for a limit, without making them."""
         snr, train = self.experiment.snr, self.experiment.train
@@ -72,7 +78,9 @@ class Grid:
             rates = sum(len(run.learning_rate or train.learning_rate) for run in train.runs)
             runs = backends * rates * len(self.seeds)
         models = runs * len(self.snr_epochs) if train else 1
-        return 2 * runs + (models * backends * len(snr.cells) if snr else 0)
+        return runs * (1 + len(self.evaluated_epochs)) + (
+            models * backends * len(snr.cells) if snr else 0
+        )
 
     @cached_property
     def trainings(self) -> list[Training]:
@@ -88,23 +96,35 @@ class Grid:
         return [Training(setup=setup, recipe=recipe) for setup in self.setups for recipe in recipes]
 
     @property
-    def runs(self) -> list[str]:
-        return list(dict.fromkeys(training.recipe.label for training in self.trainings))
+    def measured(self) -> list[Training]:
+        """The trainings whose checkpoints the SNR jobs measure."""
+        snr = self.experiment.snr or Snr()
+        runs = {run.key for run in snr.runs or ()}
+        return [
+            one
+            for one in self.trainings
+            if (not runs or (one.recipe.estimator, one.recipe.M, one.recipe.K) in runs)
+            and one.recipe.seed in (snr.seeds or self.seeds)
+        ]
 
     def train_jobs(self) -> list[TrainJob]:
-        train = self.experiment.train
-        epochs = tuple(sorted({*self.snr_epochs, train.epochs})) if train else ()
-        return [TrainJob(training=training, epochs=epochs) for training in self.trainings]
+        train = self.experiment.train or Train()
+        epochs = tuple(sorted({*self.snr_epochs, *self.evaluated_epochs}))
+        return [
+            TrainJob(training=one, epochs=epochs, checkpoint_minutes=train.checkpoint_minutes)
+            for one in self.trainings
+        ]
 
     def evaluate_jobs(self) -> list[EvaluateJob]:
         evaluate = self.experiment.evaluate or Evaluate()
         return [
             EvaluateJob(
-                trained=Trained(training=job.training, epoch=job.epochs[-1]),
+                trained=Trained(training=training, epoch=epoch),
                 samples=evaluate.samples,
                 points=evaluate.points,
             )
-            for job in self.train_jobs()
+            for training in self.trainings
+            for epoch in self.evaluated_epochs
         ]
 
     def snr_jobs(self) -> list[SnrJob]:
@@ -113,7 +133,7 @@ class Grid:
             return []
         models: list[Trained | None] = [
             Trained(training=training, epoch=epoch)
-            for training in self.trainings
+            for training in self.measured
             for epoch in self.snr_epochs
         ]
         # The backends share one reference, from the faster of them.
@@ -154,6 +174,8 @@ class Grid:
 def subject(setup: Setup, trained: Trained | None, snr: Snr, seed: int) -> Subject:
     # The Gaussian model is measured on all its points, as in the paper.
     default = None if isinstance(setup.model, GaussianModel) else IMAGE_BATCH_SIZE
+    if trained:
+        default = trained.training.recipe.batch_size
     return Subject(trained=trained, batch_size=snr.batch_size or default, seed=seed)
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from snrbench import limits
 from snrbench.config.load import Study
-from snrbench.config.schema import Config, check_limit
+from snrbench.config.schema import Config
+from snrbench.errors import check_limit
 from snrbench.jobs.grid import Grid
 from snrbench.jobs.specs import Job
 

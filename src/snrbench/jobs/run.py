@@ -7,12 +7,12 @@ from snrbench.results.files import write_dataset, write_text
 
 # Each rule's settings, and the module with the function of its name. A job imports only that one.
 RULES: dict[str, tuple[type[specs.Job], str]] = {
-    "prepare_data": (specs.DataJob, "compute"),
-    "train_model": (specs.TrainJob, "compute"),
-    "evaluate_model": (specs.EvaluateJob, "compute"),
-    "measure_reference": (specs.ReferenceJob, "compute"),
-    "measure_snr": (specs.SnrJob, "compute"),
-    "probe_backend": (specs.ProbeJob, "compute"),
+    "prepare_data": (specs.DataJob, "prepare"),
+    "train_model": (specs.TrainJob, "train"),
+    "evaluate_model": (specs.EvaluateJob, "evaluate"),
+    "measure_reference": (specs.ReferenceJob, "measure"),
+    "measure_snr": (specs.SnrJob, "measure"),
+    "probe_backend": (specs.ProbeJob, "measure"),
     "collect_snr": (plan.CollectSnrJob, "gather"),
     "collect_training": (plan.CollectTrainingJob, "gather"),
     "compare_backends": (plan.CompareJob, "gather"),

@@ -5,7 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ValidationError
+from pydantic import BeforeValidator
 
 from snrbench.architectures import Gaussian
 from snrbench.backends import load_backend
@@ -15,11 +15,12 @@ from snrbench.config.schema import Snr
 from snrbench.data import Data
 from snrbench.data.gaussian import read_problem
 from snrbench.errors import UserError
-from snrbench.jobs.compute import locate, make_data, make_problem
 from snrbench.jobs.grid import subject
+from snrbench.jobs.measure import locate, make_problem
+from snrbench.jobs.prepare import make_data, read_data
 from snrbench.jobs.specs import Trained
-from snrbench.results.checkpoints import to_checkpoint
-from snrbench.results.files import read_dataset, write_dataset
+from snrbench.jobs.train import open_checkpoint
+from snrbench.results.files import write_dataset
 from snrbench.results.provenance import provenance
 from snrbench.results.references import reference_dataset, referenced_cell
 from snrbench.snr.coordinates import kept_coordinates
@@ -69,18 +70,17 @@ def _from_json(params: Path, options: Options, snr: Snr) -> tuple[Problem, None]
 
 
 def _from_checkpoint(params: Path, options: Options, snr: Snr) -> tuple[Problem, Trained]:
-    stored = read_dataset(params)
-    try:
-        trained = Trained.model_validate_json(stored.attrs["config"])
-    except ValidationError:
-        trained = None
-    if trained is None or "step" not in stored.attrs:
-        raise UserError(f"{params} is not a checkpoint. Give one of a run's epoch-N.nc")
+    trained, checkpoint = open_checkpoint(params)
     setup = trained.training.setup
     if setup.model.name != options.model:
         raise UserError(
             f"{params} holds a {setup.model.name} model, but --model is {options.model}"
         )
-    parameters = to_checkpoint(stored, setup.model.architecture).state.parameters
-    measured = subject(setup, trained, snr, options.seed)
-    return make_problem(setup, measured, make_data(setup.data), parameters), trained
+    # The run's own copy, if it is still there, since a path to the data is from another directory.
+    prepared = (params.resolve() / "../../../../jobs" / setup.data.output.name).resolve()
+    data = read_data(prepared) if prepared.is_file() else make_data(setup.data)
+    model, measured = (
+        setup.model.architecture(data.train.shape[1]),
+        subject(setup, trained, snr, options.seed),
+    )
+    return make_problem(model, measured, data, checkpoint.state.parameters), trained

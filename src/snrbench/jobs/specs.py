@@ -11,7 +11,8 @@ from typing import ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
-from snrbench.config.schema import ImageData, Model
+from snrbench.config.data import IDENTITY, DataSet
+from snrbench.config.schema import Model
 from snrbench.training.loop import Recipe
 
 
@@ -23,7 +24,8 @@ class Spec(BaseModel):
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(self.to_json().encode()).hexdigest()[:12]
+        identity = self.model_dump_json(exclude_none=True, context=IDENTITY)
+        return hashlib.sha256(identity.encode()).hexdigest()[:12]
 
 
 class Job(Spec):
@@ -62,7 +64,8 @@ class GaussianPoints(Spec):
 class DataJob(Job):
     pattern = "results/{experiment}/jobs/data-{job}.nc"
     experiment: str
-    source: GaussianPoints | ImageData
+    source: GaussianPoints | DataSet
+    binary: bool = False
 
     @property
     def wildcards(self) -> dict[str, str]:
@@ -101,7 +104,7 @@ class Training(Spec):
     def curves(self) -> Path:
         return Path(TrainJob.pattern.format(**self.wildcards))
 
-    def checkpoint(self, epoch: int | str) -> Path:
+    def checkpoint(self, epoch: int) -> Path:
         """Not an output that Snakemake knows, since it deletes those before a job starts."""
         return self.curves.with_name(f"epoch-{epoch}.nc")
 
@@ -110,6 +113,7 @@ class TrainJob(Job):
     pattern = "results/{experiment}/runs/{backend}/{job}/curves.nc"
     training: Training
     epochs: tuple[int, ...]  # of the checkpoints to store, rising
+    checkpoint_minutes: float
 
     @property
     def wildcards(self) -> dict[str, str]:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import xarray as xr
 
-from snrbench.architectures import Gaussian
+from snrbench.architectures import Gaussian, diverged
 from snrbench.backends import Backend
 from snrbench.backends.noise import Noise
 from snrbench.estimators import Estimator
@@ -42,12 +42,20 @@ def measure_cell(
     """A coordinate's variables have the dimensions (backend, estimator, M, K, coordinate)."""
     estimators = [Estimator.parse(label) for label in labels]
     noise = Noise(backend, stream_key(seed, "snr noise", M, K))
-    measured = Measurement(problem, noise, estimators, M, K, sampling)
+    lost = diverged(problem.parameters)
     with np.errstate(all="ignore"):  # what has no spread, or diverged, is NaN
+        # Two replicates of a diverged model give the cell its layout, at little cost.
+        measured = Measurement(problem, noise, estimators, M, K, Sampling(2) if lost else sampling)
         variables = (
             _coordinates(measured) | _parts(measured, reference) | _weights(measured, reference)
         )
         variables |= _theory(problem, estimators, M, K)
+        if problem.fresh:
+            noise = Noise(backend, stream_key(seed, "total snr noise", M, K))
+            as_many = Sampling(measured.count)
+            variables |= _total(Measurement(problem, noise, estimators, M, K, as_many, fresh=True))
+    if lost:
+        variables |= {"replicates": ((), 0), "stopped_by": ((), "diverged")}
     cell = xr.Dataset(
         variables,
         coords={
@@ -112,6 +120,20 @@ def _parts(measured: Measurement, reference: Reference) -> Variables:
     centres, densities = measured.shapes.histograms()
     dims = (*_BY_PART, "bin")
     return variables | {"histogram_centre": (dims, centres), "histogram": (dims, densities)}
+
+
+def _total(measured: Measurement) -> Variables:
+    coordinates, rows, signals = [], [], measured.signals(measured.estimators)
+    while signals:
+        signal = signals.pop(0)
+        coordinates.append(signal.snr())
+        rows.append(_stack_each([signal.summaries(p) for p in measured.problem.parts.values()]))
+    parts = _stack_each(rows)
+    return (
+        _with_ends("snr_total", _BY_COORDINATE, stack(coordinates))
+        | _with_ends("snr_total_mean", _BY_PART, parts["snr_mean"])
+        | _with_ends("noise_total", _BY_PART, parts["noise"])
+    )
 
 
 def _stack_each(rows: list[dict[str, Interval]]) -> dict[str, Interval]:

@@ -3,7 +3,6 @@
 import numpy as np
 import xarray as xr
 
-from snrbench.architectures import Architecture
 from snrbench.backends import TrainingState
 from snrbench.results.layout import describe
 from snrbench.training.loop import Checkpoint
@@ -18,6 +17,7 @@ def curves_dataset(checkpoint: Checkpoint) -> xr.Dataset:
         for name in ("train_bound", "iwae_64_curve")
     }
     dataset = xr.Dataset(curves, {"epoch": np.arange(1, checkpoint.epoch + 1)})
+    dataset["diverged_step"] = checkpoint.diverged_step
     if checkpoint.distance:
         dataset["distance"] = ("epoch", "parameter"), np.array(checkpoint.distance)
         dataset["parameter"] = list(checkpoint.state.parameters)
@@ -25,7 +25,9 @@ def curves_dataset(checkpoint: Checkpoint) -> xr.Dataset:
 
 
 def checkpoint_dataset(checkpoint: Checkpoint) -> xr.Dataset:
-    dataset = curves_dataset(checkpoint).assign_attrs(step=checkpoint.state.step)
+    dataset = curves_dataset(checkpoint).assign_attrs(
+        step=checkpoint.state.step, batch=checkpoint.batch, bound_sum=float(checkpoint.bound_sum)
+    )
     for group, prefix in _GROUPS.items():
         for name, value in getattr(checkpoint.state, group).items():
             dims = [f"{name}.{axis}" for axis in ("row", "column")[: value.ndim]]
@@ -34,9 +36,11 @@ def checkpoint_dataset(checkpoint: Checkpoint) -> xr.Dataset:
     return dataset
 
 
-def to_checkpoint(dataset: xr.Dataset, model: Architecture) -> Checkpoint:
+def to_checkpoint(dataset: xr.Dataset) -> Checkpoint:
+    marker = _GROUPS["first_moment"]
+    names = [name.removeprefix(marker) for name in map(str, dataset) if name.startswith(marker)]
     groups = {
-        group: {name: dataset[prefix + name].values for name in model.shapes}
+        group: {name: dataset[prefix + name].values for name in names}
         for group, prefix in _GROUPS.items()
     }
     return Checkpoint(
@@ -44,4 +48,7 @@ def to_checkpoint(dataset: xr.Dataset, model: Architecture) -> Checkpoint:
         tuple(dataset["train_bound"].values.tolist()),
         tuple(dataset["iwae_64_curve"].values.tolist()),
         tuple(dataset["distance"].values.tolist()) if "distance" in dataset else (),
+        int(dataset.attrs["batch"]),
+        float(dataset.attrs["bound_sum"]),
+        int(dataset["diverged_step"]),
     )

@@ -11,12 +11,14 @@ import xarray as xr
 from snrbench.errors import UserError
 from snrbench.results.layout import FORMAT_VERSION
 
+TEMPORARY = ".{}.tmp"
+
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """A temporary file to fill, which replaces `path` only once it is whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{uuid4().hex}.tmp")
+    temporary = path.with_name(TEMPORARY.format(uuid4().hex))
     try:
         yield temporary
         with temporary.open("rb+") as written:

@@ -9,6 +9,18 @@ METHODS = ("none", "plugin", "twin")  # the values of snr_method, by position
 _NATS = "nat/point"
 _GRADIENT = "nat/point per unit of the parameter"
 
+_SCORES = {
+    "log_likelihood": ("test log likelihood, by importance sampling", _NATS),
+    "iwae_64": ("test IWAE-64 bound", _NATS),
+    "elbo": ("test evidence lower bound", _NATS),
+    "iwae_64_gap": ("log likelihood less the IWAE-64 bound", _NATS),
+    "elbo_gap": ("log likelihood less the ELBO, which estimates KL(q, posterior)", _NATS),
+    "ess": ("mean effective sample size of a group of importance samples", "1"),
+    "active_units": ("number of latent units whose posterior mean varies with x", "1"),
+    "top_active_units": ("number of active units in the second stochastic layer", "1"),
+    "validation_log_likelihood": ("validation log likelihood, or NaN without that split", _NATS),
+}
+
 VARIABLES: dict[str, tuple[str, str]] = {
     "backend": ("backend", "1"),
     "estimator": ("gradient estimator", "1"),
@@ -36,7 +48,7 @@ VARIABLES: dict[str, tuple[str, str]] = {
     "bound_se": ("standard error of the bound over the replicates", _NATS),
     "bound_gap": ("log p(x) less the bound", _NATS),
     "replicates": ("replicates drawn (0 in a skipped cell)", "1"),
-    "stopped_by": ("why drawing stopped: count, precision or cap", "1"),
+    "stopped_by": ("why drawing stopped: count, precision, cap, or diverged", "1"),
     "snr": ("signal-to-noise ratio, with the mean from the twin where that is quieter", "1"),
     "snr_method": ("which mean snr uses", "1"),
     "snr_resolved": ("whether snr can be told from zero", "1"),
@@ -45,6 +57,9 @@ VARIABLES: dict[str, tuple[str, str]] = {
     "snr_leading": ("signal-to-noise ratio from the theorem's leading terms", "1"),
     "grad_mean_exact": ("exact mean of the gradient estimate", _GRADIENT),
     "grad_std_exact": ("exact standard deviation of the gradient estimate", _GRADIENT),
+    "snr_total": ("signal-to-noise ratio with a fresh batch in each replicate", "1"),
+    "snr_total_mean": ("mean of snr_total over a part's coordinates", "1"),
+    "noise_total": ("as noise, with a fresh batch in each replicate", _GRADIENT),
     "part": ("role or parameter tensor", "1"),
     "quantile": ("quantile over a part's coordinates", "1"),
     "snr_mean": ("mean of snr over a part's coordinates", "1"),
@@ -60,7 +75,6 @@ VARIABLES: dict[str, tuple[str, str]] = {
     "bias": ("norm of the mean gradient estimate less the target", _GRADIENT),
     "cosine": ("cosine between the mean gradient estimate and the target", "1"),
     "mse": ("mean squared distance of one gradient estimate from the target", f"({_GRADIENT})^2"),
-    "ess": ("mean effective sample size of a group", "1"),
     "largest_weight": ("mean largest normalised weight of a group", "1"),
     "pareto_k": ("Pareto shape of the weights' tail, median over points", "1"),
     "quantity": ("what an exponent is of: snr_mean, signal or noise", "1"),
@@ -78,10 +92,26 @@ VARIABLES: dict[str, tuple[str, str]] = {
     # training.nc
     "train_bound": ("L_K at the run's own K, averaged over the epoch's batches", _NATS),
     "iwae_64_curve": ("IWAE-64 bound on up to 500 test points after each epoch", _NATS),
-    "log_likelihood": ("final test log likelihood, by importance sampling", _NATS),
-    "log_likelihood_se": ("standard error of log_likelihood over the test points", _NATS),
-    "iwae_64": ("final test IWAE-64 bound", _NATS),
-    "iwae_64_se": ("standard error of iwae_64 over the test points", _NATS),
+    **{
+        name + end: (form.format(meaning), units)
+        for name, (meaning, units) in _SCORES.items()
+        for end, form in {
+            "": "{}",
+            "_se": "standard error over the points of the {}",
+            "_sd": "standard deviation over the seeds of the {}",
+            "_at": "{}, at each evaluated epoch",
+            "_at_se": "standard error over the points of the {}, at each evaluated epoch",
+            "_difference": "{}: the run's less the baseline's, averaged over the paired seeds",
+            "_difference_se": "standard error over the points of the difference in the {}",
+        }.items()
+    },
+    "point_log_likelihood": ("final log likelihood of each test point", "nat"),
+    "point_iwae_64": ("final IWAE-64 bound of each test point", "nat"),
+    "evaluated_epoch": ("epochs trained", "1"),
+    "baseline": ("training run that is subtracted", "1"),
+    "paired_seeds": ("seeds with which neither the run nor the baseline diverged", "1"),
+    "selected": ("whether the run's learning rate is its only one, or the best in validation", "1"),
+    "diverged_step": ("step at which the run was found not finite, or 0 if it never was", "1"),
     "distance": ("Euclidean distance of a parameter from its optimum", "1"),
     "checkpoint": ("file of the final parameters, from the working directory", "1"),
     # crosscheck.nc
@@ -95,6 +125,7 @@ VARIABLES: dict[str, tuple[str, str]] = {
     # between jobs
     "train": ("training points", "1"),
     "test": ("test points", "1"),
+    "validation": ("validation points", "1"),
     "gradient_sizes": ("entries of each tensor in gradient and twin", "1"),
     "trained_sizes": ("entries of each tensor in trained", "1"),
     "gradient": ("gradient estimate on shared noise, or the bound", "1"),

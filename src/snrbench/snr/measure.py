@@ -34,7 +34,7 @@ class Sampling:
 
 
 class Measurement:
-    """Draws a cell's replicates when it is made."""
+    """Draws a cell's replicates when it is made: on the fixed batch, or on `fresh` ones."""
 
     def __init__(
         self,
@@ -44,6 +44,7 @@ class Measurement:
         M: int,
         K: int,
         sampling: Sampling,
+        fresh: bool = False,
     ):
         self.problem, self.estimators = problem, estimators
         twins = [estimator.twin for estimator in (*estimators, UNBIASED)]
@@ -52,10 +53,11 @@ class Measurement:
         self.weights = Moments((3,))
         self.stopped_by = "count" if sampling.precision is None else "cap"
 
-        replicates = Replicates(problem, noise, self._drawn, M, K)
+        replicates = Replicates(problem, noise, self._drawn, M, K, fresh)
         first, *later = sampling.stages
         work = sampling.replicates * len(problem.x)
-        with progress(f"SNR on {noise.backend.name}, M={M}, K={K}", work, "point") as bar:
+        title = f"{'Total SNR' if fresh else 'SNR'} on {noise.backend.name}, M={M}, K={K}"
+        with progress(title, work, "point") as bar:
             for gradients, weights in replicates.blocks(0, first, bar.update):
                 self.gradients.add(gradients)
                 self.weights.add(weights)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snrbench.architectures import Array, Gaussian
+from snrbench.architectures import Array, Gaussian, diverged
 from snrbench.backends import Backend
 from snrbench.backends.noise import Noise
 from snrbench.progress import progress
@@ -36,7 +36,7 @@ def reference(backend: Backend, problem: Problem, K: int | None, seed: int) -> R
         theory = GaussianTheory(problem.model, problem.parameters, problem.x)
         return Reference(theory.log_likelihood, 0, problem.flatten(theory.true_gradient), certain)
     is_theta = problem.roles == "theta"  # log p(x) doesn't depend on φ
-    if K is None:
+    if K is None or diverged(problem.parameters):
         return Reference(math.nan, math.nan, np.where(is_theta, np.nan, 0), certain)
 
     R = FEWEST_REPLICATES

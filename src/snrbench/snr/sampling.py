@@ -21,12 +21,16 @@ _COEFFICIENTS_AT_ONCE = 2**23
 
 @dataclass(frozen=True)
 class Problem:
-    """A model at fixed parameters, a fixed batch x [N, features], and the entries to measure."""
+    """A model at fixed parameters, a fixed batch x [N, features], and the entries to measure.
+
+    A trained model also has `fresh`, which gives r replicates their own batches [r, N, features].
+    """
 
     model: Architecture
     parameters: Parameters
     x: Array
     kept: dict[str, Array]
+    fresh: Callable[[slice], Array] | None = None
 
     @cached_property
     def names(self) -> Array:
@@ -51,15 +55,21 @@ class Replicates:
     """The endless sequence of a cell's replicates."""
 
     def __init__(
-        self, problem: Problem, noise: Noise, estimators: Sequence[Estimator], M: int, K: int
+        self,
+        problem: Problem,
+        noise: Noise,
+        estimators: Sequence[Estimator],
+        M: int,
+        K: int,
+        fresh: bool = False,
     ):
-        model, self.x = problem.model, problem.x
+        model, self.x, self._fresh = problem.model, problem.x, problem.fresh if fresh else None
         self._samplers = [
             noise.backend.sampler(model, problem.parameters, estimators[turn], M, K, problem.kept)
             for turn in spans(len(estimators), max(1, _COEFFICIENTS_AT_ONCE // (M * K)))
         ]
         footprint = Footprint(*np.max([one.footprint for one in self._samplers], 0).tolist())
-        self._blocks = Blocks(noise, len(self.x), M * K, model.latent, footprint)
+        self._blocks = Blocks(noise, len(self.x), M * K, model.noise_units, footprint)
 
     def blocks(
         self, start: int, stop: int, advance: Callable[[int], None] = lambda _: None
@@ -70,8 +80,9 @@ class Replicates:
         """
         for span in self._blocks.replicate_spans(start, stop):
             gradients, weights = np.zeros(()), np.zeros(())
+            x = self._fresh(span) if self._fresh else self.x
             for block in self._blocks.over_points(span):
-                turns = [one.gradients(self.x[block.points], block) for one in self._samplers]
+                turns = [one.gradients(x[..., block.points, :], block) for one in self._samplers]
                 gradients = gradients + np.concatenate([turn[0] for turn in turns], 1)
                 weights = weights + turns[0][1]
                 advance(block.shape[0] * block.shape[1])

@@ -1,4 +1,4 @@
-"""Importance-weighted bounds on held-out points."""
+"""Scoring a model on held-out points."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -6,20 +6,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snrbench.architectures import Architecture, Array, Parameters
+from snrbench.architectures import Architecture, Array, Parameters, diverged
 from snrbench.backends import Backend, Footprint
 from snrbench.backends.blocks import Blocks
 from snrbench.backends.noise import Noise
-from snrbench.streams import stream_key
+from snrbench.streams import stream, stream_key
 
 YARDSTICK = 64  # the K of the bound that compares runs, whatever K trained them
+ACTIVE_VARIANCE = 0.01  # Burda et al.'s threshold
+_MEAN_SAMPLES, _RESAMPLES = 32, 200
 
 
 class Scores(NamedTuple):
-    """In nats, for each point."""
+    """For each point. The bounds are in nats."""
 
     log_likelihood: Array
     iwae_64: Array
+    elbo: Array
+    ess: Array
 
 
 class Evaluator:
@@ -29,14 +33,16 @@ class Evaluator:
         self.model, self.scorer = model, backend.scorer(model)
         self.noise = Noise(backend, stream_key(seed, "evaluation noise"))
 
+    def _blocks(self, points: int, samples: int) -> Blocks:
+        footprint = Footprint(sample=32 * self.model.units + 32, point=0, replicate=0)
+        return Blocks(self.noise, points, samples, self.model.noise_units, footprint)
+
     def log_weights(
         self, parameters: Parameters, x: Array, samples: int
     ) -> Iterator[tuple[slice, Array]]:
         """Some points of `x` at a time, and their log weights [n, samples]."""
         self.scorer.load(parameters)
-        footprint = Footprint(sample=32 * self.model.units + 32, point=0, replicate=0)
-        blocks = Blocks(self.noise, len(x), samples, self.model.latent, footprint)
-        for block in blocks.over_points(slice(0, 1)):
+        for block in self._blocks(len(x), samples).over_points(slice(0, 1)):
             log_w = np.empty((block.shape[1], samples))
             for piece, eps in block:
                 log_w[:, piece] = self.scorer.log_weights(x[block.points], eps)[0]
@@ -49,18 +55,69 @@ class Evaluator:
         samples: int,
         advance: Callable[[int], None] = lambda _: None,
     ) -> Scores:
-        """L_K at K = `samples`, and L_64 averaged over the disjoint groups of those samples."""
+        """L_K and the effective sample size at K = `samples`. L_64 and the ELBO are averages over
+        the disjoint groups of those samples.
+        """
         drawn = max(samples, YARDSTICK)
         # Filled in place: a list of small results between large temporaries fragments the heap.
-        scores = Scores(np.empty(len(x)), np.empty(len(x)))
+        scores = Scores(*np.full((len(Scores._fields), len(x)), np.nan))
+        if not len(x) or diverged(parameters):
+            return scores
         for points, log_w in self.log_weights(parameters, x, drawn):
             groups = log_w[:, : drawn - drawn % YARDSTICK].reshape(len(log_w), -1, YARDSTICK)
-            scores.log_likelihood[points] = _log_mean_exp(log_w[:, :samples])
-            scores.iwae_64[points] = _log_mean_exp(groups).mean(-1)
+            with np.errstate(all="ignore"):  # a point far from the training set may overflow
+                bound = _log_mean_exp(log_w[:, :samples])
+                scores.log_likelihood[points] = bound
+                scores.iwae_64[points] = _log_mean_exp(groups).mean(-1)
+                scores.elbo[points] = log_w.mean(-1)
+                squares = np.exp(2 * (log_w[:, :samples] - bound[:, None])).sum(-1)
+                scores.ess[points] = samples**2 / squares
             advance(len(log_w))
         return scores
 
+    def posterior_means(self, parameters: Parameters, x: Array) -> Array:
+        """Two independent estimates [2, N, L] of each unit's mean under q(z|x).
+
+        They are exact in the layer next to x. A layer above it is averaged over samples of that.
+        """
+        self.scorer.load(parameters)
+        means, blocks = (
+            np.zeros((2, len(x), self.model.noise_units)),
+            self._blocks(len(x), _MEAN_SAMPLES),
+        )
+        for i, estimate in enumerate(means):
+            for block in blocks.over_points(slice(i, i + 1)):
+                for _, eps in block:
+                    estimate[block.points] += self.scorer.posterior_means(x[block.points], eps)[
+                        0
+                    ].sum(1)
+        return means / _MEAN_SAMPLES
+
+
+def mean_and_error(values: Array) -> tuple[float, float]:
+    """Over the points. What needs more points than there are is NaN."""
+    with np.errstate(all="ignore"):
+        mean = values.sum() / len(values)
+        variance = ((values - mean) ** 2).sum() / (len(values) - 1) / len(values)
+        return float(mean), float(np.sqrt(variance))
+
+
+def active_units(means: Array) -> tuple[float, float]:
+    """How many units' `posterior_means` vary with x, and that count's bootstrap standard error."""
+    first, second = means
+    N, random = len(first), stream(0, "active units")
+    if N < 2 or not np.isfinite(means).all():
+        return math.nan, math.nan
+
+    def count(weights: Array) -> int:
+        # The two estimates' errors are independent, so their covariance leaves those out.
+        covariance = weights @ (first * second) - (weights @ first) * (weights @ second)
+        return int((covariance * N / (N - 1) > ACTIVE_VARIANCE).sum())
+
+    even = np.full(N, 1 / N)
+    resampled = [count(random.multinomial(N, even) / N) for _ in range(_RESAMPLES)]
+    return float(count(even)), float(np.std(resampled, ddof=1))
+
 
 def _log_mean_exp(log_w: Array) -> Array:
-    with np.errstate(invalid="ignore"):  # a diverged run scores NaN
-        return np.asarray(np.logaddexp.reduce(log_w, axis=-1) - math.log(log_w.shape[-1]))
+    return np.asarray(np.logaddexp.reduce(log_w, axis=-1) - math.log(log_w.shape[-1]))

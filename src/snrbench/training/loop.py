@@ -1,11 +1,13 @@
 """The training loop."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
-from snrbench.architectures import Architecture, Gaussian, Parameters
+from snrbench.architectures import Architecture, Gaussian, Parameters, diverged
 from snrbench.backends import Backend, TrainingState
 from snrbench.backends.noise import Noise
 from snrbench.data import Data
@@ -37,12 +39,18 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A run at the end of an epoch, with a value in each curve for every epoch so far."""
+    """A run between two steps, with a value in each curve for every finished epoch.
+
+    Every stream is addressed by the epoch and the batch, so those are the position in all of them.
+    """
 
     state: TrainingState
     train_bound: tuple[float, ...] = ()
     iwae_64_curve: tuple[float, ...] = ()
     distance: tuple[list[float], ...] = ()  # of each parameter from its optimum, if that is known
+    batch: int = 0  # those done of the unfinished epoch
+    bound_sum: float = 0  # over those batches
+    diverged_step: int = 0
 
     @classmethod
     def start(cls, parameters: Parameters) -> "Checkpoint":
@@ -54,6 +62,12 @@ class Checkpoint:
         return len(self.train_bound)
 
 
+class Saver(Protocol):
+    def due(self) -> bool: ...
+
+    def save(self, checkpoint: Checkpoint) -> None: ...
+
+
 def train(
     backend: Backend,
     model: Architecture,
@@ -63,34 +77,57 @@ def train(
     epochs: int,
     *,
     shared_noise: bool = False,
+    saver: Saver | None = None,
     advance: Callable[[int], None] = lambda _: None,
 ) -> Checkpoint:
-    """Go on from `start` to the end of epoch `epochs`.
+    """Go on from `start` to the end of epoch `epochs`. Pauses don't change the result.
 
-    Every stream is addressed by the epoch, so the result doesn't depend on where a run paused.
     `advance` is told how many points were just trained on.
     """
-    M, K = recipe.M, recipe.K
+    M, K, size = recipe.M, recipe.K, recipe.batch_size
+    optimum = model.optimum(data.train) if isinstance(model, Gaussian) else {}
+    if start.diverged_step:
+        return _diverged(start, epochs, len(optimum))
     trainer = backend.trainer(model, start.state, Estimator.parse(recipe.estimator), M, K)
     noise = Noise(backend, stream_key(recipe.seed, "training noise", M, K), shared_noise)
     evaluator = Evaluator(backend, model, recipe.seed) if len(data.test) else None
-    state, train_bound, curve = start.state, [*start.train_bound], [*start.iwae_64_curve]
-    optimum = model.optimum(data.train) if isinstance(model, Gaussian) else {}
-    distance = [*start.distance]
+    run = start
     for epoch in range(start.epoch + 1, epochs + 1):
-        rate = learning_rate(recipe.schedule, recipe.learning_rate, epoch)
-        seen, total = (epoch - 1) * len(data.train), 0.0
-        for x in data.batches(recipe.batch_size, recipe.seed, epoch):
-            eps = noise.read(seen * M * K * model.latent, (1, len(x), M * K, model.latent))
-            total = trainer.step(x, eps, rate) + total
-            seen += len(x)
+        rate, total = learning_rate(recipe.schedule, recipe.learning_rate, epoch), run.bound_sum
+        for batch, x in enumerate(data.batches(size, recipe.seed, epoch, run.batch), run.batch):
+            if saver and saver.due():
+                saver.save(replace(run, state=trainer.state(), batch=batch, bound_sum=total))
+            seen = (epoch - 1) * len(data.train) + batch * size
+            eps = noise.read(
+                seen * M * K * model.noise_units, (1, len(x), M * K, model.noise_units)
+            )
+            total += float(trainer.step(x, eps, rate))
+            if not math.isfinite(total):
+                break
             advance(len(x))
+
         state = trainer.state()
-        train_bound.append(float(total) / len(data.train))
-        if optimum:
-            gaps = (state.parameters[name] - best for name, best in optimum.items())
-            distance.append([float(np.linalg.norm(gap)) for gap in gaps])
+        if not math.isfinite(total) or diverged(state.parameters) or diverged(state.second_moment):
+            return _diverged(replace(run, state=state), epochs, len(optimum))
+        curve, distance = run.iwae_64_curve, run.distance
         if evaluator is not None:
             scores = evaluator.score(state.parameters, data.test[:CURVE_POINTS], YARDSTICK)
-            curve.append(float(scores.iwae_64.mean()))
-    return Checkpoint(state, tuple(train_bound), tuple(curve), tuple(distance))
+            curve += (float(scores.iwae_64.mean()),)
+        if optimum:
+            gaps = (state.parameters[name] - best for name, best in optimum.items())
+            distance += ([float(np.linalg.norm(gap)) for gap in gaps],)
+        run = Checkpoint(state, (*run.train_bound, total / len(data.train)), curve, distance)
+    return run
+
+
+def _diverged(run: Checkpoint, epochs: int, distances: int) -> Checkpoint:
+    """`run` at a later epoch: NaN from where it stopped, so that nothing takes it for a model."""
+    lost = {name: np.full_like(value, np.nan) for name, value in run.state.parameters.items()}
+    missing = (math.nan,) * (epochs - run.epoch)
+    return Checkpoint(
+        TrainingState(lost, lost, lost, run.state.step),
+        run.train_bound + missing,
+        run.iwae_64_curve + missing,
+        run.distance + tuple([value] * distances for value in missing if distances),
+        diverged_step=run.state.step,
+    )

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from snrbench.architectures import Architecture, Array, Parameters
 from snrbench.backends import Backend, use_cuda
-from snrbench.backends.tfp.models import input_specs, log_weights, replicate
+from snrbench.backends.tfp.models import input_specs, log_weights, posterior_means, replicate
 from snrbench.backends.tfp.sampler import TfpSampler
 from snrbench.backends.tfp.trainer import TfpTrainer
 
@@ -23,15 +23,22 @@ class TfpScorer:
         def score(x: tf.Tensor, eps: tf.Tensor) -> tf.Tensor:
             return log_weights(model, replicate(self.parameters, tf.shape(eps)[0]), x, eps).total
 
-        dtype = next(iter(self.parameters.values())).dtype
-        self._score = tf.function(score, input_specs(model, dtype), autograph=False)
+        def means(x: tf.Tensor, eps: tf.Tensor) -> tf.Tensor:
+            return posterior_means(model, replicate(self.parameters, tf.shape(eps)[0]), x, eps)
+
+        inputs = input_specs(model, next(iter(self.parameters.values())).dtype)
+        self._score = tf.function(score, inputs, autograph=False)
+        self._means = tf.function(means, inputs, autograph=False)
 
     def load(self, parameters: Parameters) -> None:
         for name, value in parameters.items():
             self.parameters[name].assign(self.tensor(value))
 
     def log_weights(self, x: Array, eps: tf.Tensor) -> Array:
-        return np.asarray(self._score(self.tensor(x), eps))
+        return np.asarray(self._score(self.tensor(x[None]), eps))
+
+    def posterior_means(self, x: Array, eps: tf.Tensor) -> Array:
+        return np.asarray(self._means(self.tensor(x[None]), eps))
 
 
 class TfpBackend:

@@ -44,7 +44,7 @@ class TfpSampler:
         )
 
     def gradients(self, x: Array, noise: Pieces) -> tuple[Array, Array]:
-        points = self.tensor(x)
+        points = self.tensor(x if x.ndim == 3 else x[None])
         if len(noise) == 1:
             ((_, eps),) = noise
             gradients, summary = self._whole(points, eps)

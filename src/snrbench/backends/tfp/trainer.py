@@ -33,7 +33,7 @@ class TfpTrainer:
         self._step = tf.function(self._update, signature, autograph=False).get_concrete_function()
 
     def step(self, x: Array, eps: tf.Tensor, learning_rate: float) -> tf.Tensor:
-        return self._step(self.tensor(x), eps, tf.constant(learning_rate, tf.float64))
+        return self._step(self.tensor(x[None]), eps, tf.constant(learning_rate, tf.float64))
 
     def _update(self, x: tf.Tensor, eps: tf.Tensor, learning_rate: tf.Tensor) -> tf.Tensor:
         with tf.GradientTape(persistent=True) as tape:

@@ -25,6 +25,11 @@ class TorchScorer:
     def log_weights(self, x: Array, eps: Tensor) -> Array:
         return draw(self.model, self.parameters, self.tensor(x), eps).log_w.cpu().numpy()
 
+    @torch.inference_mode()
+    def posterior_means(self, x: Array, eps: Tensor) -> Array:
+        locs = draw(self.model, self.parameters, self.tensor(x), eps).locs
+        return torch.cat([loc.expand(*eps.shape[:3], -1) for loc in locs], -1).cpu().numpy()
+
 
 class TorchBackend:
     name = "torch"

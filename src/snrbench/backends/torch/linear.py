@@ -15,8 +15,13 @@ def select(gradient: Tensor, index: Tensor | None) -> Tensor:
     return gradient if index is None else gradient.index_select(-1, index)
 
 
+def per_estimator(values: Tensor) -> Tensor:
+    """Values [n, I] or [r, n, I] of the points, shaped to broadcast against [r, E, n, I]."""
+    return values.unsqueeze(1) if values.dim() == 3 else values
+
+
 def over_points(delta: Tensor, inputs: Tensor, index: Tensor | None) -> Tensor:
-    """Σ_n delta ⊗ inputs as [r, E, C], from delta [r, E, n, O] and inputs [n, I]."""
+    """Σ_n delta ⊗ inputs as [r, E, C], from delta [r, E, n, O] and `per_estimator` inputs."""
     if index is None or _whole_is_faster(delta, inputs, delta.shape[1], index):
         return select((delta.mT @ inputs).flatten(-2), index)
     return _kept_products(delta, inputs, index).sum(-2)

@@ -1,78 +1,114 @@
-"""The Bernoulli VAE, with its backward pass written out.
+"""The VAE's per-sample terms.
 
-The decoder is run backwards once for each sample, whatever the estimators: they differ only in
-how they weight the samples. The encoder is run backwards once for each point and estimator.
+The networks that run on samples are run backwards once, whatever the estimators: those differ only
+in how they weight the samples. The encoder is run backwards once for each point and estimator.
 """
 
-from collections.abc import Iterator
+import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear, logsigmoid
+from torch.nn.functional import logsigmoid
 
 from snrbench.architectures import Vae
-from snrbench.backends.torch.linear import Kept, over_points, over_samples, select
+from snrbench.backends.torch.linear import Kept, select
+from snrbench.backends.torch.network import Network, Tensors
 
 
 class VaeDraw:
-    def __init__(self, model: Vae, parameters: dict[str, Tensor], x: Tensor, eps: Tensor):
-        self.parameters, self.eps, self.depth = parameters, eps, len(model.hidden)
-        self.encoded = self._hidden("encoder", x)
-        loc = self._affine("encoder.loc", self.encoded[-1])[:, None]
-        log_scale = self._affine("encoder.log_scale", self.encoded[-1])[:, None]
+    def __init__(self, model: Vae, parameters: Tensors, x: Tensor, eps: Tensor):
+        self.eps, depth = eps[..., : model.latent], len(model.hidden)
+        self.encoder = Network(parameters, "encoder", depth, x)
+        loc, log_scale = (self.encoder.output(head).unsqueeze(-2) for head in ("loc", "log_scale"))
         self.scale = log_scale.exp()
-        z = torch.addcmul(loc, self.scale, eps)
-        self.decoded = self._hidden("decoder", z)
-        # With pixels of ±1, log p(x|z) = Σ log sigmoid(sign · logit).
-        self.sign = (2 * x - 1)[:, None]
-        self.margin = self._affine("decoder.logits", self.decoded[-1]).mul_(self.sign)
+        z = torch.addcmul(loc, self.scale, self.eps)
+        likelihood = _Bernoulli if model.likelihood == "bernoulli" else _Normal
+        self.likelihood = likelihood(Network(parameters, "decoder", depth, z), x.unsqueeze(-2))
+        self.above = _TopLayer(model, parameters, z, eps) if model.top_latent else _Prior(z)
+        self.locs = [loc, *self.above.locs]
 
-        log_likelihood = logsigmoid(self.margin).sum(-1)
-        log_prior_over_q = (eps.square() - z.square()).sum(-1) / 2 + log_scale.sum(-1)
-        self.log_w = log_likelihood.double() + log_prior_over_q
+        # Each latent unit's √2π is in both p and q, and is left out of both.
+        log_q = -(self.eps.square().sum(-1) / 2 + log_scale.sum(-1))
+        self.log_w = self.likelihood.log_p.double() + (self.above.log_ratio - log_q)
 
-    def contract(self, a: Tensor, p: Tensor, s: Tensor, kept: Kept) -> dict[str, Tensor]:
-        gradients = {}
-        a = a.flatten(2)
-        heads = {"decoder.logits": self.margin.neg().sigmoid_().mul_(self.sign)}
-        for layer, delta, inputs in self._backward("decoder", heads, self.decoded):
-            weight, bias = f"{layer}.weight", f"{layer}.bias"
-            flat = delta.flatten(1, 2)
-            gradients[weight] = over_samples(a, flat, inputs.flatten(1, 2), kept.get(weight))
-            gradients[bias] = select(a @ flat, kept.get(bias))
-
-        # The loop ended at the decoder's first layer, whose input is z.
-        eps, z = self.eps, inputs
-        score = eps / self.scale
-        path = delta @ self.parameters[weight] - z + score
+    def contract(self, a: Tensor, p: Tensor, s: Tensor, kept: Kept) -> Tensors:
+        decoder, from_below = self.likelihood.backward(a, kept)
+        top, from_above = self.above.backward(a, p, s, kept)
+        eps, score = self.eps, self.eps / self.scale
+        path = from_below + from_above + score
         p, s = p.transpose(1, 2), s.transpose(1, 2)
         loc = p @ path + s @ score
         log_scale = (p @ (path * eps)) * self.scale + s @ (eps.square() - 1)
+        heads = {"loc": loc.transpose(1, 2), "log_scale": log_scale.transpose(1, 2)}
+        return decoder | top | self.encoder.backward_points(heads, kept)
 
-        heads = {"encoder.loc": loc.transpose(1, 2), "encoder.log_scale": log_scale.transpose(1, 2)}
-        for layer, delta, inputs in self._backward("encoder", heads, self.encoded):
-            weight, bias = f"{layer}.weight", f"{layer}.bias"
-            gradients[weight] = over_points(delta, inputs, kept.get(weight))
-            gradients[bias] = select(delta.sum(2), kept.get(bias))
-        return gradients
 
-    def _affine(self, layer: str, inputs: Tensor) -> Tensor:
-        return linear(inputs, self.parameters[f"{layer}.weight"], self.parameters[f"{layer}.bias"])
+# Each `backward` below gives its parameters' gradients, and each sample's gradient at z.
 
-    def _hidden(self, network: str, inputs: Tensor) -> list[Tensor]:
-        """The input of each layer, the output layer's last."""
-        activations = [inputs]
-        for i in range(self.depth):
-            activations.append(self._affine(f"{network}.{i}", activations[-1]).tanh_())
-        return activations
 
-    def _backward(
-        self, network: str, deltas: dict[str, Tensor], activations: list[Tensor]
-    ) -> Iterator[tuple[str, Tensor, Tensor]]:
-        """Each layer's name, output gradient and input, from the output layers' `deltas` down."""
-        for i in range(self.depth, -1, -1):
-            inputs = activations[i]
-            yield from ((layer, delta, inputs) for layer, delta in deltas.items())
-            if i > 0:
-                first, *others = (d @ self.parameters[f"{k}.weight"] for k, d in deltas.items())
-                deltas = {f"{network}.{i - 1}": sum(others, first).mul_(1 - inputs.square())}
+class _Bernoulli:
+    def __init__(self, decoder: Network, x: Tensor):
+        # With pixels of ±1, log p(x|z) = Σ log sigmoid(sign · logit).
+        self.decoder, self.sign = decoder, 2 * x - 1
+        self.margin = decoder.output("logits").mul_(self.sign)
+        self.log_p = logsigmoid(self.margin).sum(-1)
+
+    def backward(self, a: Tensor, kept: Kept) -> tuple[Tensors, Tensor]:
+        heads = {"logits": self.margin.neg().sigmoid_().mul_(self.sign)}
+        return self.decoder.backward_samples(heads, a, kept)
+
+
+class _Normal:
+    def __init__(self, decoder: Network, x: Tensor):
+        log_scale = decoder.parameters["decoder.log_scale"]
+        self.decoder, self.scale = decoder, log_scale.exp()
+        self.residual = (x - decoder.output("loc")).div_(self.scale)
+        normaliser = log_scale.sum() + len(log_scale) / 2 * math.log(2 * math.pi)
+        self.log_p = -self.residual.square().sum(-1) / 2 - normaliser
+
+    def backward(self, a: Tensor, kept: Kept) -> tuple[Tensors, Tensor]:
+        heads = {"loc": self.residual / self.scale}
+        gradients, at_z = self.decoder.backward_samples(heads, a, kept)
+        log_scale = a.flatten(2) @ (self.residual.square() - 1).flatten(1, 2)
+        gradients["decoder.log_scale"] = select(log_scale, kept.get("decoder.log_scale"))
+        return gradients, at_z
+
+
+class _Prior:
+    def __init__(self, z: Tensor):
+        self.z, self.log_ratio = z, -z.square().sum(-1) / 2
+        self.locs: list[Tensor] = []
+
+    def backward(self, a: Tensor, p: Tensor, s: Tensor, kept: Kept) -> tuple[Tensors, Tensor]:
+        return {}, -self.z
+
+
+class _TopLayer:
+    """In place of the prior of z, the ratio p(z|u) p(u) / q(u|z) at a sample u."""
+
+    def __init__(self, model: Vae, parameters: Tensors, z: Tensor, eps: Tensor):
+        self.eps, depth = eps[..., model.latent :], len(model.top_hidden)
+        self.encoder = Network(parameters, "encoder_top", depth, z)
+        loc, log_scale = self.encoder.output("loc"), self.encoder.output("log_scale")
+        self.locs, self.scale = [loc], log_scale.exp()
+        self.u = torch.addcmul(loc, self.scale, self.eps)
+        self.decoder = Network(parameters, "decoder_top", depth, self.u)
+        log_spread = self.decoder.output("log_scale")
+        self.spread = log_spread.exp()
+        self.residual = (z - self.decoder.output("loc")).div_(self.spread)
+        of_z = self.residual.square() / 2 + log_spread
+        of_u = (self.eps.square() - self.u.square()) / 2 + log_scale
+        self.log_ratio = of_u.sum(-1) - of_z.sum(-1)
+
+    def backward(self, a: Tensor, p: Tensor, s: Tensor, kept: Kept) -> tuple[Tensors, Tensor]:
+        eps, pull, score = self.eps, self.residual / self.spread, self.eps / self.scale
+        heads = {"loc": pull, "log_scale": self.residual.square() - 1}
+        gradients, at_u = self.decoder.backward_samples(heads, a, kept)
+        path = at_u - self.u + score
+        heads = {"loc": path, "log_scale": path * self.scale * eps}
+        of_path, through_u = self.encoder.backward_samples(heads, p, kept)
+        heads = {"loc": score, "log_scale": eps.square() - 1}
+        of_score, through_q = self.encoder.backward_samples(heads, s, kept)
+        gradients |= {name: of_path[name] + of_score[name] for name in of_path}
+        # q(u|z) moves with z even where u and φ are held. Without that term, dreg is biased.
+        return gradients, through_u - through_q - pull

@@ -1,0 +1,85 @@
+"""The config's data section."""
+
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    SerializationInfo,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
+
+from snrbench.config.fields import Count, Distinct, Listed, Positive, Section, Whole, lower
+from snrbench.data.published import PUBLISHED
+from snrbench.data.sources import DIGITS, OWN, Source
+from snrbench.errors import UserError, unknown
+
+# Serialised in this context, a data set is its content, wherever that lies. So moving the files,
+# or downloading them instead, keeps a run's checkpoints.
+IDENTITY = "identity"
+_PLACES = ("path", "test_path", "mirrors")
+_NAMES = (DIGITS, *PUBLISHED, OWN)
+
+
+def _name(typed: str) -> str:
+    spellings = {name.replace("-", ""): name for name in _NAMES} | {"binarizedmnist": "mnist-fixed"}
+    name = spellings.get(re.sub(r"[-_ ]", "", typed.lower()))
+    if name is None:
+        raise unknown("data set", typed, _NAMES)
+    return name
+
+
+def _mirror(address: str) -> str:
+    if not address.startswith(("http://", "https://")):
+        raise UserError(f"{address!r} must start with http:// or https://. For a folder, use path")
+    return address
+
+
+Text = Annotated[str, BeforeValidator(str)]
+
+
+class DataSet(Section):
+    name: Annotated[str, AfterValidator(_name)] = DIGITS
+    path: Text | None = None
+    validation: Whole = 0
+    test: Count | None = None
+    test_path: Text | None = None
+    divide_by: Positive | None = None
+    drop: Listed[Text] | None = None
+    mirrors: Distinct[Annotated[str, AfterValidator(_mirror)]] | None = None
+    fingerprint: Text | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _shorthand(cls, given: Any) -> Any:
+        if isinstance(given, str):
+            given = {"path" if re.search(r"[./]", given) else "name": given}
+        if isinstance(given, dict):
+            keys = set(map(lower, given))
+            if "path" in keys and "name" not in keys:
+                return given | {"name": OWN}
+        return given
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.name == OWN and not self.path:
+            raise UserError("needs the file's path, as in {path: points.csv}")
+        allowed = {DIGITS: (), OWN: ("path", "test", "test_path", "divide_by", "drop")}
+        for key in ("path", "test", "test_path", "divide_by", "drop", "mirrors"):
+            given = getattr(self, key) is not None
+            if given and key not in allowed.get(self.name, ("path", "mirrors")):
+                raise UserError(f"{key} doesn't apply to {self.name}. Remove it")
+        if self.test and self.test_path:
+            raise UserError("test and test_path both give the test set. Keep one")
+        return self
+
+    @model_serializer(mode="wrap")
+    def _serialise(self, handler: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:
+        hidden = _PLACES if info.context == IDENTITY else ()
+        return {key: value for key, value in handler(self).items() if key not in hidden}
+
+    def source(self, binary: bool) -> Source:
+        return Source(binary=binary, **self.model_dump(exclude={"validation", "fingerprint"}))

@@ -1,0 +1,69 @@
+"""The jobs that measure gradients."""
+
+from functools import partial
+
+import xarray as xr
+
+from snrbench.architectures import Architecture, Parameters
+from snrbench.backends import Backend
+from snrbench.crosscheck.probe import probe
+from snrbench.data import Data
+from snrbench.jobs.prepare import open_setup
+from snrbench.jobs.specs import ProbeJob, ReferenceJob, Setup, SnrJob, Subject, Trained
+from snrbench.jobs.train import read_checkpoint
+from snrbench.results.cells import on_checkpoint
+from snrbench.results.files import read_dataset
+from snrbench.results.provenance import provenance
+from snrbench.results.references import reference_dataset, referenced_cell
+from snrbench.snr.coordinates import kept_coordinates
+from snrbench.snr.measure import Sampling
+from snrbench.snr.sampling import Problem
+
+
+def make_problem(
+    model: Architecture, subject: Subject, data: Data, parameters: Parameters
+) -> Problem:
+    x = data.fixed_batch(subject.batch_size, subject.seed)
+    fresh = partial(data.fresh_batches, len(x), subject.seed) if subject.trained else None
+    return Problem(model, parameters, x, kept_coordinates(model, subject.seed), fresh)
+
+
+def _open_problem(setup: Setup, subject: Subject) -> tuple[Backend, Problem]:
+    backend, model, data = open_setup(setup)
+    if trained := subject.trained:
+        parameters = read_checkpoint(trained.training, trained.path).state.parameters
+    else:
+        parameters = model.initial(data.train, subject.seed)
+    return backend, make_problem(model, subject, data, parameters)
+
+
+def measure_reference(job: ReferenceJob) -> xr.Dataset:
+    backend, problem = _open_problem(job.setup, job.subject)
+    found = reference_dataset(backend, problem, job.K, job.subject.seed)
+    return found.assign_attrs(provenance(job.to_json(), job.subject.seed, backend))
+
+
+def measure_snr(job: SnrJob) -> xr.Dataset:
+    subject, shared = job.reference.subject, read_dataset(job.reference.output)
+    backend, problem = _open_problem(job.setup, subject)
+    sampling = Sampling(job.replicates, job.precision)
+    cell = referenced_cell(
+        backend, problem, job.estimators, job.M, job.K, sampling, subject.seed, shared
+    )
+    return locate(cell, subject.trained).assign_attrs(
+        provenance(job.to_json(), subject.seed, backend)
+    )
+
+
+def locate(cell: xr.Dataset, trained: Trained | None) -> xr.Dataset:
+    if trained is None:
+        return cell
+    return on_checkpoint(
+        cell, trained.training.setup.backend, trained.training.recipe, trained.epoch
+    )
+
+
+def probe_backend(job: ProbeJob) -> xr.Dataset:
+    backend, model, data = open_setup(job.setup)
+    result = probe(backend, model, data, job.estimators, job.seed)
+    return result.assign_attrs(provenance(job.to_json(), job.seed, backend))

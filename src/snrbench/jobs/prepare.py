@@ -1,0 +1,47 @@
+"""The job that turns a data set into arrays, and how the other jobs open its result."""
+
+from pathlib import Path
+
+import xarray as xr
+
+from snrbench.architectures import Architecture
+from snrbench.backends import Backend, load_backend
+from snrbench.data import Data
+from snrbench.data.gaussian import draw_points
+from snrbench.jobs.specs import DataJob, GaussianPoints, Setup
+from snrbench.results.files import read_dataset
+from snrbench.results.layout import describe
+from snrbench.results.provenance import provenance
+
+_SPLITS = ("train", "test", "validation")
+
+
+def make_data(job: DataJob) -> Data:
+    source = job.source
+    if isinstance(source, GaussianPoints):
+        return draw_points(source.dim, source.points, source.seed)
+    return source.source(job.binary).load(source.validation, source.fingerprint)
+
+
+def prepare_data(job: DataJob) -> xr.Dataset:
+    data = make_data(job)
+    packed = {"zlib": True, "complevel": 1, "shuffle": False}
+    splits = {
+        name: xr.Variable((f"{name}_point", "feature"), getattr(data, name), encoding=packed)
+        for name in _SPLITS
+    }
+    seed = job.source.seed if isinstance(job.source, GaussianPoints) else 0
+    attributes = provenance(job.to_json(), seed) | {"binarize": int(data.binarize)}
+    return describe(xr.Dataset(splits, attrs=attributes))
+
+
+def read_data(path: Path) -> Data:
+    stored = read_dataset(path)
+    splits = {name: stored[name].values for name in _SPLITS}
+    return Data(binarize=bool(stored.attrs["binarize"]), **splits)
+
+
+def open_setup(setup: Setup) -> tuple[Backend, Architecture, Data]:
+    data = read_data(setup.data.output)
+    backend = load_backend(setup.backend, setup.device, setup.dtype)
+    return backend, setup.model.architecture(data.train.shape[1]), data
