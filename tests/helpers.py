@@ -1,6 +1,7 @@
 """Small problems that several tests share."""
 
 import json
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -75,6 +76,22 @@ def drawn_problem(dim, points, offset=0.01, variance=2 / 3, seed=0):
 
 def theory_of(problem):
     return GaussianTheory(problem.model, problem.parameters, problem.x)
+
+
+def idx(images):
+    return struct.pack(">4I", 2051, *images.shape) + images.tobytes()
+
+
+def planned_data(section, seed=0, **model):
+    """What the workflow makes of a config's data section."""
+    # Imported here, since the other helpers must work without pydantic.
+    from snrbench.config.load import load_study
+    from snrbench.jobs.grid import Grid
+    from snrbench.jobs.prepare import make_data
+
+    experiment = {"model": {"name": "vae", **model}, "data": section}
+    study = load_study({"seed": seed, "experiments": {"e": experiment}})
+    return make_data(Grid(study.config).setups[0].data)
 
 
 def assert_close(actual, expected, tolerance=1e-11):

@@ -58,6 +58,13 @@ def outputs(experiment, **top):
         ("{model: vae, train: {epochs: 2}, snr: {epochs: 3}}", "train.epochs is 2"),
         ("{model: vae, train: {runs: [{M: 0}]}}", "train.runs.M: must be at least 1"),
         ("{model: vae, snr: {batch_size: 1501}}", "only 1500 training points"),
+        ("{model: vae, train: {}, snr: {runs: {K: 3}}}", "Add it to train.runs"),
+        ("{model: vae, train: {}, snr: {seeds: 3}}", "Add it to train.seeds"),
+        ("{model: vae, train: {}, evaluate: {epochs: 11}}", "train.epochs is 10"),
+        ("{model: {name: vae, top_latent: 3}}", "need stochastic_layers: 2"),
+        ("{model: vae, data: minst}", "Did you mean 'mnist'"),
+        ("{model: vae, data: {name: mnist, test: 5}}", "test doesn't apply to mnist"),
+        ("{model: vae, data: {name: mnist, fingerprint: abc}}", "not the data"),
         ("{model: vae, evaluate: {}}", "Add a train section"),
     ],
 )

@@ -56,11 +56,9 @@ def run_case(backend, case):
     yield "mse", found["mse"], distance**2 + std @ std
     if distance > 1e-9:
         yield "bias", found["bias"], distance
-        yield (
-            "cosine",
-            found["cosine"],
-            mean @ target / np.linalg.norm(mean) / np.linalg.norm(target),
-        )
+        # For φ the two are parallel, and rounding can put their cosine above 1.
+        cosine = min(mean @ target / np.linalg.norm(mean) / np.linalg.norm(target), 1)
+        yield "cosine", found["cosine"], cosine
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 import xarray as xr
-from helpers import ALL, MODELS, cell_of, data_for, problem_for
+from helpers import ALL, EVERY_MODEL, MODELS, cell_of, data_for, problem_for
 
 from snrbench.architectures import Gaussian
 from snrbench.backends import load_backend
@@ -17,7 +17,11 @@ from snrbench.snr.moments import Moments
 
 def run_probe(backend, model):
     return probe(
-        load_backend(backend, "cpu", "float64"), MODELS[model], data_for(MODELS[model]), ALL, 0
+        load_backend(backend, "cpu", "float64"),
+        EVERY_MODEL[model],
+        data_for(EVERY_MODEL[model]),
+        ALL,
+        0,
     )
 
 
@@ -31,11 +35,11 @@ def sound_cell(backend, model):
 
 def run_cell(backend, model):
     loaded = load_backend(backend, "cpu", "float32")
-    return cell_of(loaded, problem_for(MODELS[model]), ALL, 2, 8, 4000, seed=0)
+    return cell_of(loaded, problem_for(EVERY_MODEL[model]), ALL, 2, 8, 4000, seed=0)
 
 
 def both(first, second):
-    return xr.concat([first, second], "backend")
+    return xr.concat([first, second], "backend", data_vars="minimal")
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -49,6 +53,20 @@ def test_the_backends_agree(model):
     assert disagreements(result) == []
     # dreg's squared weights give the VAE's first layer heavy tails, which is inconclusive.
     assert (result.verdict.drop_sel(estimator="dreg") == "agree").all()
+
+
+def test_the_backends_agree_on_two_layers_and_a_gaussian_likelihood():
+    result = compare(sound_probe("torch", "deep"), sound_probe("tfp", "deep"), None, "float32")
+    assert (result.verdict.drop_sel(check="moments") == "agree").all()
+
+
+def test_an_overflow_on_both_backends_is_inconclusive():
+    probes = [sound_probe(name, "gaussian").copy(deep=True) for name in ("torch", "tfp")]
+    for one in probes:
+        one.trained[0] = np.nan
+    verdicts = compare(*probes, None, "float32").verdict.sel(check="training")
+    assert (verdicts.sel(estimator="vae") == "inconclusive").all()
+    assert (verdicts.drop_sel(estimator="vae") == "agree").all()
 
 
 def swap_m_and_k(rule):
@@ -75,7 +93,7 @@ def test_a_bug_planted_in_pytorch_fails_all_three_checks(bug, model, monkeypatch
         compare(run_probe("torch", model), sound_probe("tfp", model), snr, "float32")
     )
     assert [one.estimator for one in found] == ["iwae"] * 3
-    assert set(found[0].parameters) == set(MODELS[model].shapes)
+    assert set(found[0].parameters) == set(EVERY_MODEL[model].shapes)
 
 
 def test_a_missing_stop_gradient_planted_in_tfp_fails_all_three_checks(monkeypatch):

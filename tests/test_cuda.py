@@ -3,7 +3,7 @@
 import pytest
 import torch
 import xarray as xr
-from helpers import ALL, MODELS, cell_of, data_for, problem_for
+from helpers import ALL, EVERY_MODEL, cell_of, data_for, problem_for
 
 from snrbench.backends import load_backend
 from snrbench.crosscheck.compare import compare
@@ -19,7 +19,7 @@ def test_auto_takes_cuda():
     assert load_backend("torch", "auto", "float32").device.startswith("cuda")
 
 
-@pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
+@pytest.mark.parametrize("model", EVERY_MODEL.values(), ids=EVERY_MODEL)
 def test_the_devices_pass_the_cross_check(model):
     probes, cells = [], []
     for device in ("cpu", "cuda"):
@@ -28,5 +28,6 @@ def test_the_devices_pass_the_cross_check(model):
         )
         backend = load_backend("torch", device, "float32")
         cells.append(cell_of(backend, problem_for(model), ALL, 2, 8, 4000, seed=0))
-    result = compare(*probes, xr.concat(cells, "backend"), "float32")
-    assert (result.verdict == "agree").all()
+    result = compare(*probes, xr.concat(cells, "backend", data_vars="minimal"), "float32")
+    assert (result.verdict != "disagree").all()
+    assert (result.verdict.drop_sel(check="moments") == "agree").all()

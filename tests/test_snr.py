@@ -5,6 +5,7 @@ import pytest
 import xarray as xr
 from helpers import (
     ALL,
+    EVERY_MODEL,
     MODELS,
     cell_of,
     drawn_problem,
@@ -38,7 +39,7 @@ def test_the_snr_is_read_below_the_noise_floor(name):
     assert (cell.snr_method == xr.where(cell.role == "phi", TWIN, PLUGIN)).all()
 
 
-@pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
+@pytest.mark.parametrize("model", EVERY_MODEL.values(), ids=EVERY_MODEL)
 def test_each_twin_has_its_estimators_mean(backend, model):
     problem, R = problem_for(model, points=2), 40_000
     estimators = [Estimator.parse(label) for label in ALL[:4]]
@@ -59,8 +60,17 @@ def test_a_noisier_twin_is_not_used(torch32):
     xr.testing.assert_allclose(cell.snr, cell.snr_plugin)
 
 
-def test_the_twin_sharpens_a_vaes_snr(torch32):
+def covering_vae():
+    """Its q is about the prior, so the weights are bounded and the theory applies."""
     problem = problem_for(MODELS["vae"], points=2)
+    for head in ("loc", "log_scale"):
+        for tensor in ("weight", "bias"):
+            problem.parameters[f"encoder.{head}.{tensor}"] *= 0.05
+    return problem
+
+
+def test_the_twin_sharpens_a_vaes_snr(torch32):
+    problem = covering_vae()
     few, many = (cell_of(torch32, problem, ["iwae"], 1, 30, R, seed=R) for R in (400, 100_000))
     phi = {"coordinate": (problem.roles == "phi") & many.snr.notnull().values.ravel()}
     error = {
@@ -74,12 +84,15 @@ def test_stl_is_high_in_snr_and_biased(torch32):
     cell = cell_of(torch32, problem, ["iwae", "dreg", "stl"], 1, K, 1000).squeeze().sel(part="phi")
     assert cell.snr_mean_low.sel(estimator="stl") > 50 * cell.snr_mean_high.sel(estimator="iwae")
     stl = cell.sel(estimator="stl", target="L_K")
-    assert stl.bias_low / stl.target_norm > K / 2
+    means = [problem.flatten(theory_of(problem).exact(name, 1, K).mean) for name in ("stl", "iwae")]
+    exact = np.linalg.norm(np.subtract(*means)[problem.parts["phi"]])
+    assert stl.bias == pytest.approx(exact, rel=0.02)
+    assert stl.bias_low > 10 * stl.target_norm_high
     assert cell.bias.sel(estimator="dreg", target="L_K") == 0
 
 
 def test_a_vaes_bias_against_a_large_k_falls(torch32):
-    problem = problem_for(MODELS["vae"], points=2)
+    problem = covering_vae()
     one, many = (
         cell_of(torch32, problem, ["iwae"], 1, K, 2000, reference_K=5000)
         .sel(target="log_p")

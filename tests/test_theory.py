@@ -37,7 +37,8 @@ def test_simulation_agrees_at_the_edges(torch64, dim, variance, offset):
     R = 2000 if dim == 1000 else 20_000
     cell = cell_of(torch64, drawn_problem(dim, 2, offset, variance), SOLVED, 2, 3, R)
     # 60,000 comparisons at the largest dimension, so 5.5 standard errors.
-    assert (abs(cell.grad_mean - cell.grad_mean_exact) < 5.5 * cell.grad_std_exact / R**0.5).all()
+    allowed = 5.5 * cell.grad_std_exact / R**0.5 + 1e-12
+    assert (abs(cell.grad_mean - cell.grad_mean_exact) < allowed).all()
     noisy = cell.grad_std_exact > 1e-12  # at a variance of ½, stl has no noise at all
     error = abs(np.log((cell.grad_std / cell.grad_std_exact).where(noisy)))
     assert (error < 5.5 * np.sqrt((cell.grad_kurtosis - 1) / (4 * R))).where(noisy, True).all()

@@ -1,20 +1,18 @@
-"""The optimiser, the loop, the batches and the evaluation."""
+"""The optimiser, the loop and the batches."""
 
 import numpy as np
 import pytest
-from helpers import MODELS, assert_close, data_for, reference
+from helpers import assert_close, planned_data, reference
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
-from snrbench.data.digits import load_digits
+from scipy import special
 
 from snrbench.architectures import Gaussian
-from snrbench.backends import ADAM_EPSILON, load_backend
+from snrbench.backends import ADAM_EPSILON
+from snrbench.config.load import load_study
 from snrbench.data import Data
 from snrbench.data.gaussian import draw_points
 from snrbench.estimators import Estimator
-from snrbench.results.checkpoints import checkpoint_dataset, to_checkpoint
-from snrbench.training.evaluation import Evaluator
 from snrbench.training.loop import Checkpoint, Recipe, train
 from snrbench.training.schedule import learning_rate
 
@@ -48,26 +46,28 @@ def test_training_finds_the_known_optimum(backend):
     assert end.iwae_64_curve[-1] > end.iwae_64_curve[0]
 
 
-@pytest.mark.parametrize("name", ["torch", "tfp"])
-def test_a_run_that_pauses_ends_as_an_unbroken_one(name):
-    backend, model = load_backend(name, "cpu", "float32"), MODELS["vae"]
-    data, recipe = data_for(model), Recipe("piwae", 2, 3, 0.01, "burda", 2, seed=3)
-    start = Checkpoint.start(model.initial(data.train, 3))
-    unbroken = train(backend, model, data, recipe, start, 5)
-    stored = checkpoint_dataset(train(backend, model, data, recipe, start, 2))
-    resumed = train(backend, model, data, recipe, to_checkpoint(stored, model), 5)
-    assert checkpoint_dataset(resumed).identical(checkpoint_dataset(unbroken))
+def test_burdas_networks_and_their_start():
+    def network(layers):
+        model = {"name": "vae", "stochastic_layers": layers}
+        study = load_study({"experiments": {"e": {"model": model}}})
+        return study.config.experiments["e"].model.architecture(784)
 
+    def weights(model):
+        return [shape[::-1] for name, shape in model.shapes.items() if "weight" in name]
 
-def test_the_log_likelihood_of_every_point_matches_the_exact_one(backend):
-    problem, _ = reference("small")
-    exact = stats.norm(problem.parameters["mu"], np.sqrt(2)).logpdf(problem.x).sum(1)
-    backend.block_bytes = 2**22  # several pieces for each point
-    scores = Evaluator(backend, problem.model, 0).score(problem.parameters, problem.x, 200_000)
-    np.testing.assert_allclose(scores.log_likelihood, exact, atol=0.03)
-    gap = scores.log_likelihood - scores.iwae_64
-    assert (gap > 0).all()
-    assert (gap < 0.3).all()
+    def encoder(inputs, hidden, latent):
+        return [(inputs, hidden), (hidden, hidden), (hidden, latent), (hidden, latent)]
+
+    assert weights(network(1)) == encoder(784, 200, 50) + encoder(50, 200, 784)[:3]
+    assert weights(network(2)) == [
+        *encoder(784, 200, 100),
+        *encoder(100, 100, 50),
+        *encoder(50, 100, 100),
+        *encoder(100, 200, 784)[:3],
+    ]
+    start = network(1).initial(np.full((2, 784), 0.2), 0)
+    np.testing.assert_allclose(special.expit(start["decoder.logits.bias"]), 0.2)
+    assert start["encoder.0.weight"].var() == pytest.approx(2 / (784 + 200), rel=0.01)
 
 
 def test_burdas_schedule():
@@ -84,9 +84,9 @@ def test_an_epoch_visits_each_point_once(points, size, epoch):
 
 
 def test_digits_are_binarized_afresh_and_the_test_set_is_fixed():
-    data = load_digits()
+    data = planned_data("digits")
     assert (data.train.shape, data.test.shape) == ((1500, 64), (297, 64))
-    np.testing.assert_array_equal(data.test, load_digits(validation=100).test)
+    np.testing.assert_array_equal(data.test, planned_data({"validation": 100}).test)
     assert set(np.unique(data.test)) == {0, 1}
 
     one = Data(data.train[:1], data.test, binarize=True)

@@ -5,5 +5,7 @@
 keep-going: true
 # Outputs are written atomically, so a job that was cut off can always run again.
 rerun-incomplete: true
+# The workflow has a lock of its own, which a killed run doesn't leave behind.
+nolock: true
 # Quicker to start than the default solver, and these jobs all ask for the same resources.
 scheduler: greedy

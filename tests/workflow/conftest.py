@@ -16,19 +16,25 @@ class Workspace:
         self.path = path
         self.config = yaml.safe_load((Path(__file__).parent / "tiny.yaml").read_text())
 
-    def snakemake(self, *arguments, succeeds=True):
+    def start(self, *arguments):
+        """Snakemake, in a process group of its own."""
         file = self.path / "my.yaml"
         file.write_text(yaml.safe_dump(self.config, sort_keys=False))
         command = [sys.executable, "-m", "snakemake", *arguments, "--cores", "all"]
-        done = subprocess.run(
+        return subprocess.Popen(
             [*command, "--configfile", file, "--directory", self.path],
             cwd=ROOT,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
+            start_new_session=True,
         )
-        assert (done.returncode == 0) == succeeds, done.stdout
-        return done.stdout
+
+    def snakemake(self, *arguments, succeeds=True):
+        with self.start(*arguments) as process:
+            output, _ = process.communicate()
+        assert (process.returncode == 0) == succeeds, output
+        return output
 
     def pending(self):
         """How many jobs of each rule would run, but for those that only report."""

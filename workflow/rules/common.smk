@@ -7,6 +7,7 @@ from pathlib import Path
 from snrbench.config.load import load_study
 from snrbench.errors import UserError
 from snrbench.jobs import plan, specs
+from snrbench.jobs.lock import lock_directory
 
 # Jobs use the snrbench that planned them, even if its environment isn't active.
 os.environ.update(PATH=os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]))
@@ -20,6 +21,17 @@ try:
 except UserError as error:
     print(f"Error in the config: {error}", file=sys.stderr, flush=True)
     sys.exit(1)
+
+
+LOCKS = []
+
+
+onstart:
+    try:
+        LOCKS.append(lock_directory())
+    except UserError as error:
+        print(f"Error: {error}", file=sys.stderr, flush=True)
+        os._exit(1)  # Snakemake's own way out would tidy up after the other run
 
 
 def one_of(names):

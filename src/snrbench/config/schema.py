@@ -204,7 +204,8 @@ class Experiment(Section):
         for run in self.snr.runs or () if self.snr else ():
             if run.key not in (trained.key for trained in train.runs):
                 raise UserError(
-                    f"snr.runs has {run.estimator} at M = {run.M}, K = {run.K}. Add it to train.runs"
+                    f"snr.runs has {run.estimator} at M = {run.M}, K = {run.K}. "
+                    "Add it to train.runs"
                 )
 
 

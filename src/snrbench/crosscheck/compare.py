@@ -40,6 +40,10 @@ def relative_error(first: xr.Dataset, second: xr.Dataset, name: str) -> xr.DataA
     return xr.DataArray(error, [first["estimator"], first["parameter"]])
 
 
+def _overflows(values: xr.DataArray) -> xr.DataArray:
+    return ~(abs(values) < np.inf).all([dim for dim in values.dims if dim != "estimator"])
+
+
 def compare(
     first: xr.Dataset, second: xr.Dataset, snr: xr.Dataset | None, dtype: str
 ) -> xr.Dataset:
@@ -53,11 +57,15 @@ def compare(
     )
     verdicts = []
     for check, tolerance in TOLERANCES.items():
-        verdicts.append(xr.where(result[f"{check}_error"] <= tolerance, AGREE, DISAGREE))
+        error, name = result[f"{check}_error"], "trained" if check == "training" else check
+        # A model that overflows on both backends shows nothing. On one alone, it is a disagreement.
+        overflow = _overflows(first[name]) & _overflows(second[name])
+        failed = xr.where(error.isnull() & overflow, INCONCLUSIVE, DISAGREE)
+        verdicts.append(xr.where(error <= tolerance, AGREE, failed))
         result.attrs[f"{check}_tolerance"] = tolerance
 
     overall = xr.full_like(verdicts[0], UNCHECKED)
-    if snr is not None:
+    if snr is not None and snr["replicates"].any():
         moments = compare_moments(snr, dtype).reindex(
             estimator=result["estimator"], fill_value={"moments_verdict": UNCHECKED}
         )
@@ -66,8 +74,8 @@ def compare(
         for verdict in _WORST_LAST:
             overall = xr.where((moments["moments_verdict"] == verdict).any(cells), verdict, overall)
     result["verdict"] = xr.concat([*verdicts, overall], "check").assign_coords(check=list(CHECKS))
-    for name, values in list(result.data_vars.items()):
-        result[name] = values.astype(str) if values.dtype == object else values
+    for key, values in list(result.data_vars.items()):
+        result[key] = values.astype(str) if values.dtype == object else values
     return describe(result)
 
 

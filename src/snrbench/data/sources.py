@@ -35,8 +35,13 @@ def fingerprint(checksums: Iterable[str]) -> str:
     return hashlib.sha256(" ".join(checksums).encode()).hexdigest()[:16]
 
 
-def published_fingerprint(name: str) -> str:
+def _published_fingerprint(name: str) -> str:
     return fingerprint(file.checksum for file in PUBLISHED[name].files)
+
+
+def stands_in(name: str | None, found: str | None) -> bool:
+    """Whether data with that fingerprint go by a published set's name, and are not that set."""
+    return name in PUBLISHED and found != _published_fingerprint(name)
 
 
 @dataclass(frozen=True)
@@ -60,7 +65,7 @@ class Source:
         if self.name == DIGITS:
             return Summary(_DIGITS_FEATURES, _DIGITS_TRAIN, None)
         count = sum(file.points for file in PUBLISHED[self.name].files if "train" in file.splits)
-        return Summary(formats.SIDE**2, count, published_fingerprint(self.name))
+        return Summary(formats.SIDE**2, count, _published_fingerprint(self.name))
 
     def load(self, validation: int = 0, expected: str | None = None) -> Data:
         """The last `validation` training points are held out."""
@@ -105,9 +110,7 @@ class Source:
         for path in (Path(typed).expanduser() for typed in (self.path, self.test_path) if typed):
             with formats.reading(path):
                 arrays += map(self._checked, self._parse(path))
-        found = fingerprint(
-            hashlib.sha256(np.ascontiguousarray(x)).hexdigest() + str(x.shape) for x in arrays
-        )
+        found = fingerprint(hashlib.sha256(x.tobytes()).hexdigest() + str(x.shape) for x in arrays)
         if len(arrays) + (self.test is not None) > 2:
             raise UserError(f"{self.path} has a test set already. Remove test and test_path")
         # Files are often sorted, and the held-out points should be like the rest.

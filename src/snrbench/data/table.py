@@ -64,7 +64,7 @@ def table_points(data: bytes, drop: Sequence[str] | None) -> Array:
     except pd.errors.ParserError as error:
         odd = next((line for line in body if len(cells(line)) != width), None)
         raise UserError(
-            f"line {odd.number:,} has {len(cells(odd))} values, and line {body[0].number} has {width}"
+            f"line {odd.number:,} has {len(cells(odd))} values, and the first row has {width}"
             if odd
             else f"has a quote that isn't closed: {error}"
         ) from None

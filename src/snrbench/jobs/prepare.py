@@ -1,13 +1,16 @@
 """The job that turns a data set into arrays, and how the other jobs open its result."""
 
+import sys
 from pathlib import Path
 
 import xarray as xr
 
 from snrbench.architectures import Architecture
 from snrbench.backends import Backend, load_backend
+from snrbench.config.data import DataSet
 from snrbench.data import Data
 from snrbench.data.gaussian import draw_points
+from snrbench.data.sources import stands_in
 from snrbench.jobs.specs import DataJob, GaussianPoints, Setup
 from snrbench.results.files import read_dataset
 from snrbench.results.layout import describe
@@ -25,6 +28,9 @@ def make_data(job: DataJob) -> Data:
 
 def prepare_data(job: DataJob) -> xr.Dataset:
     data = make_data(job)
+    source = job.source
+    if isinstance(source, DataSet) and stands_in(source.name, source.fingerprint):
+        print(f"Note: {source.path} has fewer or more images than {source.name}", file=sys.stderr)
     packed = {"zlib": True, "complevel": 1, "shuffle": False}
     splits = {
         name: xr.Variable((f"{name}_point", "feature"), getattr(data, name), encoding=packed)

@@ -122,10 +122,11 @@ def train_model(job: TrainJob) -> xr.Dataset:
     points = len(data.train)
     store = Store(job, backend, math.ceil(points / recipe.batch_size))
     with store.writing():
-        for epoch in job.epochs:
-            if training.checkpoint(epoch).exists():
-                continue
+        missing = [epoch for epoch in job.epochs if not training.checkpoint(epoch).exists()]
+        for epoch in missing:
             start = store.resume(epoch) or Checkpoint.start(model.initial(data.train, recipe.seed))
+            if start.state.step and epoch == missing[0]:
+                print(f"{training.name} goes on from step {start.state.step:,}", file=sys.stderr)
             done = start.epoch * points + start.batch * recipe.batch_size
             title = f"Training {training.name} on {backend.name}, to epoch {epoch}"
             with progress(title, epoch * points, "point", done) as bar:

@@ -4,10 +4,10 @@ import altair as alt
 import pandas as pd
 
 from snrbench.report.frames import OTHER_AXIS, ROLES
-from snrbench.report.marks import Menus, Specification, coloured, distinct, panel
+from snrbench.report.marks import Menus, Specification, coloured, panel
 
 SNR_TITLE = "SNR, mean over coordinates"
-_NATS = "nats per point"
+NATS = "nats per point"
 
 
 def by_role(frame: pd.DataFrame, axis: str, y_title: str, lead: str = "") -> Specification | None:
@@ -35,7 +35,7 @@ def bound_chart(bounds: pd.DataFrame, snr: pd.DataFrame) -> Specification | None
     if bounds.empty:
         return None
     menus, phi = Menus(bounds, "model", "M"), snr[snr["part"] == "phi"]
-    panels = [panel(menus, bounds, "K", "The bound", f"L_K, {_NATS}", log=False)]
+    panels = [panel(menus, bounds, "K", "The bound", f"L_K, {NATS}", log=False)]
     if len(phi):
         panels.append(panel(menus, phi, "K", ROLES["phi"], SNR_TITLE, coloured(phi, "estimator")))
     return menus.finish(panels)
@@ -81,50 +81,3 @@ def histogram_chart(frame: pd.DataFrame, axis: str, lead: str) -> Specification 
             alt.layer(steps.encode(x, y, colour, tooltip=tooltip), zero, title=ROLES[role])
         )
     return menus.finish(panels)
-
-
-def _curves(menus: Menus, frame: pd.DataFrame, name: str, y: alt.Y, title: str) -> alt.Chart:
-    epochs = distinct(frame, "epoch")
-    scale = alt.Scale(type="log" if max(epochs) > 200 else "linear", zero=False, nice=False)
-    dashes = alt.Scale(domain=distinct(frame, "backend"), range=[[1, 0], [4, 3]])
-    return (
-        menus.chart(frame)
-        .mark_line(strokeWidth=1.4, point=len(epochs) < 10)
-        .encode(
-            alt.X("epoch:Q", scale=scale, axis=alt.Axis(tickMinStep=1, format=",d")),
-            y,
-            coloured(frame, "run"),
-            alt.StrokeDash("backend:N", scale=dashes),
-            detail="seed:N",
-            tooltip=["run:N", "backend:N", "seed:N", "epoch:Q", f"{name}:Q"],
-        )
-        .properties(title=title)
-    )
-
-
-def curve_chart(curves: pd.DataFrame) -> Specification:
-    menus = Menus(curves)
-    titles = {
-        "train_bound": "Training set: the run's own L_K",
-        "iwae_64_curve": "Test set: IWAE-64",
-    }
-    return menus.finish(
-        [
-            _curves(
-                menus, curves, name, alt.Y(name, title=_NATS, scale=alt.Scale(zero=False)), title
-            )
-            for name, title in titles.items()
-        ]
-    )
-
-
-def distance_chart(curves: pd.DataFrame) -> Specification:
-    menus = Menus(curves)
-    y = alt.Y(
-        "distance:Q",
-        title="distance from the optimum",
-        scale=alt.Scale(type="log"),
-        axis=alt.Axis(format="~g"),
-    )
-    by_parameter = curves.groupby("parameter", sort=False)
-    return menus.finish([_curves(menus, own, "distance", y, name) for name, own in by_parameter])

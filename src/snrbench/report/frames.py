@@ -80,6 +80,8 @@ def histogram_frame(snr: xr.Dataset, axis: str) -> pd.DataFrame:
     own = snr[["histogram", "histogram_centre"]].isel(
         {"backend": 0, OTHER_AXIS[axis]: 0}, drop=True
     )
+    if "epoch" in own.dims:
+        own = own.isel(epoch=[-1])  # every epoch's bins would make the page several times larger
     own = own.sel(part=[last[role] for role in ROLES]).assign_coords(part=list(ROLES))
     frame = tidy(own.rename(histogram="value", histogram_centre="gradient")).drop(columns="bin")
     first = {role: snr["index"].values[snr["parameter"].values == last[role]][0] for role in ROLES}
@@ -107,11 +109,3 @@ def guide_frame(frame: pd.DataFrame, axis: str) -> pd.DataFrame:
         )
         for end in ("first", "last")
     )
-
-
-def curve_frame(training: xr.Dataset, names: list[str]) -> pd.DataFrame:
-    """At most 200 epochs of each curve, evenly spread in log(epoch) if there are more."""
-    count = training.sizes["epoch"]
-    shown = np.arange(count) if count <= 200 else np.geomspace(1, count, 200).round() - 1
-    curves = training[names].isel(epoch=np.unique(shown).astype(int))
-    return curves.reset_coords(drop=True).to_dataframe().reset_index()

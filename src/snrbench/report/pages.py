@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from snrbench import crosscheck
 from snrbench.crosscheck.compare import disagreements
-from snrbench.report import charts, frames, snr_sections, tables
+from snrbench.report import charts, frames, published, snr_sections, tables, training_sections
 
 Datasets: TypeAlias = Mapping[str, xr.Dataset]  # those of snr, training and crosscheck that exist
 
@@ -49,9 +49,15 @@ def _status(name: str, datasets: Datasets) -> dict[str, Any]:
     }
 
 
+def _measured(datasets: Datasets) -> bool:
+    """Whether there is an SNR. There is none if every run diverged."""
+    return "snr" in datasets and bool(datasets["snr"]["replicates"].any())
+
+
 def _sections(name: str, datasets: Datasets, brief: bool) -> dict[str, Any]:
     sections: dict[str, Any] = {"name": name, "kinds": list(datasets)}
-    if "snr" in datasets:
+    sections["stand_in"] = next(map(published.stand_in, datasets.values()), None)
+    if _measured(datasets):
         snr = datasets["snr"]
         if brief:
             lead = snr.sel(estimator=[frames.lead_estimator(snr)])
@@ -59,15 +65,12 @@ def _sections(name: str, datasets: Datasets, brief: bool) -> dict[str, Any]:
         else:
             sections["snr"] = snr_sections.headline(snr, snr_sections.axes(snr))
             sections["snr"] |= snr_sections.details(snr)
+            if "epoch" in snr.dims:
+                sections["checkpoints"] = training_sections.checkpoints(snr)
     if "training" in datasets:
-        training = datasets["training"]
-        own = sections["training"] = training.attrs | {"table": tables.likelihood_table(training)}
+        sections["training"] = training_sections.headline(datasets["training"], brief)
         if not brief:
-            own["chart"] = charts.curve_chart(
-                frames.curve_frame(training, ["train_bound", "iwae_64_curve"])
-            )
-            if "distance" in training:
-                own["distance"] = charts.distance_chart(frames.curve_frame(training, ["distance"]))
+            sections["training"] |= training_sections.details(datasets["training"])
     if "crosscheck" in datasets and not brief:
         compared = datasets["crosscheck"]
         sections["crosscheck"] = compared.attrs | {"table": tables.crosscheck_table(compared)}
@@ -91,7 +94,7 @@ def sweep_page(name: str, members: Iterable[tuple[str, str, Datasets]]) -> str:
     for member, setting, datasets in members:
         settings[member] = setting
         statuses.append(_status(member, datasets))
-        if "snr" in datasets:
+        if _measured(datasets):
             snr, lead = datasets["snr"], frames.lead_estimator(datasets["snr"])
             for axis in snr_sections.axes(snr):
                 parts.setdefault(axis, []).append(
@@ -102,7 +105,7 @@ def sweep_page(name: str, members: Iterable[tuple[str, str, Datasets]]) -> str:
             own = snr.sel(estimator=[lead]).isel(M=0)
             fits.append(frames.law_frame(own, "K").assign(setting=setting))
         if "training" in datasets:
-            scores[setting] = tables.likelihood_table(datasets["training"])
+            scores[setting] = training_sections.headline(datasets["training"], brief=False)
     drawn = {
         axis: charts.by_role(pd.concat(rows), axis, charts.SNR_TITLE, lead)
         for axis, rows in parts.items()

@@ -20,12 +20,12 @@ class Table(NamedTuple):
     rows: list[list[str]]
 
 
-def _number(value: float, form: str) -> str:
+def number(value: float, form: str) -> str:
     return format(value, form).replace("-", "−")
 
 
 def _slope(value: float, half: float) -> str:
-    return _number(value, "+.3f") + (f" ± {half:.3f}" if np.isfinite(half) else " ± ∞")
+    return number(value, "+.3f") + (f" ± {half:.3f}" if np.isfinite(half) else " ± ∞")
 
 
 def _range(fit: Any) -> str:
@@ -50,7 +50,7 @@ def law_tables(laws: pd.DataFrame) -> dict[str, Table]:
     def cells(rows: pd.DataFrame) -> list[str]:
         fits = {
             fit.quantity: f"{_slope(fit.value, fit.high - fit.value)}\n"
-            f"theory {_number(fit.theory, '+g')}: {fit.verdict}"
+            f"theory {number(fit.theory, '+g')}: {fit.verdict}"
             for fit in rows.itertuples()
         }
         return [_range(rows.iloc[0]), *(fits.get(quantity, "") for quantity in QUANTITIES)]
@@ -62,7 +62,7 @@ def law_tables(laws: pd.DataFrame) -> dict[str, Table]:
 def mechanism_tables(fits: pd.DataFrame) -> dict[str, Table]:
     def cells(rows: pd.DataFrame) -> list[str]:
         fit = rows.iloc[0]
-        return [_range(fit), _slope(fit["value"], fit["half"]), _number(fit["theory"], "+g")]
+        return [_range(fit), _slope(fit["value"], fit["half"]), number(fit["theory"], "+g")]
 
     return _each_model(
         fits, ["quantity", "part", "backend"], ["fitted", "exponent", "theory"], cells
@@ -83,9 +83,9 @@ def bias_tables(snr: xr.Dataset) -> dict[str, Table]:
 
     def cells(rows: pd.DataFrame) -> list[str]:
         found = {
-            row.column: _number(row.value, ".3g")
+            row.column: number(row.value, ".3g")
             + (
-                f"\n{_number(row.low, '.3g')} to {_number(row.high, '.3g')}"
+                f"\n{number(row.low, '.3g')} to {number(row.high, '.3g')}"
                 if row.low < row.high
                 else ""
             )
@@ -97,37 +97,20 @@ def bias_tables(snr: xr.Dataset) -> dict[str, Table]:
     return _each_model(frame, ["estimator", "part", "backend"], ["K", *columns], cells)
 
 
-def likelihood_table(training: xr.Dataset) -> Table:
-    def score(value: float, error: float) -> str:
-        if not np.isfinite(value):
-            return "diverged"
-        return _number(value, ".2f") + (f" ± {error:.2f}" if np.isfinite(error) else "")
-
-    scores = (
-        training.drop_dims(["epoch", "parameter"], errors="ignore")
-        .to_dataframe(["run", "backend", "seed"])
-        .reset_index()
-    )
-    rows = [
-        [
-            *(row.run, row.backend, str(row.seed)),
-            score(row.log_likelihood, row.log_likelihood_se),
-            score(row.iwae_64, row.iwae_64_se),
-        ]
-        for row in scores.itertuples()
-    ]
-    return Table(["run", "backend", "seed", "log p(x)", "IWAE-64"], rows)
-
-
 def crosscheck_table(crosscheck: xr.Dataset) -> Table:
     rows = []
     for estimator in crosscheck["estimator"].values.tolist():
         own = crosscheck.sel(estimator=estimator)
         row = [estimator]
         for check in TOLERANCES:
-            failed = (own["verdict"].sel(check=check) == DISAGREE).any()
+            verdicts = own["verdict"].sel(check=check)
             error = float(own[f"{check}_error"].max(skipna=False))
-            row.append(f"{'DISAGREE' if failed else 'agree'}: {error:.1e}")
+            if (verdicts == DISAGREE).any():
+                row.append(f"DISAGREE: {error:.1e}")
+            else:
+                row.append(
+                    f"agree: {error:.1e}" if np.isfinite(error) else "inconclusive: overflow"
+                )
         rows.append([*row, _moments_summary(own)])
     return Table(["estimator", "gradients", "twins", "training", "moments"], rows)
 

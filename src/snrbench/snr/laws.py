@@ -57,12 +57,12 @@ def predicted(snr: xr.Dataset, axis: str) -> xr.DataArray:
     exponents = np.array(
         [
             [
-                Estimator.parse(label).exponents(roles.get(part, part), axis)
+                Estimator.parse(label).exponents(str(roles.get(part, part)), axis)
                 for part in snr["part"].values
             ]
             for label in snr["estimator"].values.tolist()
         ],
-        float,
+        np.float64,
     )
     signal, noise = np.moveaxis(exponents, -1, 0)
     coordinates = {"estimator": snr["estimator"], "part": snr["part"]}

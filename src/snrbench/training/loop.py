@@ -95,7 +95,7 @@ def train(
     for epoch in range(start.epoch + 1, epochs + 1):
         rate, total = learning_rate(recipe.schedule, recipe.learning_rate, epoch), run.bound_sum
         for batch, x in enumerate(data.batches(size, recipe.seed, epoch, run.batch), run.batch):
-            if saver and saver.due():
+            if saver is not None and saver.due():
                 saver.save(replace(run, state=trainer.state(), batch=batch, bound_sum=total))
             seen = (epoch - 1) * len(data.train) + batch * size
             eps = noise.read(

@@ -1,0 +1,76 @@
+"""The paper's Table 1, beside ours."""
+
+import json
+from typing import Any
+
+import xarray as xr
+
+from snrbench.data.sources import stands_in
+from snrbench.report.tables import Table, number
+from snrbench.report.training_tables import over_seeds
+
+# Rainforth et al. (2018), as replications quote it (madhubabuv/TightIWAE): IWAE-64, log p(x), and
+# their difference, for each estimator and K at M·K = 64.
+TABLE_1 = {
+    ("iwae", 64): ("IWAE", "−86.11 ± 0.10", "−84.52 ± 0.02", "−1.59"),
+    ("piwae", 8): ("PIWAE (8, 8)", "−85.74 ± 0.07", "−84.46 ± 0.06", "−1.28"),
+    ("iwae", 8): ("MIWAE (8, 8)", "−85.69 ± 0.04", "−84.97 ± 0.10", "−0.72"),
+    ("ciwae:beta=0.5", 64): ("CIWAE β = 0.5", "−86.08 ± 0.08", "−85.24 ± 0.08", "−0.84"),
+    ("vae", 1): ("VAE", "−86.69 ± 0.08", "−86.21 ± 0.19", "−0.47"),
+    ("iwae", 16): ("MIWAE (4, 16)", "", "−84.56", ""),
+    ("ciwae:beta=0.05", 64): ("CIWAE β = 0.05", "", "−84.57", ""),
+}
+_NETWORK = {"stochastic_layers": 1, "latent": 50, "hidden": [200, 200], "likelihood": "bernoulli"}
+_SCHEDULE = {"epochs": 3280, "schedule": "burda", "batch_size": 20}
+_RATE = 1e-3
+
+
+def _experiment(dataset: xr.Dataset) -> dict[str, Any]:
+    (experiment,) = json.loads(dataset.attrs["config"])["experiments"].values()
+    return dict(experiment)
+
+
+def stand_in(dataset: xr.Dataset) -> str | None:
+    """The published set that the data are named after, if they are not that set."""
+    data = _experiment(dataset).get("data", {})
+    return data["name"] if stands_in(data.get("name"), data.get("fingerprint")) else None
+
+
+def table_1(training: xr.Dataset) -> dict[str, Any] | None:
+    """For the paper's model and data: the table, and how our settings differ from the paper's."""
+    experiment = _experiment(training)
+    if experiment.get("data", {}).get("name") != "mnist":
+        return None
+    if not _NETWORK.items() <= experiment["model"].items():
+        return None
+    rows = []
+    for wanted, (name, *published) in TABLE_1.items():
+        for _, run in training.groupby("run"):
+            run = run.squeeze("run")
+            estimator, M, K = (run[key].item() for key in ("estimator", "M", "K"))
+            # The ELBO is the same however its samples are grouped.
+            key = ("vae", 1) if estimator == "vae" or K == 1 else (estimator, K)
+            key = ("ciwae:beta=0.5", K) if key[0] == "ciwae" else key
+            if key != wanted or M * K != 64 or run["learning_rate"] != _RATE:
+                continue
+            for backend in run["backend"].values.tolist():
+                own = run.sel(backend=backend)
+                ours = [over_seeds(own, score) for score in ("iwae_64", "log_likelihood")]
+                ours.append(number(-float(own["iwae_64_gap"].mean()), ".2f"))
+                rows.append(
+                    [
+                        name,
+                        backend,
+                        *(c for pair in zip(ours, published, strict=True) for c in pair),
+                    ]
+                )
+
+    facts = {f"train.{key}": (experiment["train"][key], value) for key, value in _SCHEDULE.items()}
+    facts["the number of training points"] = training.attrs["training_points"], 60_000
+    facts["the number of test points"] = training.attrs["evaluation_points"], 10_000
+    facts["evaluate.samples"] = training.attrs["evaluation_samples"], 5000
+    differences = [
+        f"{what} is {ours}, not {its}" for what, (ours, its) in facts.items() if ours != its
+    ]
+    header = ["run", "backend", "IWAE-64", "published", "log p(x)", "published", "−KL", "published"]
+    return {"table": Table(header, rows), "differences": differences} if rows else None

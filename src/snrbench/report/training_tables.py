@@ -1,0 +1,89 @@
+"""The tables of training.nc, as text."""
+
+import numpy as np
+import xarray as xr
+
+from snrbench.report.tables import Table, number
+from snrbench.results.scores import PAIRED
+
+TITLES = {
+    "log_likelihood": "log p(x)",
+    "iwae_64": "IWAE-64",
+    "elbo": "ELBO",
+    "iwae_64_gap": "gap to\nIWAE-64",
+    "elbo_gap": "gap to\nELBO",
+    "ess": "effective\nsample size",
+    "active_units": "active\nunits",
+    "top_active_units": "of them in\nthe top layer",
+}
+_MOST_BASELINES = 20
+
+
+def _with_error(value: float, error: float, form: str = ".2f") -> str:
+    if not np.isfinite(value):
+        return "–"
+    form = form if abs(value) < 1e6 else ".2e"
+    return number(value, form) + (
+        f" ± {number(error, form.strip('+'))}" if np.isfinite(error) else ""
+    )
+
+
+def over_seeds(run: xr.Dataset, name: str) -> str:
+    return _with_error(float(run[name].mean()), float(run[f"{name}_sd"]))
+
+
+def _score(run: xr.Dataset, name: str) -> str:
+    form = ".1f" if name.endswith(("ess", "units")) else ".2f"
+    spread = float(run[f"{name}_sd"])
+    text = _with_error(float(run[name].mean()), float(run[f"{name}_se"].mean()), form)
+    return text + (f"\nsd {_with_error(spread, np.nan, form)}" if np.isfinite(spread) else "")
+
+
+def has_rivals(training: xr.Dataset) -> bool:
+    """Whether some runs differ only in their learning rate."""
+    keys = zip(*(training[name].values for name in ("estimator", "M", "K")), strict=True)
+    return len(set(keys)) < training.sizes["run"]
+
+
+def score_table(training: xr.Dataset, brief: bool = False) -> Table:
+    """A row for each run and backend, with the mean over the seeds."""
+    names = [name for name in (PAIRED if brief else TITLES) if name in training]
+    choosing = has_rivals(training) and training.attrs["validation_points"] > 0
+    rows = []
+    for label in training["run"].values.tolist():
+        for backend in training["backend"].values.tolist():
+            run = training.sel(run=label, backend=backend)
+            steps = dict(zip(run["seed"].values, run["diverged_step"].values, strict=True))
+            notes = [f"seed {seed} diverged at step {n:,}" for seed, n in steps.items() if n]
+            rows.append(["\n".join([label, *notes]), backend, *(_score(run, n) for n in names)])
+            if choosing:
+                chosen = "\nchosen" if run["selected"] else ""
+                rows[-1].append(_score(run, "validation_log_likelihood") + chosen)
+    extra = ["validation\nlog p(x)"] if choosing else []
+    return Table(["run", "backend", *(TITLES[name] for name in names), *extra], rows)
+
+
+def pair_tables(training: xr.Dataset) -> dict[str, Table]:
+    """A table for each baseline, those with a chosen learning rate first."""
+
+    def difference(pair: xr.Dataset, name: str) -> str:
+        value, error, low, high = (
+            float(pair[f"{name}_difference{end}"]) for end in ("", "_se", "_low", "_high")
+        )
+        interval = f"\n{number(low, '+.2f')} to {number(high, '+.2f')}" if np.isfinite(low) else ""
+        return _with_error(value, error, "+.2f") + interval
+
+    labels = training["run"].values.tolist()
+    chosen = training["selected"].any("backend")
+    tables = {}
+    for baseline in sorted(labels, key=lambda run: not chosen.sel(run=run))[:_MOST_BASELINES]:
+        rows = []
+        for label in (label for label in labels if label != baseline):
+            for backend in training["backend"].values.tolist():
+                pair = training.sel(run=label, baseline=baseline, backend=backend)
+                seeds = str(int(pair["paired_seeds"]))
+                rows.append([label, backend, seeds, *(difference(pair, name) for name in PAIRED)])
+        if rows:
+            header = ["run", "backend", "seeds", *(TITLES[name] for name in PAIRED)]
+            tables[f"Each run less {baseline}"] = Table(header, rows)
+    return tables
