@@ -43,6 +43,9 @@ class TorchBackend:
             self.kernel = f"PyTorch eager, CUDA {torch.version.cuda}"
         else:
             self.device = "cpu"
+            # Once glibc has freed a block this large, it keeps each step's smaller ones for the
+            # next, and doesn't hand them back to the system to be faulted in again.
+            torch.empty(31 * 2**20, dtype=torch.uint8)
             self.kernel = f"PyTorch eager, {torch.backends.cpu.get_cpu_capability()}"
         # A CPU is fastest on blocks that stay in its cache.
         self.block_bytes = 2**29 if cuda else 2**24

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import hardshrink
 
 from snrbench.estimators import Estimator
 
@@ -77,7 +78,10 @@ def coefficients(estimators: Sequence[Estimator], log_w: Tensor, dtype: torch.dt
     for e, estimator in enumerate(estimators):
         for i, values in enumerate(RULES[estimator.name](log_w, **estimator.options)):
             stacked[i, :, e] = values
-    return stacked.flatten(-2).div_(M)
+    # Far too small to change a sum, and their products are subnormal numbers, which slow some
+    # processors threefold.
+    negligible = math.sqrt(torch.finfo(dtype).tiny)
+    return hardshrink(stacked.flatten(-2), negligible).div_(M)
 
 
 def bound(log_w: Tensor) -> Tensor:

@@ -8,7 +8,6 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid
 
 from snrbench.architectures import Vae
 from snrbench.backends.torch.linear import Kept, select
@@ -50,11 +49,16 @@ class _Bernoulli:
     def __init__(self, decoder: Network, x: Tensor):
         # With pixels of ±1, log p(x|z) = Σ log sigmoid(sign · logit).
         self.decoder, self.sign = decoder, 2 * x - 1
-        self.margin = decoder.output("logits").mul_(self.sign)
-        self.log_p = logsigmoid(self.margin).sum(-1)
+        margin = decoder.output("logits").mul_(self.sign)
+        # Twice as fast as logsigmoid. Below the floor, sigmoid would underflow and its log is the
+        # margin itself.
+        floored = margin.clamp(min=-40)
+        below = margin.sub_(floored).sum(-1)
+        self.chance = floored.sigmoid_()
+        self.log_p = torch.log(self.chance, out=margin).sum(-1) + below
 
     def backward(self, a: Tensor, kept: Kept) -> tuple[Tensors, Tensor]:
-        heads = {"logits": self.margin.neg().sigmoid_().mul_(self.sign)}
+        heads = {"logits": torch.addcmul(self.sign, self.chance, self.sign, value=-1)}
         return self.decoder.backward_samples(heads, a, kept)
 
 
