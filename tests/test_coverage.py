@@ -61,28 +61,32 @@ def run_case(backend, case):
         yield "cosine", found["cosine"], cosine
 
 
+def is_resolved(name, low, high):
+    """An interval that reaches the end of its range can miss on one side only, so it covers more."""
+    return bool(high < 1 if name == "cosine" else low > 0)
+
+
 @pytest.fixture(scope="module")
 def cases():
     backend = load_backend("torch", "cpu", "float32")
     rows = [
-        (name, bool(low > 0), bool(low <= exact <= high))
+        (name, is_resolved(name, low, high), bool(low <= exact <= high))
         for case in range(CASES)
         for name, (_, low, high), exact in run_case(backend, case)
     ]
     return pd.DataFrame(rows, columns=["name", "resolved", "covered"])
 
 
-def test_the_snr_of_a_coordinate(cases):
-    rates = cases[cases.name == "snr"].groupby("resolved").covered.agg(["mean", "size"])
-    print(rates)
-    assert rates["size"].min() >= 1000
+@pytest.mark.parametrize(("name", "fewest"), [("snr", 1000), ("cosine", 150)])
+def test_where_it_is_resolved_and_where_it_is_not(cases, name, fewest):
+    rates = cases[cases.name == name].groupby("resolved").covered.agg(["mean", "size"])
+    print(name, rates)
+    assert rates["size"].min() >= fewest
     assert 0.93 <= rates["mean"][True] <= 0.97
     assert rates["mean"][False] >= 0.93
 
 
-@pytest.mark.parametrize(
-    "name", ["snr_mean", "snr_quantile", "signal", "noise", "mse", "bias", "cosine"]
-)
+@pytest.mark.parametrize("name", ["snr_mean", "snr_quantile", "signal", "noise", "mse", "bias"])
 def test_a_summary_over_correlated_coordinates(cases, name):
     # With one point, each row of A's gradient is a multiple of b's: as correlated as can be.
     covered = cases[cases.name == name].covered

@@ -95,7 +95,7 @@ def test_a_vaes_bias_against_a_large_k_falls(torch32):
     problem = covering_vae()
     one, many = (
         cell_of(torch32, problem, ["iwae"], 1, K, 2000, reference_K=5000)
-        .sel(target="log_p")
+        .sel(target="log_p", part=["theta", "phi"])
         .squeeze()
         for K in (1, 30)
     )

@@ -47,7 +47,7 @@ def visit(browser, reports):
 
 
 @pytest.mark.parametrize(
-    ("name", "charts"), [("index", 3), ("toy", 12), ("images", 8), ("sweep", 1), ("narrow", 7)]
+    ("name", "charts"), [("index", 3), ("toy", 12), ("images", 10), ("sweep", 1), ("narrow", 10)]
 )
 def test_every_chart_draws_and_every_link_leads_somewhere(visit, reports, name, charts):
     page = visit(name)

@@ -23,6 +23,13 @@ def distinct(frame: pd.DataFrame, column: str) -> list[Any]:
     return list(frame[column].drop_duplicates().tolist())
 
 
+def tight_scale(kind: Any, **options: Any) -> alt.Scale:
+    """One that spans just the data. Vega-Lite warns of any `zero` on a log scale."""
+    return alt.Scale(
+        type=kind, zero=alt.Undefined if kind == "log" else False, nice=False, **options
+    )
+
+
 def coloured(frame: pd.DataFrame, column: str) -> alt.Color:
     """Each estimator keeps its colour on every page. Further options of one take the spare ones."""
     labels, colours = distinct(frame, column), _PALETTE
@@ -85,14 +92,14 @@ def panel(
     x = alt.X(
         f"{axis}:Q",
         title=_AXIS_TITLES[axis],
-        scale=alt.Scale(type="log", nice=False, padding=14),
+        scale=tight_scale("log", padding=14),
         axis=alt.Axis(values=sorted(distinct(frame, axis)), format=",d", labelOverlap=True),
     )
 
     def y(column: str) -> alt.Y:
-        scale = alt.Scale(type="log" if log else "linear", zero=False, nice=False, padding=10)
+        scale = tight_scale("log" if log else "linear", padding=10)
         ticks = alt.Axis(format="~g", tickCount=5, labelOverlap=True)
-        return alt.Y(f"{column}:Q", title=y_title, scale=scale, axis=ticks)
+        return alt.Y(f"{column}:Q", title=y_title, scale=scale, axis=ticks, stack=None)
 
     def has(column: str) -> bool:
         return column in frame and bool(frame[column].notna().any())

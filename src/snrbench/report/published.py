@@ -50,7 +50,7 @@ def table_1(training: xr.Dataset) -> dict[str, Any] | None:
             estimator, M, K = (run[key].item() for key in ("estimator", "M", "K"))
             # The ELBO is the same however its samples are grouped.
             key = ("vae", 1) if estimator == "vae" or K == 1 else (estimator, K)
-            key = ("ciwae:beta=0.5", K) if key[0] == "ciwae" else key
+            key = ("ciwae:beta=0.5", K) if key[0] == "ciwae" else key  # its default β
             if key != wanted or M * K != 64 or run["learning_rate"] != _RATE:
                 continue
             for backend in run["backend"].values.tolist():

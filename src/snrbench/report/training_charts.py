@@ -9,7 +9,7 @@ import xarray as xr
 
 from snrbench.report.charts import NATS, SNR_TITLE
 from snrbench.report.frames import ROLES, with_interval
-from snrbench.report.marks import Menus, Specification, coloured, distinct
+from snrbench.report.marks import Menus, Specification, coloured, distinct, tight_scale
 
 _MOST_EPOCHS = 200
 _KINDS = {"snr_mean": "fixed", "snr_total_mean": "fresh (total)"}
@@ -32,7 +32,7 @@ def _epochs(frame: pd.DataFrame) -> alt.X:
     kind: Any = "linear" if epochs[-1] <= _MOST_EPOCHS else "log" if epochs[0] else "symlog"
     ticks: Any = epochs if len(epochs) < 15 else alt.Undefined
     axis = alt.Axis(values=ticks, tickMinStep=1, format=",d", labelOverlap=True)
-    return alt.X("epoch:Q", scale=alt.Scale(type=kind, zero=False, nice=False), axis=axis)
+    return alt.X("epoch:Q", scale=tight_scale(kind), axis=axis)
 
 
 def curve_chart(
@@ -56,7 +56,7 @@ def curve_chart(
                 _epochs(frame),
                 alt.Y("value:Q", title=y_title, **scale),
                 coloured(values["run"].to_index().to_frame(), "run"),
-                alt.StrokeDash("backend:N", scale=dashes),
+                alt.StrokeDash("backend:N", scale=dashes, legend=alt.Legend(symbolType="stroke")),
                 detail="seed:N",
                 tooltip=["run:N", "backend:N", "seed:N", "epoch:Q", "value:Q"],
             ).properties(title=title)
