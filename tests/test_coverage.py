@@ -62,7 +62,7 @@ def run_case(backend, case):
 
 
 def is_resolved(name, low, high):
-    """An interval that reaches the end of its range can miss on one side only, so it covers more."""
+    """An interval that reaches the end of its range can miss on one side only."""
     return bool(high < 1 if name == "cosine" else low > 0)
 
 
