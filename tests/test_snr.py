@@ -5,7 +5,6 @@ import pytest
 import xarray as xr
 from helpers import (
     ALL,
-    EVERY_MODEL,
     MODELS,
     cell_of,
     drawn_problem,
@@ -15,6 +14,7 @@ from helpers import (
     theory_of,
 )
 
+from snrbench.architectures import Vae
 from snrbench.backends import load_backend
 from snrbench.backends.noise import Noise
 from snrbench.estimators import Estimator
@@ -39,7 +39,11 @@ def test_the_snr_is_read_below_the_noise_floor(name):
     assert (cell.snr_method == xr.where(cell.role == "phi", TWIN, PLUGIN)).all()
 
 
-@pytest.mark.parametrize("model", EVERY_MODEL.values(), ids=EVERY_MODEL)
+# Bernoulli, since the noise of a Gaussian likelihood would hide a bias from the top layer.
+TWINNED = MODELS | {"deep": Vae(6, 2, (5,), 2, (4,))}
+
+
+@pytest.mark.parametrize("model", TWINNED.values(), ids=TWINNED)
 def test_each_twin_has_its_estimators_mean(backend, model):
     problem, R = problem_for(model, points=2), 40_000
     estimators = [Estimator.parse(label) for label in ALL[:4]]
