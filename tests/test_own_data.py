@@ -132,6 +132,8 @@ def test_a_table_however_it_is_saved(whole, separator, end, encoding, title, hea
         ("a,b\n.1,.2\n.3,x\n", r"line 3, column 2 \('b'\): 'x' is not a number"),
         ("a,b\n\n.1,.2\n.3,\n.5,.6", "line 4, column 2 .* missing"),
         (".1,.2\n.3,NaN\n", "line 2, column 2: 'NaN' is not a number"),
+        ("a,b\n#DIV/0!,.2\n.3,.4\n", "line 2, column 1 .*'#DIV/0!' is not a number"),
+        ("#N/A,n/a,.2\n.3,.4,.5\n", "line 1, column 1: '#N/A' is not a number"),
         (".1,.2\n.3,.4,.5\n", "line 2 has 3 values"),
         (".1\n.3,.4\n.5,.6\n", "line 2 has 2 values"),
         ("a;b\n1,234;2,500\n3,000;7", "line 2: .* decimals or thousands"),

@@ -15,7 +15,10 @@ from snrbench.architectures import Array
 from snrbench.data.formats import check_size, points
 from snrbench.errors import UserError
 
-_NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|[-+]?inf|nan?", re.IGNORECASE)
+# Or what stands for a missing one, so that a first row with #DIV/0! isn't skipped as a title.
+_NUMBER = re.compile(
+    r"[-+]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|[-+]?inf|nan?|#?n/a|#[a-z/0]+[!?]", re.IGNORECASE
+)
 _NOT_DATA = re.compile(
     r"|unnamed: 0|index|idx|row|(.*[ _])?id|labels?|class|target|category|digit|y"
 )
@@ -96,8 +99,9 @@ def table_points(data: bytes, drop: Sequence[str] | None) -> Array:
 
 
 def _is_data(cells: list[str]) -> bool:
-    numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
-    return numbers > 0 and 2 * numbers >= sum(map(bool, cells)) and not cells[0].startswith("#")
+    numbers = [bool(_NUMBER.fullmatch(cell)) for cell in cells]
+    comment = cells[0].startswith("#") and not numbers[0]
+    return any(numbers) and 2 * sum(numbers) >= sum(map(bool, cells)) and not comment
 
 
 def _numbers_columns(cells: list[str], below: list[str]) -> bool:
