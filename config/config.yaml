@@ -1,4 +1,4 @@
-# The default study: offline, and a few minutes on two cores. README.md here lists every key.
+# The default study: small and offline. README.md here lists every key.
 backends: [torch, tfp]
 device: auto
 seed: 0

@@ -47,7 +47,8 @@ def side_by_side(frames: dict[tuple[str, str], pd.DataFrame]) -> Specification |
     if not frames:
         return None
     menus = Menus(pd.concat(frames.values()), "model", "M")
-    colour = alt.Color("role:N", scale=alt.Scale(domain=["θ", "φ"], range=["#332288", "#999933"]))
+    scale = alt.Scale(domain=["θ", "φ"], range=["#332288", "#999933"])
+    colour = alt.Color("role:N", scale=scale, legend=alt.Legend(symbolOpacity=1))
     panels = []
     for titles, frame in frames.items():
         if "part" in frame:

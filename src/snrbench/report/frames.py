@@ -52,7 +52,8 @@ def role_mean(snr: xr.Dataset, name: str) -> xr.DataArray:
 def snr_frame(snr: xr.Dataset, axis: str) -> pd.DataFrame:
     """Each role's mean SNR, with what to read it against."""
     values = with_interval(snr, "snr_mean").sel(part=list(ROLES))
-    for name in ("plugin", "exact", "leading"):
+    # The leading terms are those of a large K.
+    for name in ("plugin", "exact", *(["leading"] if axis == "K" else [])):
         if f"snr_{name}" in snr:
             values[name] = role_mean(snr, f"snr_{name}")
     # What |mean| / sd reads on average when the true mean is zero.

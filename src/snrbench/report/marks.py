@@ -36,7 +36,7 @@ def coloured(frame: pd.DataFrame, column: str) -> alt.Color:
     if column == "estimator":
         own, spare = dict(zip(OPTIONS, _PALETTE, strict=False)), cycle(_PALETTE[len(OPTIONS) :])
         colours = [own.pop(label.partition(":")[0], "") or next(spare) for label in labels]
-    legend = alt.Legend(columns=3 if column == "run" else 6)
+    legend = alt.Legend(columns=3 if column == "run" else 6, symbolOpacity=1)
     return alt.Color(f"{column}:N", scale=alt.Scale(domain=labels, range=colours), legend=legend)
 
 

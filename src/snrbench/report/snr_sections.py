@@ -10,6 +10,7 @@ from snrbench.report.frames import tidy, with_interval
 from snrbench.snr import laws
 
 LEADING_WITHIN = 0.1
+_ROUNDING = 1e-5  # a relative bias below this may be float32's alone
 
 
 def axes(snr: xr.Dataset) -> list[str]:
@@ -85,7 +86,9 @@ def _mechanism(snr: xr.Dataset) -> dict[str, Any]:
     for name, (title, y_title, power) in shown.items():
         frame = tidy(with_interval(own, name)).assign(power=power)
         panels[title, y_title] = frame.assign(low=frame["low"].clip(lower=0))
-        fitted = laws.fit(own.isel(M=0, drop=True), name, "K").rename(exponent="value")
+        # A gap or a bias soon sinks into the noise, so the fit ends where it does.
+        resolved = own.assign({name: own[name].where(own[f"{name}_low"] > 0)})
+        fitted = laws.fit(resolved.isel(M=0, drop=True), name, "K").rename(exponent="value")
         fits.append(tidy(fitted).assign(quantity=title, theory=power))
     return {"chart": charts.side_by_side(panels), "fits": tables.mechanism_tables(pd.concat(fits))}
 
@@ -98,6 +101,7 @@ def details(snr: xr.Dataset) -> dict[str, Any]:
     of_lead = frames.snr_frame(snr.sel(estimator=[lead]), "K")
     dsnr = tidy(with_interval(snr, "dsnr").assign(floor=snr["dsnr_chance"]))
     true_error = tidy(with_interval(snr.sel(target="log_p", drop=True), "mse") ** 0.5)
+    bias = tidy(frames.relative(snr, "bias", "L_K"))
     weights = {
         ("Effective sample size", "1 / Σ v², mean over groups"): "ess",
         ("Largest weight", "max v, mean over groups"): "largest_weight",
@@ -107,7 +111,7 @@ def details(snr: xr.Dataset) -> dict[str, Any]:
         "reference_K": snr.attrs.get("reference_K"),
         "bound": charts.bound_chart(bounds, of_lead),
         "mechanism": _mechanism(snr),
-        "bias": charts.by_role(tidy(frames.relative(snr, "bias", "L_K")), "K", "‖bias‖ / ‖∇L_K‖"),
+        "bias": charts.by_role(bias[bias["value"] > _ROUNDING], "K", "‖bias‖ / ‖∇L_K‖"),
         "bias_tables": tables.bias_tables(snr),
         "error": {a: charts.by_role(true_error, a, "root mean squared error") for a in shown},
         "dsnr": {a: charts.by_role(dsnr, a, "directional SNR") for a in shown},
