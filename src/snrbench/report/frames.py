@@ -69,10 +69,12 @@ def law_frame(snr: xr.Dataset, axis: str) -> pd.DataFrame:
 
 
 def relative(snr: xr.Dataset, name: str, target: str) -> xr.Dataset:
-    """`bias`, or the root of `mse`, over the norm of the target. That norm's error is left out."""
+    """`bias`, or the root of `mse`, over the target's norm, where that can be told from zero."""
     own = snr.sel(target=target, drop=True)
     values = with_interval(own, name) ** (0.5 if name == "mse" else 1)
-    return values / own["target_norm"].where(own["target_norm"] > 0)
+    norm = with_interval(own, "target_norm").where(own["target_norm_low"] > 0)
+    # Each end over the norm's other end, so that the interval allows for both errors.
+    return values / norm.rename(low="high", high="low")
 
 
 def histogram_frame(snr: xr.Dataset, axis: str) -> pd.DataFrame:
