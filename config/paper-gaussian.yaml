@@ -11,7 +11,7 @@ experiments:
       M: [1, 10, 100, 1000]
       K: [1, 3, 10, 30, 100, 300, 1000]
       replicates: 10000
-      # At M·K = 1000, 10⁴ replicates take half an hour on one core. Those two cells get 3000.
+      # At M·K = 1000, 10⁴ replicates take over half an hour on one core. Those two cells get 3000.
       max_draws: 3000000
 
   # The same problem on the slower backend, on a smaller grid.
@@ -45,7 +45,7 @@ experiments:
         - {estimator: stl, M: 1, K: 100}
       epochs: 1500
       batch_size: 1024
-      learning_rate: 1e-2
+      learning_rate: 0.1
       schedule: burda
 
   # Where the law sets in. ‖δ‖ grows with the dimension, as it does in the paper's setting.
