@@ -97,8 +97,9 @@ def test_stl_is_high_in_snr_and_biased(torch32):
 
 def test_a_vaes_bias_against_a_large_k_falls(torch32):
     problem = covering_vae()
+    # Enough draws that the gap's half interval at K = 30, 0.0005, is well inside the limit, 0.003.
     one, many = (
-        cell_of(torch32, problem, ["iwae"], 1, K, 2000, reference_K=5000)
+        cell_of(torch32, problem, ["iwae"], 1, K, 20_000, reference_K=50_000)
         .sel(target="log_p", part=["theta", "phi"])
         .squeeze()
         for K in (1, 30)
