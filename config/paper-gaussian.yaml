@@ -11,7 +11,7 @@ experiments:
       M: [1, 10, 100, 1000]
       K: [1, 3, 10, 30, 100, 300, 1000]
       replicates: 10000
-      # At M·K = 1000, 10⁴ replicates take over half an hour on one core. Those two cells get 3000.
+      # The two cells at M·K = 1000 get 3000 replicates, which take about ten minutes on one core.
       max_draws: 3000000
 
   # The same problem on the slower backend, on a smaller grid.

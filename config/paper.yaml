@@ -1,5 +1,5 @@
-# The MNIST study of Rainforth et al. (2018), section 6: 60 runs of 3280 epochs. One run takes
-# about three days on a CPU core, and goes on from its last checkpoint if it is stopped.
+# The MNIST study of Rainforth et al. (2018), section 6: 60 runs of 3280 epochs. At 100 s an epoch
+# on a CPU core, a run would take four days. It goes on from its last checkpoint if it is stopped.
 backends: [torch]
 
 experiments:
