@@ -18,6 +18,13 @@ def backend(request):
 
 
 @pytest.fixture
+def eager(tfp64):
+    """For a test of formulas, in which TensorFlow would spend its time tracing."""
+    with tfp64.uncompiled():
+        yield
+
+
+@pytest.fixture
 def torch32():
     return load_backend("torch", "cpu", "float32")
 

@@ -2,32 +2,37 @@
 
 import json
 import struct
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 
-from snrbench.architectures import Gaussian, Vae
+from snrbench.architectures import Gaussian, Gmm, Sbn, Vae
 from snrbench.backends.noise import Noise
 from snrbench.data import Data
 from snrbench.data.gaussian import draw_points, read_problem
 from snrbench.estimators import Estimator
+from snrbench.plugins import models, rules
 from snrbench.results.cells import measure_cell
 from snrbench.snr import reference as references
 from snrbench.snr.coordinates import kept_coordinates
 from snrbench.snr.measure import Sampling
 from snrbench.snr.sampling import Problem, Replicates
-from snrbench.theory.gaussian import GaussianTheory
+from snrbench.theory import exact_theory
 
 DATA = Path(__file__).parent / "data"
 ROOT = Path(__file__).parents[1]
-ALL = ["vae", "iwae", "ciwae:beta=0.3", "piwae", "dreg", "stl"]
+PAPER = ["vae", "iwae", "ciwae:beta=0.3", "piwae", "dreg", "stl"]
+SCORED = ["rws", "reinforce", "vimco", "ovis:gamma=0.3"]  # those that discrete latents allow
+ALL = [*PAPER, "rws_dreg", "vr_iwae:alpha=0.3", "vr_dreg:alpha=0.3", "jvi", *SCORED]
 MODELS = {"gaussian": Gaussian(3, 0.6, offset=0.3), "vae": Vae(6, 2, (5, 4))}
 EVERY_MODEL = MODELS | {"deep": Vae(6, 3, (5,), 2, (4,), "gaussian")}
+DISCRETE = {"gmm": Gmm(4), "sbn": Sbn(6, (3, 2))}
 
 
 def data_for(model, points=5):
     random = np.random.default_rng(0)
-    if getattr(model, "likelihood", "gaussian") == "gaussian":
+    if not isinstance(model, Sbn) and getattr(model, "likelihood", "gaussian") == "gaussian":
         return Data(*random.normal(size=(2, points, model.features)), binarize=False)
     train, test = random.random((2, points, model.features))
     return Data(train, test.round(), binarize=True)
@@ -53,10 +58,13 @@ def shared_noise(backend):
     return Noise(backend, key=7, shared=True)
 
 
+def parsed(labels):
+    return [Estimator.parse(one) if isinstance(one, str) else one for one in labels]
+
+
 def gradients(backend, problem, labels, M, K, replicates=3):
     """Each estimator's gradients [R, C] on noise that is the same for every backend."""
-    estimators = [Estimator.parse(label) for label in labels]
-    blocks = Replicates(problem, shared_noise(backend), estimators, M, K).blocks(0, replicates)
+    blocks = Replicates(problem, shared_noise(backend), parsed(labels), M, K).blocks(0, replicates)
     values = np.concatenate([block[0] for block in blocks])
     return {label: values[:, e] for e, label in enumerate(labels)}
 
@@ -64,7 +72,7 @@ def gradients(backend, problem, labels, M, K, replicates=3):
 def cell_of(backend, problem, labels, M, K, replicates, seed=0, precision=None, reference_K=None):
     shared = references.reference(backend, problem, reference_K, seed)
     return measure_cell(
-        backend, problem, labels, M, K, Sampling(replicates, precision), seed, shared
+        backend, problem, parsed(labels), M, K, Sampling(replicates, precision), seed, shared
     )
 
 
@@ -75,7 +83,7 @@ def drawn_problem(dim, points, offset=0.01, variance=2 / 3, seed=0):
 
 
 def theory_of(problem):
-    return GaussianTheory(problem.model, problem.parameters, problem.x)
+    return exact_theory(problem.model, problem.parameters, problem.x)
 
 
 def idx(images):
@@ -97,3 +105,20 @@ def planned_data(section, seed=0, **model):
 def assert_close(actual, expected, tolerance=1e-11):
     assert np.linalg.norm(expected) > 0
     assert np.linalg.norm(actual - expected) <= tolerance * np.linalg.norm(expected)
+
+
+def own_problem(backend, name, points=4, **args):
+    """One of own_models.py's, on `backend`, with parameters that don't depend on the backend."""
+    factory = getattr(import_module("own_models" + "_tfp" * (backend.name == "tfp")), name)
+    x = data_for(MODELS["gaussian"], points).train
+    module = models.make(backend, factory, args, None, x, 0)
+    models.check(module, x)
+    start = problem_for(MODELS["gaussian"], points).parameters
+    model = models.describe(module, x, lambda _: start)
+    return Problem(model, start, x, kept_coordinates(MODELS["gaussian"], 0))
+
+
+def own_estimator(function, backend="torch", **options):
+    return rules.with_function(
+        Estimator(function.__name__, tuple(options.items())), function, backend
+    )

@@ -13,14 +13,14 @@ from snrbench.backends import load_backend
 from snrbench.backends.noise import Noise
 from snrbench.estimators import Estimator
 from snrbench.snr import bias
-from snrbench.snr.measure import UNBIASED, Measurement, Sampling
+from snrbench.snr.measure import Measurement, Sampling
 from snrbench.snr.signal import QUANTILES
 from snrbench.streams import stream, stream_key
-from snrbench.theory.gaussian import SOLVED
 
 pytestmark = pytest.mark.xdist_group("coverage")
 
 CASES, REPLICATES = 4000, 400
+SOLVED, UNBIASED = ("vae", "iwae", "piwae", "dreg", "stl"), Estimator("iwae")
 
 
 def run_case(backend, case):
@@ -38,7 +38,7 @@ def run_case(backend, case):
     signal, unbiased = measured.signals([estimator, UNBIASED])
 
     theory = theory_of(problem)
-    mean, std = (problem.flatten(v)[part] for v in theory.exact(estimator.name, M, K))
+    mean, std = (problem.flatten(v)[part] for v in theory.exact(estimator, M, K))
     snr, entry, summaries = abs(mean) / std, random.integers(len(part)), signal.summaries(part)
     yield "snr", [end[part[entry]] for end in signal.snr()], snr[entry]
     yield "snr_mean", summaries["snr_mean"], snr.mean()
@@ -51,7 +51,7 @@ def run_case(backend, case):
         np.quantile(snr, QUANTILES[q]),
     )
 
-    target = problem.flatten(theory.exact("iwae", M, K).mean)[part]
+    target = problem.flatten(theory.exact(UNBIASED, M, K).mean)[part]
     found, distance = bias.against(signal, unbiased.mean_draws, part), np.linalg.norm(mean - target)
     yield "mse", found["mse"], distance**2 + std @ std
     if distance > 1e-9:

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 import xarray as xr
-from helpers import ALL, EVERY_MODEL, MODELS, cell_of, data_for, problem_for
+from helpers import EVERY_MODEL, MODELS, PAPER, cell_of, data_for, parsed, problem_for
 
 from snrbench.architectures import Gaussian
 from snrbench.backends import load_backend
@@ -20,7 +20,7 @@ def run_probe(backend, model):
         load_backend(backend, "cpu", "float64"),
         EVERY_MODEL[model],
         data_for(EVERY_MODEL[model]),
-        ALL,
+        parsed(PAPER),
         0,
     )
 
@@ -35,7 +35,7 @@ def sound_cell(backend, model):
 
 def run_cell(backend, model):
     loaded = load_backend(backend, "cpu", "float32")
-    return cell_of(loaded, problem_for(EVERY_MODEL[model]), ALL, 2, 8, 4000, seed=0)
+    return cell_of(loaded, problem_for(EVERY_MODEL[model]), PAPER, 2, 8, 4000, seed=0)
 
 
 def both(first, second):
@@ -46,7 +46,7 @@ def both(first, second):
 def test_the_backends_agree(model):
     snr = both(sound_cell("torch", model), sound_cell("tfp", model))
     result = compare(sound_probe("torch", model), sound_probe("tfp", model), snr, "float32")
-    assert result.estimator.values.tolist() == ALL
+    assert result.estimator.values.tolist() == PAPER
     assert 0 < result.gradient_error.max(skipna=False) < 1e-9
     assert 0 < result.twin_error.max(skipna=False) < 1e-9
     assert 0 < result.training_error.max(skipna=False) < 1e-6
@@ -148,6 +148,7 @@ def synthetic(first, second):
     }
     snr = xr.Dataset(variables, {"parameter": ("coordinate", ["w"] * first.shape[1])})
     cell = {"bound": 0.0, "bound_se": 1.0, "replicates": len(first)}
+    cell |= {"declined": "", "short_groups": 0}
     snr = snr.expand_dims(estimator=["iwae"]).assign(
         {name: ("backend", [value] * 2) for name, value in cell.items()}
     )

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import xarray as xr
-from helpers import ALL, EVERY_MODEL, cell_of, data_for, problem_for
+from helpers import ALL, DISCRETE, EVERY_MODEL, cell_of, data_for, parsed, problem_for
 
 from snrbench.backends import load_backend
 from snrbench.crosscheck.compare import compare
@@ -19,12 +19,12 @@ def test_auto_takes_cuda():
     assert load_backend("torch", "auto", "float32").device.startswith("cuda")
 
 
-@pytest.mark.parametrize("model", EVERY_MODEL.values(), ids=EVERY_MODEL)
+@pytest.mark.parametrize("model", [*EVERY_MODEL.values(), *DISCRETE.values()], ids=repr)
 def test_the_devices_pass_the_cross_check(model):
     probes, cells = [], []
     for device in ("cpu", "cuda"):
         probes.append(
-            probe(load_backend("torch", device, "float64"), model, data_for(model), ALL, 0)
+            probe(load_backend("torch", device, "float64"), model, data_for(model), parsed(ALL), 0)
         )
         backend = load_backend("torch", device, "float32")
         cells.append(cell_of(backend, problem_for(model), ALL, 2, 8, 4000, seed=0))

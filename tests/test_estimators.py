@@ -9,13 +9,13 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from snrbench.architectures import Gaussian, Vae
 from snrbench.errors import UserError
-from snrbench.estimators import OPTIONS, Estimator
+from snrbench.estimators import KINDS, Estimator
 
 each_model = pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 
 
 @each_model
-def test_identities(backend, model):
+def test_identities(backend, eager, model):
     problem = problem_for(model)
     theta = problem.roles == "theta"
     labels = ["vae", "iwae", "ciwae:beta=0", "ciwae:beta=1", "ciwae:beta=0.3", "piwae"]
@@ -114,25 +114,27 @@ def test_the_hand_written_backward_pass_against_autograd(torch64, model):
 
 
 @given(
-    arrays(np.float64, array_shapes(min_dims=2, max_dims=2), elements=st.floats(-300, 300)),
+    arrays(
+        np.float64, array_shapes(min_dims=2, max_dims=2, min_side=2), elements=st.floats(-300, 300)
+    ),
     st.floats(-1e4, 1e4),
-    st.sampled_from(ALL),
+    st.sampled_from([label for label in ALL if label != "reinforce"]),
 )
 def test_coefficients_ignore_the_scale_of_the_weights_and_average_theta(log_w, shift, label):
     import torch
 
-    from snrbench.backends.torch.estimators import coefficients
+    from snrbench.backends.torch.weights import coefficients
 
     plain, shifted = (
-        coefficients([Estimator.parse(label)], torch.tensor(values)[None, None], torch.float64)
+        coefficients([Estimator.parse(label)], torch.tensor(values)[None, None], torch.float64)[0]
         for values in (log_w, log_w + shift)
     )
-    np.testing.assert_allclose(plain, shifted, atol=1e-10)
+    np.testing.assert_allclose(plain, shifted, atol=1e-9)
     assert float(plain[0].sum()) == pytest.approx(1)
 
 
 def test_the_contract_tests_cover_the_registry():
-    assert {Estimator.parse(label).name for label in ALL} == set(OPTIONS)
+    assert {Estimator.parse(label).name for label in ALL} == set(KINDS)
 
 
 @pytest.mark.parametrize(

@@ -133,7 +133,7 @@ def test_each_replicate_takes_its_own_fresh_batch(backend, model, block_bytes):
 
     def drawn(problem, start, stop, fresh):
         replicates = Replicates(problem, Noise(backend, 0), estimators, 2, 2, fresh)
-        return np.concatenate([block for block, _ in replicates.blocks(start, stop)])
+        return np.concatenate([block.gradients for block in replicates.blocks(start, stop)])
 
     last = replace(problem, x=fresh(slice(2, 3))[0])
     assert_close(drawn(problem, 0, 3, True)[2:], drawn(last, 2, 3, False))

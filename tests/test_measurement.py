@@ -69,7 +69,7 @@ def test_the_bound_runs_from_the_elbo_to_the_log_likelihood(backend):
 
 
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
-def test_the_memory_budget_changes_only_rounding(backend, model):
+def test_the_memory_budget_changes_only_rounding(backend, eager, model):
     problem = problem_for(model)
     whole = gradients(backend, problem, ALL, M=3, K=4)
     estimators = [Estimator.parse(label) for label in ALL]

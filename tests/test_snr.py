@@ -9,6 +9,7 @@ from helpers import (
     cell_of,
     drawn_problem,
     gradients,
+    parsed,
     problem_for,
     reference,
     theory_of,
@@ -44,12 +45,15 @@ TWINNED = MODELS | {"deep": Vae(6, 2, (5,), 2, (4,))}
 
 
 @pytest.mark.parametrize("model", TWINNED.values(), ids=TWINNED)
-def test_each_twin_has_its_estimators_mean(backend, model):
+def test_each_twin_has_its_estimators_mean(torch64, model):
+    # The cross-check holds TFP's twins to these.
     problem, R = problem_for(model, points=2), 40_000
-    estimators = [Estimator.parse(label) for label in ALL[:4]]
+    estimators = [one for one in parsed(ALL) if one.twin != one]
     drawn = [*estimators, *(estimator.twin for estimator in estimators)]
-    blocks = Replicates(problem, Noise(backend, 0), drawn, 2, 3).blocks(0, R)
-    own, twins = np.split(np.concatenate([g[..., problem.roles == "phi"] for g, _ in blocks]), 2, 1)
+    blocks = Replicates(problem, Noise(torch64, 0), drawn, 2, 3).blocks(0, R)
+    own, twins = np.split(
+        np.concatenate([b.gradients[..., problem.roles == "phi"] for b in blocks]), 2, 1
+    )
     difference = own - twins
     assert (abs(difference.mean(0)) <= 5 * difference.std(0) / np.sqrt(R)).all()
     # The test could tell: the means of vae and iwae differ by far more than that.
@@ -88,7 +92,10 @@ def test_stl_is_high_in_snr_and_biased(torch32):
     cell = cell_of(torch32, problem, ["iwae", "dreg", "stl"], 1, K, 1000).squeeze().sel(part="phi")
     assert cell.snr_mean_low.sel(estimator="stl") > 50 * cell.snr_mean_high.sel(estimator="iwae")
     stl = cell.sel(estimator="stl", target="L_K")
-    means = [problem.flatten(theory_of(problem).exact(name, 1, K).mean) for name in ("stl", "iwae")]
+    means = [
+        problem.flatten(theory_of(problem).exact(Estimator(name), 1, K).mean)
+        for name in ("stl", "iwae")
+    ]
     exact = np.linalg.norm(np.subtract(*means)[problem.parts["phi"]])
     assert stl.bias == pytest.approx(exact, rel=0.02)
     assert stl.bias_low > 10 * stl.target_norm_high
@@ -118,7 +125,7 @@ def test_the_directional_snr_covers_that_along_the_true_direction(torch32):
     problem, labels, covered = drawn_problem(5, 2, offset=0.03), ["iwae", "stl"], []
     many, truth = gradients(torch32, problem, labels, 1, 10, 100_000), []
     for label in labels:
-        mean = problem.flatten(theory_of(problem).exact(label, 1, 10).mean)
+        mean = problem.flatten(theory_of(problem).exact(Estimator(label), 1, 10).mean)
         for part in problem.parts.values():
             g, u = many[label][:, part], mean[part] / np.linalg.norm(mean[part])
             truth.append(np.mean(abs(g @ u) / np.linalg.norm(g - np.outer(g @ u, u), axis=1)))

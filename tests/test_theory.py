@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-from helpers import cell_of, drawn_problem, reference, theory_of
+from helpers import ALL, SCORED, cell_of, drawn_problem, reference, theory_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from snrbench.theory.gaussian import SOLVED, Unsolved
-from snrbench.theory.point import point_moments
+from snrbench.estimators import Estimator
+from snrbench.theory.moments import Unsolved
+from snrbench.theory.point import Sums, point_moments
 
 
 @pytest.mark.parametrize("file", ["small", "one-point"])
@@ -16,7 +17,7 @@ def test_the_stored_exact_values(file):
     theory = theory_of(problem)
     for estimator, parameters in content["exact"].items():
         for row, K in enumerate(content["K"]):
-            moments = theory.exact(estimator, 1, K)._asdict()
+            moments = theory.exact(Estimator(estimator), 1, K)._asdict()
             for parameter, exact in parameters.items():
                 for name, values in moments.items():
                     np.testing.assert_allclose(values[parameter].ravel(), exact[name][row], 1e-7)
@@ -35,10 +36,14 @@ def test_the_stored_exact_values(file):
 )
 def test_simulation_agrees_at_the_edges(torch64, dim, variance, offset):
     R = 2000 if dim == 1000 else 20_000
-    cell = cell_of(torch64, drawn_problem(dim, 2, offset, variance), SOLVED, 2, 3, R)
-    # 60,000 comparisons at the largest dimension, so 5.5 standard errors.
-    allowed = 5.5 * cell.grad_std_exact / R**0.5 + 1e-12
+    cell = cell_of(torch64, drawn_problem(dim, 2, offset, variance), ALL, 2, 3, R)
+    # 85,000 comparisons at the largest dimension, so 5.5 standard errors.
+    allowed = 5.5 * cell.grad_std_exact.fillna(cell.grad_std) / R**0.5 + 1e-12
     assert (abs(cell.grad_mean - cell.grad_mean_exact) < allowed).all()
+    open_ = cell.grad_std_exact.isnull().any("coordinate").squeeze()
+    assert open_.estimator[open_].values.tolist() == ["jvi", *SCORED[1:]]
+    assert ((cell.snr_exact_reason != "") == open_).all()
+    cell = cell.sel(estimator=~open_.values)
     noisy = cell.grad_std_exact > 1e-12  # at a variance of ½, stl has no noise at all
     error = abs(np.log((cell.grad_std / cell.grad_std_exact).where(noisy)))
     assert (error < 5.5 * np.sqrt((cell.grad_kurtosis - 1) / (4 * R))).where(noisy, True).all()
@@ -50,7 +55,7 @@ def test_simulation_agrees_at_the_edges(torch64, dim, variance, offset):
 def test_the_leading_terms_are_the_limit(dim, variance, M):
     theory = theory_of(drawn_problem(dim, 3, 0.02, variance))
     for exact, leading in zip(
-        theory.exact("iwae", M, 10**6), theory.leading(M, 10**6), strict=True
+        theory.exact(Estimator("iwae"), M, 10**6), theory.leading(M, 10**6), strict=True
     ):
         for name, values in exact.items():
             assert np.linalg.norm(values - leading[name]) < 1e-3 * np.linalg.norm(values)
@@ -58,15 +63,17 @@ def test_the_leading_terms_are_the_limit(dim, variance, M):
 
 def test_dreg_keeps_its_digits_at_a_million_samples():
     theory = theory_of(drawn_problem(20, 1))
-    large, largest = (theory.exact("dreg", 1, K).std["b"] * K**1.5 for K in (10**5, 10**6))
+    large, largest = (
+        theory.exact(Estimator("dreg"), 1, K).std["b"] * K**1.5 for K in (10**5, 10**6)
+    )
     np.testing.assert_allclose(large, largest, rtol=2e-4)
 
 
 def test_interpolating_over_many_points_loses_nothing():
     distances = np.random.default_rng(0).uniform(0, 4, 600)
-    together = np.array(point_moments(distances, 5, 2 / 3, 1000))
+    together = np.array(point_moments(distances, 5, 2 / 3, 1000, Sums()))
     for i in (0, 1, distances.argmin(), distances.argmax()):
-        alone = np.array(point_moments(distances[[i]], 5, 2 / 3, 1000))
+        alone = np.array(point_moments(distances[[i]], 5, 2 / 3, 1000, Sums()))
         np.testing.assert_allclose(together[:, i], alone[:, 0], rtol=1e-6)
 
 

@@ -4,8 +4,9 @@ The densities are not here: each backend writes its own.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +25,7 @@ class Gaussian:
     latent: int
     variance: float = 2 / 3
     offset: float = 0.01
+    discrete: ClassVar[bool] = False
 
     @property
     def shapes(self) -> Shapes:
@@ -53,10 +55,48 @@ class Gaussian:
 
     def initial(self, train: Array, seed: int) -> Parameters:
         """The optimum, with every entry moved by N(0, offset²)."""
-        return {
-            name: value + self.offset * stream(seed, "initial", name).standard_normal(value.shape)
-            for name, value in self.optimum(train).items()
-        }
+        return _moved(self.optimum(train), self.offset, seed)
+
+
+@dataclass(frozen=True)
+class Gmm:
+    """A mixture of unit Gaussians in the plane, with q(z|x) = softmax(Ax + b)."""
+
+    components: int = 3
+    separation: float = 2
+    offset: float = 0.3
+    discrete: ClassVar[bool] = True
+    features: ClassVar[int] = 2
+    noise_units: ClassVar[int] = 1
+
+    @property
+    def shapes(self) -> Shapes:
+        return {name: value.shape for name, value in self.truth.items()}
+
+    @property
+    def units(self) -> int:
+        return 4 * self.components
+
+    @property
+    def truth(self) -> Parameters:
+        """What draws the points: equal shares on a circle, `separation` apart. q is exact."""
+        angles = 2 * math.pi * np.arange(self.components) / self.components
+        radius = self.separation / (2 * math.sin(math.pi / self.components))
+        means, even = radius * np.stack([np.cos(angles), np.sin(angles)], 1), np.zeros(len(angles))
+        return {"logits": even, "means": means, "A": means, "b": even}
+
+    def role(self, parameter: str) -> str:
+        return "phi" if parameter in ("A", "b") else "theta"
+
+    def initial(self, train: Array, seed: int) -> Parameters:
+        return _moved(self.truth, self.offset, seed)
+
+
+def _moved(values: Parameters, offset: float, seed: int) -> Parameters:
+    return {
+        name: value + offset * stream(seed, "initial", name).standard_normal(value.shape)
+        for name, value in values.items()
+    }
 
 
 @dataclass(frozen=True)
@@ -73,6 +113,7 @@ class Vae:
     top_latent: int = 0
     top_hidden: tuple[int, ...] = ()
     likelihood: str = "bernoulli"
+    discrete: ClassVar[bool] = False
 
     @property
     def shapes(self) -> Shapes:
@@ -105,19 +146,85 @@ class Vae:
 
     def initial(self, train: Array, seed: int) -> Parameters:
         """Glorot weights, and a likelihood that fits each feature of `train` [N, features]."""
-        values: Parameters = {name: np.zeros(shape) for name, shape in self.shapes.items()}
-        for name, shape in self.shapes.items():
-            if name.endswith("weight"):
-                limit = math.sqrt(6 / sum(shape))
-                values[name] = stream(seed, "initial", name).uniform(-limit, limit, shape)
-        mean = train.mean(0, dtype=np.float64)
-        # A feature that never varies would have an infinite logit or log scale.
+        values, mean = _glorot(self.shapes, seed), train.mean(0, dtype=np.float64)
         if self.likelihood == "bernoulli":
-            mean = mean.clip(1e-3, 1 - 1e-3)
-            return values | {"decoder.logits.bias": np.log(mean / (1 - mean))}
+            return values | {"decoder.logits.bias": _logits(mean)}
+        # A feature that never varies would have an infinite log scale.
         std = train.std(0, dtype=np.float64)
         log_scale = np.log(np.where(std > 0, std, std.max() or 1))
         return values | {"decoder.loc.bias": mean, "decoder.log_scale": log_scale}
+
+
+@dataclass(frozen=True)
+class Sbn:
+    """A sigmoid belief network: layers of binary units, each linear in the one above it.
+
+    `layers` starts next to x. `decoder.i` gives what lies below layer i, and `encoder.i` layer i.
+    """
+
+    features: int
+    layers: tuple[int, ...]
+    discrete: ClassVar[bool] = True
+
+    @property
+    def shapes(self) -> Shapes:
+        shapes: Shapes = {}
+        steps = list(enumerate(zip((self.features, *self.layers), self.layers, strict=False)))
+        for i, (below, above) in steps:
+            shapes |= {f"encoder.{i}.weight": (above, below), f"encoder.{i}.bias": (above,)}
+        shapes["prior.logits"] = self.layers[-1:]
+        for i, (below, above) in reversed(steps):
+            shapes |= {f"decoder.{i}.weight": (below, above), f"decoder.{i}.bias": (below,)}
+        return shapes
+
+    @property
+    def noise_units(self) -> int:
+        return sum(self.layers)
+
+    @property
+    def units(self) -> int:
+        return self.features + 2 * sum(self.layers)
+
+    def role(self, parameter: str) -> str:
+        return "phi" if parameter.startswith("encoder") else "theta"
+
+    def initial(self, train: Array, seed: int) -> Parameters:
+        bias = _logits(train.mean(0, dtype=np.float64))
+        return _glorot(self.shapes, seed) | {"decoder.0.bias": bias}
+
+
+@dataclass(frozen=True, eq=False)
+class Own:
+    """A user's model, as the backend that loaded it describes it."""
+
+    handle: Any  # that backend's way to run it
+    shapes: Shapes
+    roles: dict[str, str]
+    features: int
+    noise_units: int
+    units: int
+    discrete: bool
+    start: Callable[[int], Parameters]  # for a seed
+
+    def role(self, parameter: str) -> str:
+        return self.roles[parameter]
+
+    def initial(self, train: Array, seed: int) -> Parameters:
+        return self.start(seed)
+
+
+def _glorot(shapes: Shapes, seed: int) -> Parameters:
+    values: Parameters = {name: np.zeros(shape) for name, shape in shapes.items()}
+    for name, shape in shapes.items():
+        if name.endswith("weight"):
+            limit = math.sqrt(6 / sum(shape))
+            values[name] = stream(seed, "initial", name).uniform(-limit, limit, shape)
+    return values
+
+
+def _logits(mean: Array) -> Array:
+    mean = mean.clip(1e-3, 1 - 1e-3)  # a pixel that never varies would have an infinite logit
+    return np.asarray(np.log(mean / (1 - mean)))
 
 
 def _network(name: str, widths: tuple[int, ...], heads: tuple[str, ...]) -> Shapes:
@@ -129,7 +236,7 @@ def _network(name: str, widths: tuple[int, ...], heads: tuple[str, ...]) -> Shap
     return shapes
 
 
-Architecture: TypeAlias = Gaussian | Vae
+Architecture: TypeAlias = Gaussian | Gmm | Vae | Sbn | Own
 
 
 def diverged(parameters: Parameters) -> bool:

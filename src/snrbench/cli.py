@@ -25,11 +25,13 @@ def snr(
         Path, Option(help="A JSON file with x, mu, A and b, or a training run's epoch-N.nc.")
     ],
     out: Annotated[Path, Option(help="The netCDF file to write.")],
-    model: Annotated[str, Option(help="gaussian or vae.")] = "gaussian",
+    model: Annotated[
+        str, Option(help="gaussian, or the name of a checkpoint's model.")
+    ] = "gaussian",
     backend: Annotated[str, Option(help="torch or tfp.")] = "torch",
     estimator: Annotated[
         list[str] | None,
-        Option(help="vae, iwae (the default), ciwae:beta=B, piwae, dreg or stl. Repeat for more."),
+        Option(help="As in a config. The default is iwae. Repeat for more."),
     ] = None,
     M: Annotated[str, Option("-M", metavar="N", help="Groups, averaged outside the log.")] = "1",
     K: Annotated[str, Option("-K", metavar="N", help="Importance samples in a group.")] = "1",
@@ -42,7 +44,9 @@ def snr(
     ] = None,
     reference_K: Annotated[
         str | None,
-        Option("--reference-K", metavar="N", help="For a VAE: estimate log p(x) at this K."),
+        Option(
+            "--reference-K", metavar="N", help="Without an exact log p(x): estimate it at this K."
+        ),
     ] = None,
     batch_size: Annotated[
         str | None,
@@ -61,6 +65,27 @@ def snr(
     measure_one(
         params, out, options, cell | {"estimators": estimator or ["iwae"], "precision": precision}
     )
+
+
+@app.command()
+def check(
+    target: Annotated[str, Argument(help="A config, or a name such as my_model.py:MyModel.")],
+    data: Annotated[
+        str | None, Option(help="For a model's name: a data set or a file. Default: digits.")
+    ] = None,
+) -> None:
+    """Look for the usual mistakes in your own models and estimators."""
+    from snrbench.jobs.check import check
+
+    check(target, data)
+
+
+@app.command()
+def estimators() -> None:
+    """List the built-in estimators, as a Markdown table."""
+    from snrbench.report.registry import estimator_table
+
+    typer.echo(estimator_table())
 
 
 @app.command()

@@ -85,6 +85,7 @@ def test_a_second_run_does_nothing(finished):
 
 
 GATHER = {"collect_snr": 1, "compare_backends": 1, "render_page": 1}
+TIME = GATHER | {"measure_cost": 1}
 EVALUATE = {"evaluate_model": 2, "collect_training": 1, "render_page": 1}
 TRAIN = {"train_model": 2, "measure_reference": 2, "measure_snr": 4} | EVALUATE | GATHER
 
@@ -93,16 +94,16 @@ TRAIN = {"train_model": 2, "measure_reference": 2, "measure_snr": 4} | EVALUATE 
     ("experiment", "section", "change", "jobs"),
     [
         ("toy", "snr", {"K": [30, 1]}, {}),
-        ("toy", "snr", {"K": [1, 20, 30]}, {"measure_snr": 2} | GATHER),
-        ("toy", "snr", {"K": [1]}, GATHER),
+        ("toy", "snr", {"K": [1, 20, 30]}, {"measure_snr": 2} | TIME),
+        ("toy", "snr", {"K": [1]}, TIME),
         ("toy", "snr", {"replicates": 99}, {"measure_snr": 6} | GATHER),
         (
             "toy",
             "model",
             {"offset": 0.2},
-            {"measure_reference": 1, "measure_snr": 6, "probe_backend": 2} | GATHER,
+            {"measure_reference": 1, "measure_snr": 6, "probe_backend": 2} | TIME,
         ),
-        ("images", "snr", {"K": [4, 5]}, {"measure_snr": 4} | GATHER),
+        ("images", "snr", {"K": [4, 5]}, {"measure_snr": 4} | TIME),
         ("images", "evaluate", {"samples": 99}, EVALUATE),
         ("images", "train", {"seeds": [0, 1]}, TRAIN),
         ("images", "train", {"learning_rate": 0.02}, TRAIN),

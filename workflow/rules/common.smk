@@ -16,8 +16,9 @@ ROOT = Path(str(workflow.current_basedir)).parents[1]
 
 # Not the `configfile:` directive, which would merge the default experiments into the user's.
 DEFAULTS = Path("config/config.yaml")
+BESIDE = [Path(file).parent for file in workflow.overwrite_configfiles or []]
 try:
-    PLAN = plan.Plan(load_study(config, DEFAULTS if DEFAULTS.exists() else ROOT / DEFAULTS))
+    PLAN = plan.Plan(load_study(config, DEFAULTS if DEFAULTS.exists() else ROOT / DEFAULTS, BESIDE))
 except UserError as error:
     print(f"Error in the config: {error}", file=sys.stderr, flush=True)
     sys.exit(1)
@@ -61,3 +62,7 @@ def settings(kind):
 
 def backend_environment(wildcards):
     return str(ROOT / "envs" / f"{wildcards.backend}.yaml")
+
+
+def cost_environment(wildcards):
+    return backend_environment(PLAN.job(specs.CostJob, wildcards).setup)

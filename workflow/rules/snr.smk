@@ -30,6 +30,22 @@ rule measure_snr:
         "snrbench job measure_snr {params.settings:q} 2>&1 | tee {log:q} >&2"
 
 
+rule measure_cost:
+    """Time a training step with each estimator, at each M and K."""
+    input:
+        inputs(specs.CostJob),
+    output:
+        specs.CostJob.pattern,
+    log:
+        "logs/{experiment}/measure_cost.log",
+    conda:
+        cost_environment
+    params:
+        settings=settings(specs.CostJob),
+    shell:
+        "snrbench job measure_cost {params.settings:q} 2>&1 | tee {log:q} >&2"
+
+
 rule collect_snr:
     """Join the cells into one dataset, and fit their laws."""
     input:

@@ -5,6 +5,7 @@ C kept coordinates. Gradients are ascent directions, summed over the points.
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
@@ -23,6 +24,18 @@ _FRAMEWORKS = {
 
 # Burda et al.'s settings, for the gradient summed over the batch.
 ADAM_BETA1, ADAM_BETA2, ADAM_EPSILON = 0.9, 0.999, 1e-4
+
+
+# Of a group of K weights. `dead` is the share of them whose logarithm is −∞.
+WEIGHT_SUMMARIES = ("bound", "ess", "largest_weight", "dead")
+
+
+class Drawn(NamedTuple):
+    """What a block of replicates gives."""
+
+    gradients: Array  # [r, E, C]
+    weights: Array  # [r, 4], the WEIGHT_SUMMARIES
+    short: Array  # [r, E], how many groups had too few finite weights, and were left out
 
 
 class Footprint(NamedTuple):
@@ -53,17 +66,16 @@ class Pieces(Protocol):
 class Sampler(Protocol):
     footprint: Footprint
 
-    def gradients(self, x: Array, noise: Pieces) -> tuple[Array, Array]:
-        """Each replicate's gradients [r, E, C] for the points x [n, features], and [r, 3] of
-        the bound, the effective sample size and the largest weight, also summed over the points.
-
-        With x [r, n, features], each replicate has its own points.
-        """
+    def gradients(self, x: Array, noise: Pieces) -> Drawn:
+        """Sums over x [n, features], or over each replicate's own points [r, n, features]."""
 
 
 class Trainer(Protocol):
-    def step(self, x: Array, eps: Tensor, learning_rate: float) -> Tensor:
-        """One Adam step on x [n, features] with eps [1, n, S, L]. Gives the summed bound."""
+    def step(self, x: Array, eps: Tensor, learning_rate: float) -> tuple[Tensor, Tensor]:
+        """One Adam step on x [n, features] with eps [1, n, S, L].
+
+        Gives the summed bound and the number of short groups. The other groups stand in for those.
+        """
 
     def state(self) -> TrainingState: ...
 
@@ -75,7 +87,7 @@ class Scorer(Protocol):
         """log w [r, n, s] in float64, for x [n, features] and eps [r, n, s, L]."""
 
     def posterior_means(self, x: Array, eps: Tensor) -> Array:
-        """The mean [r, n, s, L] of each latent unit under q, given the layer below it."""
+        """The mean [r, n, s, units] of each latent unit under q, given the layer below it."""
 
 
 class Backend(Protocol):
@@ -108,6 +120,12 @@ class Backend(Protocol):
     ) -> Trainer: ...
 
     def scorer(self, architecture: Architecture) -> Scorer: ...
+
+    def uncompiled(self) -> AbstractContextManager[None]:
+        """For work so short that compiling it would take longer."""
+
+    def coefficients(self, estimator: Estimator, log_w: Array) -> Array:
+        """A user's a, p and s [3, r, n, M, K], for log weights [r, n, M, K]."""
 
 
 def load_backend(name: str, device: str, dtype: str) -> Backend:

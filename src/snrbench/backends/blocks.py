@@ -3,8 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from snrbench.architectures import Architecture, Own
 from snrbench.backends import Footprint, Tensor
 from snrbench.backends.noise import Noise
+
+# A user's model pays autograd's overhead on each block, which outweighs staying in the cache.
+OWN_BLOCK_BYTES = 2**27
+SURROGATE_VALUES = 2**27  # activations of one point, which a surrogate objective holds whole
 
 
 def spans(stop: int, size: int, start: int = 0) -> Iterator[slice]:
@@ -22,13 +27,15 @@ class Blocks:
     noise: Noise
     points: int
     samples: int
-    latent: int
+    model: Architecture
     footprint: Footprint
 
     @property
     def shape(self) -> tuple[int, int, int]:
         """The replicates, points and samples of a full block."""
         budget, cost = self.noise.backend.block_bytes, self.footprint
+        if isinstance(self.model, Own):
+            budget = max(budget, OWN_BLOCK_BYTES)
         point = self.samples * cost.sample + cost.point
         return (
             max(1, budget // (self.points * point + cost.replicate)),
@@ -59,8 +66,8 @@ class Block:
         return -(-self.blocks.samples // self.blocks.shape[2])
 
     def __iter__(self) -> Iterator[tuple[slice, Tensor]]:
-        whole = self.blocks
+        whole, units = self.blocks, self.blocks.model.noise_units
         first = (self.replicates.start * whole.points + self.points.start) * whole.samples
         for piece in spans(whole.samples, whole.shape[2]):
-            shape = (*self.shape, piece.stop - piece.start, whole.latent)
-            yield piece, whole.noise.read((first + piece.start) * whole.latent, shape)
+            shape = (*self.shape, piece.stop - piece.start, units)
+            yield piece, whole.noise.read((first + piece.start) * units, shape)

@@ -1,26 +1,15 @@
 """The config's data section."""
 
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    SerializationInfo,
-    SerializerFunctionWrapHandler,
-    model_serializer,
-    model_validator,
-)
+from pydantic import AfterValidator, model_validator
 
-from snrbench.config.fields import Count, Distinct, Listed, Positive, Section, Whole, lower
+from snrbench.config.fields import Count, Distinct, Listed, Placed, Positive, Text, Whole, lower
 from snrbench.data.published import PUBLISHED
 from snrbench.data.sources import DIGITS, OWN, Source
 from snrbench.errors import UserError, unknown
 
-# Serialised in this context, a data set is its content, wherever that lies. So moving the files,
-# or downloading them instead, keeps a run's checkpoints.
-IDENTITY = "identity"
-_PLACES = ("path", "test_path", "mirrors")
 _NAMES = (DIGITS, *PUBLISHED, OWN)
 
 
@@ -38,10 +27,8 @@ def _mirror(address: str) -> str:
     return address
 
 
-Text = Annotated[str, BeforeValidator(str)]
-
-
-class DataSet(Section):
+class DataSet(Placed):
+    places: ClassVar = ("path", "test_path", "mirrors")
     name: Annotated[str, AfterValidator(_name)] = DIGITS
     path: Text | None = None
     validation: Whole = 0
@@ -50,6 +37,7 @@ class DataSet(Section):
     divide_by: Positive | None = None
     drop: Listed[Text] | None = None
     mirrors: Distinct[Annotated[str, AfterValidator(_mirror)]] | None = None
+    binarize: bool | None = None
     fingerprint: Text | None = None
 
     @model_validator(mode="before")
@@ -76,10 +64,7 @@ class DataSet(Section):
             raise UserError("test and test_path both give the test set. Keep one")
         return self
 
-    @model_serializer(mode="wrap")
-    def _serialise(self, handler: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:
-        hidden = _PLACES if info.context == IDENTITY else ()
-        return {key: value for key, value in handler(self).items() if key not in hidden}
-
     def source(self, binary: bool) -> Source:
-        return Source(binary=binary, **self.model_dump(exclude={"validation", "fingerprint"}))
+        return Source(
+            binary=binary, **self.model_dump(exclude={"validation", "binarize", "fingerprint"})
+        )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -11,14 +11,17 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainSerializer,
+    SerializationInfo,
+    SerializerFunctionWrapHandler,
     ValidatorFunctionWrapHandler,
     WrapValidator,
+    model_serializer,
     model_validator,
 )
 
 from snrbench import limits
 from snrbench.errors import UserError, unknown
-from snrbench.estimators import Estimator
+from snrbench.plugins import rules
 
 T = TypeVar("T")
 
@@ -46,7 +49,21 @@ class Section(BaseModel):
         return canonical_keys(given, cls.model_fields) if isinstance(given, dict) else given
 
 
-def _number(value: Any) -> Any:
+# Serialised in this context, a file is its content, wherever that lies. So moving it, or
+# downloading it instead, keeps a run's checkpoints.
+IDENTITY = "identity"
+
+
+class Placed(Section):
+    places: ClassVar[tuple[str, ...]]  # the keys that only say where files are
+
+    @model_serializer(mode="wrap")
+    def _serialise(self, handler: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:
+        hidden = self.places if info.context == IDENTITY else ()
+        return {key: value for key, value in handler(self).items() if key not in hidden}
+
+
+def number(value: Any) -> Any:
     if isinstance(value, bool):
         raise UserError(f"must be a number, not {str(value).lower()}")
     # YAML leaves 1e-3 as text, and Snakemake's --config does so with every nested number.
@@ -71,12 +88,13 @@ def _distinct(values: tuple[T, ...]) -> tuple[T, ...]:
     return tuple(dict.fromkeys(values))
 
 
-Whole = Annotated[int, Field(ge=0), BeforeValidator(_number)]
-Count = Annotated[int, Field(ge=1), BeforeValidator(_number)]
+Text = Annotated[str, BeforeValidator(str)]
+Whole = Annotated[int, Field(ge=0), BeforeValidator(number)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(number)]
 Seed = Annotated[Whole, Field(le=limits.SEED)]
-Real = Annotated[float, BeforeValidator(_number)]
+Real = Annotated[float, BeforeValidator(number)]
 Positive = Annotated[Real, Field(gt=0)]
-Replicates = Annotated[int, Field(ge=2, le=limits.REPLICATES), BeforeValidator(_number)]
+Replicates = Annotated[int, Field(ge=2, le=limits.REPLICATES), BeforeValidator(number)]
 
 
 def _auto(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
@@ -86,7 +104,7 @@ def _auto(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
 # Not a union, whose errors would list every alternative.
 ReplicatesOrAuto = Annotated[Replicates, WrapValidator(_auto), PlainSerializer(lambda value: value)]
 
-EstimatorLabel = Annotated[str, AfterValidator(lambda text: Estimator.parse(text).label)]
+EstimatorLabel = Annotated[str, AfterValidator(lambda text: rules.parse(text).label)]
 BackendName = Annotated[Literal["torch", "tfp"], BeforeValidator(lower)]
 Device = Annotated[Literal["auto", "cpu", "cuda"], BeforeValidator(lower)]
 Dtype = Annotated[Literal["float32", "float64"], BeforeValidator(lower)]

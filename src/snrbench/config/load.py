@@ -12,18 +12,23 @@ import yaml
 from pydantic import ValidationError
 
 from snrbench import limits
-from snrbench.architectures import parameter_count
+from snrbench.architectures import Gmm, parameter_count
 from snrbench.config.data import DataSet
-from snrbench.config.fields import Section, canonical_keys, lower
-from snrbench.config.schema import MODELS, Config, Experiment, GaussianModel
+from snrbench.config.fields import Section, canonical_keys, lower, number
+from snrbench.config.models import MODELS, GaussianModel, Synthetic, binary
+from snrbench.config.own import Folders, OwnModel, estimator_code
+from snrbench.config.schema import Config, Experiment
 from snrbench.data.sources import Source, Summary
 from snrbench.errors import UserError, check_limit, unknown
 from snrbench.estimators import format_number
+from snrbench.plugins.source import split
 
 S = TypeVar("S", bound=Section)
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,100}")
-_NO_NUMBER = ("hidden", "top_hidden", "likelihood")  # so a list there is no sweep
+_NO_NUMBER = ("hidden", "top_hidden", "layers", "likelihood")  # so a list there is no sweep
+_OWN = "or a class of your own, as in my_model.py:MyModel"
+_CHOICES = f"{', '.join(MODELS)}, {_OWN}"
 _PHRASES = {
     "Input should be a valid dictionary": "must be a section of keys and values",
     "Input should be a valid integer": "must be a whole number",
@@ -37,20 +42,27 @@ class Study(NamedTuple):
     sweeps: dict[str, dict[str, str]]  # each sweep's experiments, and the values that they take
 
 
-def load_study(given: dict[str, Any], default_file: Path | None = None) -> Study:
-    """A key in `given` replaces that key of the default file whole, so experiments never merge."""
+def load_study(
+    given: dict[str, Any], default_file: Path | None = None, beside: Sequence[Path] = ()
+) -> Study:
+    """A key in `given` replaces that key of the default file whole, so experiments never merge.
+
+    `beside` has the folders of the files that `given` came from.
+    """
     raw = _section(given, Config, [])
     if default_file is not None:
         try:
             defaults = yaml.safe_load(default_file.read_bytes())
         except yaml.YAMLError as error:
             raise UserError(f"{default_file} is not valid YAML: {error}") from None
+        beside = beside if "experiments" in raw else [default_file.parent]
         raw = _section(defaults or {}, Config, []) | raw
     if not raw.get("experiments") or not isinstance(raw["experiments"], dict):
         raise UserError("experiments: name at least one, as in {toy: {model: {name: gaussian}}}")
 
     experiments: dict[str, Experiment] = {}
     sweeps: dict[str, dict[str, str]] = {}
+    backends = validate(Config, raw | {"experiments": {}}).backends
     pages, summarise = {"index"}, cache(Source.summary)
     for typed, section in raw["experiments"].items():
         name = str(typed)
@@ -60,21 +72,65 @@ def load_study(given: dict[str, Any], default_file: Path | None = None) -> Study
                 _claim(member, pages)
                 sweeps.setdefault(name, {})[member] = values
             try:
-                experiments[member] = _with_data(experiment, summarise)
+                located = _with_files(experiment, Folders(beside), backends)
+                experiments[member] = _with_data(_with_defaults(located), summarise)
             except (UserError, OSError) as error:
                 raise _located(["experiments", name], error) from None
         check_limit("the number of experiments", len(experiments), limits.EXPERIMENTS, "List fewer")
     return Study(validate(Config, raw | {"experiments": experiments}), sweeps)
 
 
+def _with_files(experiment: Experiment, folders: Folders, backends: Sequence[str]) -> Experiment:
+    """Find the files that it names, and keep the backends that its model exists on."""
+    model, data, asked = experiment.model, experiment.data, experiment.backends or backends
+    update: dict[str, Any] = {"code": estimator_code(experiment.estimators, folders) or None}
+    if data:
+        paths = {key: getattr(data, key) for key in ("path", "test_path")}
+        update["data"] = data.model_copy(
+            update={k: folders.resolve(v) for k, v in paths.items() if v}
+        )
+    written = {name: [code.backend] for name, code in (update["code"] or {}).items()}
+    if isinstance(model, OwnModel):
+        model = update["model"] = model.located(folders)
+        written = {model.name: model.backends} | written
+        update["backends"] = tuple(name for name in asked if name in model.backends)
+    for name, own in written.items():
+        if not set(own) & set(asked):
+            raise UserError(f"{name} is written for {own[0]}, but this runs on {asked[0]} alone")
+        asked = update.get("backends", asked)
+    return experiment.model_copy(update=update)
+
+
+def _with_defaults(experiment: Experiment) -> Experiment:
+    """On discrete latents, iwae is no default."""
+    snr, train = experiment.snr, experiment.train
+    if not experiment.model.discrete:
+        return experiment
+
+    def scored(runs: Any) -> Any:
+        given = {"estimator": "vimco"}
+        return runs and tuple(
+            r if "estimator" in r.model_fields_set else r.model_copy(update=given) for r in runs
+        )
+
+    if snr:
+        estimators = snr.estimators if "estimators" in snr.model_fields_set else ("vimco", "ovis")
+        snr = snr.model_copy(update={"estimators": estimators, "runs": scored(snr.runs)})
+    train = train and train.model_copy(update={"runs": scored(train.runs)})
+    return experiment.model_copy(update={"snr": snr, "train": train})
+
+
 def _with_data(experiment: Experiment, summarise: Callable[[Source], Summary]) -> Experiment:
     """Read the experiment's files, check its sizes against them, and note their fingerprint."""
     model, snr = experiment.model, experiment.snr
-    if isinstance(model, GaussianModel):
-        features, points = model.dim, model.points
+    if isinstance(model, Synthetic):
+        features, points = (
+            model.dim if isinstance(model, GaussianModel) else Gmm.features,
+            model.points,
+        )
     else:
         data = experiment.data or DataSet()
-        features, points, found = summarise(data.source(model.likelihood == "bernoulli"))
+        features, points, found = summarise(data.source(binary(model, data)))
         if data.fingerprint not in (None, found):
             raise UserError(
                 f"{data.path or data.name} is not the data that this config was made with. "
@@ -88,7 +144,7 @@ def _with_data(experiment: Experiment, summarise: Callable[[Source], Summary]) -
         points -= data.validation
         data = data.model_copy(update={"fingerprint": found})
         experiment = experiment.model_copy(update={"data": data})
-    count = parameter_count(model.architecture(features))
+    count = 0 if isinstance(model, OwnModel) else parameter_count(model.architecture(features))
     check_limit("the model's number of parameters", count, limits.PARAMETERS, "Make it smaller")
     if snr and (snr.batch_size or 0) > points:
         raise UserError(
@@ -152,26 +208,54 @@ def _expand(name: str, given: Any) -> Iterator[tuple[str, str, Experiment]]:
     model = {"name": model} if isinstance(model, str) else model
     typed = {lower(key): value for key, value in model.items()} if isinstance(model, dict) else {}
     if "name" not in typed:
-        raise _located(at_model, f"needs a name: {' or '.join(MODELS)}, as in {{name: gaussian}}")
+        raise _located(at_model, f"needs a name, as in {{name: gaussian}}: {_CHOICES}")
     kind = lower(str(typed["name"]))
-    if kind not in MODELS:
-        raise _located([*at_model, "name"], unknown("model", kind, MODELS))
-    model = _section(model, MODELS[kind], at_model) | {"name": kind}
+    try:
+        own = kind not in MODELS and split(str(typed["name"]))
+    except UserError as error:
+        raise _located([*at_model, "name"], error) from None
+    assert isinstance(model, dict)
+    if own:
+        model, values = OwnModel.sort_keys(model)
+        values = {key: _numbers(value) for key, value in values.items()}
+        swept = {k: v for k, v in sorted(values.items()) if isinstance(v, list) and _numeric(v)}
+    elif kind in MODELS:
+        model = values = _section(model, MODELS[kind], at_model) | {"name": kind}
+        swept = {
+            k: v for k, v in sorted(model.items()) if isinstance(v, list) and k not in _NO_NUMBER
+        }
+    else:
+        raise _located([*at_model, "name"], f"{unknown('model', kind, MODELS)}, {_OWN}")
 
-    swept = {k: v for k, v in sorted(model.items()) if isinstance(v, list) and k not in _NO_NUMBER}
     count = math.prod(map(len, swept.values()))
     if count == 0:
         raise _located(at_model, "a sweep's list is empty. Give at least one value")
     check_limit(f"the size of the sweep {name}", count, limits.EXPERIMENTS, "List fewer values")
-    models = dict.fromkeys(
-        validate(MODELS[kind], model | dict(zip(swept, values, strict=True)), at_model)
-        for values in product(*swept.values())
-    )
-    for checked in sorted(models, key=lambda one: [getattr(one, key) for key in swept]):
-        values = [(key, format_number(getattr(checked, key))) for key in swept]
-        suffix = "".join(f"_{key}-{value}" for key, value in values)
+    models: dict[tuple[float, ...], Section] = {}
+    for chosen in product(*swept.values()):
+        settings = values | dict(zip(swept, chosen, strict=True))
+        if own:
+            checked = validate(OwnModel, model, at_model)
+            models[chosen] = validate(OwnModel, model | {"args": checked.args | settings}, at_model)
+        else:
+            built_in = validate(MODELS[kind], settings, at_model)
+            models[tuple(getattr(built_in, key) for key in swept)] = built_in
+    for chosen in sorted(models):
+        pairs = list(zip(swept, map(format_number, chosen), strict=True))
+        suffix = "".join(f"_{key}-{value}" for key, value in pairs)
         yield (
             name + suffix.replace(".", "p").replace("+", ""),
-            ", ".join(f"{key} = {value}" for key, value in values),
-            validate(Experiment, section | {"model": checked}, where),
+            ", ".join(f"{key} = {value}" for key, value in pairs),
+            validate(Experiment, section | {"model": models[chosen]}, where),
         )
+
+
+def _numbers(value: Any) -> Any:
+    """A constructor's argument, with the numbers that YAML left as text."""
+    if isinstance(value, list):
+        return [*map(_numbers, value)]
+    return number(value) if isinstance(value, str) else value
+
+
+def _numeric(values: list[Any]) -> bool:
+    return all(type(value) in (int, float) for value in values)

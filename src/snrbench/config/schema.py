@@ -1,11 +1,10 @@
 """The config's sections."""
 
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, ModelWrapValidatorHandler, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from snrbench import limits
-from snrbench.architectures import Gaussian, Vae
 from snrbench.config.data import DataSet
 from snrbench.config.fields import (
     BackendName,
@@ -14,9 +13,7 @@ from snrbench.config.fields import (
     Distinct,
     Dtype,
     EstimatorLabel,
-    Listed,
     Positive,
-    Real,
     Replicates,
     ReplicatesOrAuto,
     Schedule,
@@ -26,54 +23,11 @@ from snrbench.config.fields import (
     Whole,
     lower,
 )
+from snrbench.config.models import Model, Synthetic
+from snrbench.config.own import Code, OwnModel
 from snrbench.errors import UserError, check_limit
 
-
-class GaussianModel(Section):
-    name: Literal["gaussian"]
-    dim: Count = 20
-    points: Count = 1024
-    offset: Annotated[Real, Field(ge=0)] = Gaussian.offset
-    variance: Positive = Gaussian.variance
-
-    def architecture(self, features: int) -> Gaussian:
-        return Gaussian(features, self.variance, self.offset)
-
-    @model_validator(mode="after")
-    def _fits(self) -> Self:
-        check_limit("points × dim", self.points * self.dim, limits.DATA_VALUES, "Lower one")
-        return self
-
-
-class VaeModel(Section):
-    name: Literal["vae"]
-    stochastic_layers: Annotated[Count, Field(le=2)] = 1
-    latent: Count | None = None
-    hidden: Listed[Count] = (200, 200)
-    top_latent: Count | None = None
-    top_hidden: Listed[Count] | None = None
-    likelihood: Annotated[Literal["bernoulli", "gaussian"], BeforeValidator(lower)] = "bernoulli"
-
-    @model_validator(mode="wrap")
-    @classmethod
-    def _burdas_sizes(cls, given: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
-        model = handler(given)
-        sizes: dict[str, Any] = {"latent": 100, "top_latent": 50, "top_hidden": (100, 100)}
-        if model.stochastic_layers == 1:
-            if model.top_latent or model.top_hidden is not None:
-                raise UserError("top_latent and top_hidden need stochastic_layers: 2. Set it")
-            sizes = {"latent": 50}
-        unset = {key: size for key, size in sizes.items() if getattr(model, key) is None}
-        return model.model_copy(update=unset)
-
-    def architecture(self, features: int) -> Vae:
-        assert self.latent is not None
-        top = self.top_latent or 0, self.top_hidden or ()
-        return Vae(features, self.latent, self.hidden, *top, self.likelihood)
-
-
-Model: TypeAlias = Annotated[GaussianModel | VaeModel, Field(discriminator="name")]
-MODELS: dict[str, type[GaussianModel | VaeModel]] = {"gaussian": GaussianModel, "vae": VaeModel}
+REFERENCE_K = 5000
 
 
 class Objective(Section):
@@ -168,6 +122,11 @@ class Evaluate(Section):
     epochs: Sorted[Count] | None = None
 
 
+class Advice(Section):
+    samples: Sorted[Count] | None = None
+    seconds: Sorted[Positive] | None = None
+
+
 class Experiment(Section):
     model: Model
     backends: Distinct[BackendName] | None = None
@@ -175,13 +134,26 @@ class Experiment(Section):
     train: Train | None = None
     snr: Snr | None = None
     evaluate: Evaluate | None = None
+    advice: Advice | None = None
+    code: dict[str, Code] | None = None  # of the user's estimators
+
+    @property
+    def estimators(self) -> list[str]:
+        runs = self.train.runs if self.train else ()
+        measured = self.snr.estimators if self.snr else ()
+        return sorted({*measured, *(run.estimator for run in runs)})
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.data and isinstance(self.model, GaussianModel):
-            raise UserError("the gaussian model draws its own points. Remove data")
-        if self.snr and self.snr.reference_K and isinstance(self.model, GaussianModel):
-            raise UserError("the gaussian model's log p(x) is exact. Remove snr.reference_K")
+        name, synthetic = self.model.name, isinstance(self.model, Synthetic)
+        if self.data and synthetic:
+            raise UserError(f"the {name} model draws its own points. Remove data")
+        if self.snr and self.snr.reference_K and synthetic:
+            raise UserError(f"the {name} model's log p(x) is exact. Remove snr.reference_K")
+        if self.data and self.data.binarize is not None and not isinstance(self.model, OwnModel):
+            raise UserError(f"the {name} model's likelihood decides data.binarize. Remove it")
+        if self.advice and not self.snr:
+            raise UserError("advice ranks measured cells. Add an snr section, or remove it")
         if self.evaluate and not self.train:
             raise UserError("evaluate scores trained models. Add a train section, or remove it")
         if self.snr and not self.train:

@@ -52,7 +52,7 @@ def compare(
         {
             "gradient_error": relative_error(first, second, "gradient"),
             "twin_error": relative_error(first, second, "twin"),
-            "training_error": relative_error(first, second, "trained"),
+            "training_error": relative_error(first, second, "trained").where(first["was_trained"]),
         }
     )
     verdicts = []
@@ -63,6 +63,7 @@ def compare(
         failed = xr.where(error.isnull() & overflow, INCONCLUSIVE, DISAGREE)
         verdicts.append(xr.where(error <= tolerance, AGREE, failed))
         result.attrs[f"{check}_tolerance"] = tolerance
+    verdicts[-1] = verdicts[-1].where(first["was_trained"], UNCHECKED)
 
     overall = xr.full_like(verdicts[0], UNCHECKED)
     if snr is not None and snr["replicates"].any():

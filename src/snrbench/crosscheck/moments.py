@@ -48,8 +48,12 @@ def compare_moments(snr: xr.Dataset, dtype: str, rate: float = FALSE_ALARM_RATE)
 
     # A value that is finite on one backend only is a disagreement. On neither, it shows nothing.
     finite = (snr["grad_std"] < np.inf).sum("backend")
-    unusable = heavy | (finite == 0)
-    statistic = statistic.where(~unusable).where(finite != 1, np.inf)
+    # A user's estimator runs on one backend. With short groups, R overstates the replicates.
+    declined = ~snr["declined"].isin([""]).all("backend")
+    short = (snr["short_groups"] > 0).any("backend")
+    unusable = heavy | (finite == 0) | short
+    statistic = statistic.where(~unusable).where((finite != 1) | declined, np.inf)
+    measured = measured & ~declined
 
     names = list(dict.fromkeys(snr["parameter"].values.tolist()))
     largest, doubtful = [], []

@@ -3,7 +3,7 @@
 import xarray as xr
 
 from snrbench.architectures import Vae
-from snrbench.jobs.prepare import open_setup
+from snrbench.jobs.setup import open_setup
 from snrbench.jobs.specs import EvaluateJob
 from snrbench.jobs.train import read_checkpoint
 from snrbench.progress import progress

@@ -17,12 +17,11 @@ from snrbench.jobs.plan import (
     VerdictJob,
 )
 from snrbench.jobs.specs import Training
-from snrbench.results.collect import collect
+from snrbench.results.collect import collect, with_laws
 from snrbench.results.files import read_dataset
 from snrbench.results.layout import describe
 from snrbench.results.provenance import combined_provenance
 from snrbench.results.scores import at_epoch, compare_runs
-from snrbench.snr.laws import laws
 
 
 def _collect(
@@ -45,8 +44,7 @@ def collect_snr(job: CollectSnrJob) -> xr.Dataset:
     axes = {"backend": backends, "estimator": snr.estimators, "M": snr.M, "K": snr.K}
     if grid.trainings:
         axes |= {"train_backend": backends, **_run_axes(grid.measured), "epoch": grid.snr_epochs}
-    cells = _collect(job, (read_dataset(needed.output) for needed in job.needs), axes)
-    return describe(cells.assign(laws(cells, "K")).assign(laws(cells, "M")))
+    return with_laws(_collect(job, (read_dataset(needed.output) for needed in job.needs), axes))
 
 
 def collect_training(job: CollectTrainingJob) -> xr.Dataset:

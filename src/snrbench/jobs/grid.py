@@ -1,15 +1,21 @@
 """Fanning an experiment out into the jobs that compute."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 from snrbench.config.data import DataSet
-from snrbench.config.schema import Config, Evaluate, Experiment, GaussianModel, Snr, Train
-from snrbench.estimators import OPTIONS
+from snrbench.config.models import GaussianModel, GmmModel, Synthetic, binary
+from snrbench.config.own import Code
+from snrbench.config.schema import REFERENCE_K, Config, Evaluate, Experiment, Snr, Train
+from snrbench.estimators import KINDS, built_in
 from snrbench.jobs.specs import (
+    CheckEstimatorJob,
+    CostJob,
     DataJob,
     EvaluateJob,
     GaussianPoints,
+    MixturePoints,
     ProbeJob,
     ReferenceJob,
     Setup,
@@ -19,12 +25,14 @@ from snrbench.jobs.specs import (
     Training,
     TrainJob,
 )
+from snrbench.plugins.rules import own_name
 from snrbench.training.loop import Recipe
 
 IMAGE_BATCH_SIZE = 20
-REFERENCE_K = 5000
 # The cross-check runs every estimator. At β = ½, swapping β and 1 − β would go unseen.
-PROBED = tuple("ciwae:beta=0.3" if name == "ciwae" else name for name in OPTIONS)
+PROBED = tuple(
+    name + "".join(f":{key}=0.3" for key in kind.options) for name, kind in KINDS.items()
+)
 
 
 @dataclass(frozen=True)
@@ -46,13 +54,28 @@ class Grid:
         if isinstance(model, GaussianModel):
             points = GaussianPoints(dim=model.dim, points=model.points, seed=config.seed)
             data = DataJob(experiment=self.name, source=points)
+        elif isinstance(model, GmmModel):
+            sizes = model.model_dump(include={"components", "separation", "points"})
+            data = DataJob(experiment=self.name, source=MixturePoints(**sizes, seed=config.seed))
         else:
-            source, binary = self.experiment.data or DataSet(), model.likelihood == "bernoulli"
-            data = DataJob(experiment=self.name, source=source, binary=binary)
+            source = self.experiment.data or DataSet()
+            data = DataJob(experiment=self.name, source=source, binary=binary(model, source))
         return [
             Setup(data=data, model=model, backend=backend, device=config.device, dtype=config.dtype)
             for backend in config.backends
         ]
+
+    @property
+    def fastest(self) -> Setup:
+        return min(self.setups, key=lambda setup: setup.backend != "torch")
+
+    def code(self, labels: Iterable[str]) -> dict[str, Code] | None:
+        """Of the user's estimators among `labels`."""
+        names, code = map(str, filter(None, map(own_name, labels))), self.experiment.code or {}
+        return {name: code[name] for name in sorted(names)} or None
+
+    def estimator_checks(self) -> list[CheckEstimatorJob]:
+        return self.fastest.checks(self.experiment.estimators, self.experiment.code)
 
     @property
     def seeds(self) -> tuple[int, ...]:
@@ -93,7 +116,11 @@ class Grid:
             for rate in run.learning_rate or train.learning_rate
             for seed in self.seeds
         )
-        return [Training(setup=setup, recipe=recipe) for setup in self.setups for recipe in recipes]
+        return [
+            Training(setup=setup, recipe=recipe, code=self.code([recipe.estimator]))
+            for setup in self.setups
+            for recipe in recipes
+        ]
 
     @property
     def measured(self) -> list[Training]:
@@ -137,8 +164,7 @@ class Grid:
             for epoch in self.snr_epochs
         ]
         # The backends share one reference, from the faster of them.
-        fastest = min(self.setups, key=lambda setup: setup.backend != "torch")
-        exact = isinstance(experiment.model, GaussianModel)
+        fastest, exact = self.fastest, isinstance(experiment.model, Synthetic)
         references = [
             ReferenceJob(
                 setup=fastest,
@@ -148,23 +174,35 @@ class Grid:
             for trained in (models if experiment.train else [None])
         ]
         return [
-            snr_job(setup, snr, M, K, reference)
+            snr_job(setup, snr, M, K, reference, self.code(snr.estimators))
             for reference in references
             for setup in self.setups
             for M, K in snr.cells
         ]
 
+    def cost_job(self) -> CostJob:
+        """On the starting parameters, and a batch the size of the SNR's."""
+        snr, train = self.experiment.snr or Snr(), self.experiment.train
+        if train and not snr.batch_size:
+            snr = snr.model_copy(update={"batch_size": train.batch_size})
+        return CostJob(
+            setup=self.fastest,
+            subject=subject(self.fastest, None, snr, self.seeds[0]),
+            estimators=snr.estimators,
+            cells=tuple(snr.cells),
+            code=self.code(snr.estimators),
+        )
+
     def probe_jobs(self) -> list[ProbeJob]:
-        snr, train = self.experiment.snr, self.experiment.train
-        used = {
-            *(snr.estimators if snr else ()),
-            *(r.estimator for r in (train.runs if train else ())),
-        }
+        # A user's estimator exists on one backend.
+        used = {label for label in self.experiment.estimators if built_in(label)}
         estimators = (*PROBED, *sorted(used.difference(PROBED)))
+        trained = tuple(sorted({*used, "reinforce" if self.experiment.model.discrete else "iwae"}))
         return [
             ProbeJob(
                 setup=setup.model_copy(update={"dtype": "float64"}),
                 estimators=estimators,
+                trained=trained,
                 seed=self.config.seed,
             )
             for setup in self.setups
@@ -173,13 +211,15 @@ class Grid:
 
 def subject(setup: Setup, trained: Trained | None, snr: Snr, seed: int) -> Subject:
     # The Gaussian model is measured on all its points, as in the paper.
-    default = None if isinstance(setup.model, GaussianModel) else IMAGE_BATCH_SIZE
+    default = None if isinstance(setup.model, Synthetic) else IMAGE_BATCH_SIZE
     if trained:
         default = trained.training.recipe.batch_size
     return Subject(trained=trained, batch_size=snr.batch_size or default, seed=seed)
 
 
-def snr_job(setup: Setup, snr: Snr, M: int, K: int, reference: ReferenceJob) -> SnrJob:
+def snr_job(
+    setup: Setup, snr: Snr, M: int, K: int, reference: ReferenceJob, code: dict[str, Code] | None
+) -> SnrJob:
     replicates, precision = snr.sampling(M, K)
     return SnrJob(
         setup=setup,
@@ -189,4 +229,5 @@ def snr_job(setup: Setup, snr: Snr, M: int, K: int, reference: ReferenceJob) -> 
         K=K,
         replicates=replicates,
         precision=precision,
+        code=code,
     )

@@ -1,21 +1,20 @@
 """The jobs that measure gradients."""
 
-from functools import partial
-
 import xarray as xr
 
 from snrbench.architectures import Architecture, Parameters
 from snrbench.backends import Backend
 from snrbench.crosscheck.probe import probe
 from snrbench.data import Data
-from snrbench.jobs.prepare import open_setup
-from snrbench.jobs.specs import ProbeJob, ReferenceJob, Setup, SnrJob, Subject, Trained
+from snrbench.jobs.own import load_estimators
+from snrbench.jobs.setup import open_setup
+from snrbench.jobs.specs import CostJob, ProbeJob, ReferenceJob, Setup, SnrJob, Subject, Trained
 from snrbench.jobs.train import read_checkpoint
 from snrbench.results.cells import on_checkpoint
+from snrbench.results.costs import cost_dataset
 from snrbench.results.files import read_dataset
 from snrbench.results.provenance import provenance
 from snrbench.results.references import reference_dataset, referenced_cell
-from snrbench.snr.coordinates import kept_coordinates
 from snrbench.snr.measure import Sampling
 from snrbench.snr.sampling import Problem
 
@@ -23,9 +22,9 @@ from snrbench.snr.sampling import Problem
 def make_problem(
     model: Architecture, subject: Subject, data: Data, parameters: Parameters
 ) -> Problem:
-    x = data.fixed_batch(subject.batch_size, subject.seed)
-    fresh = partial(data.fresh_batches, len(x), subject.seed) if subject.trained else None
-    return Problem(model, parameters, x, kept_coordinates(model, subject.seed), fresh)
+    return Problem.on(
+        model, parameters, data, subject.batch_size, subject.seed, bool(subject.trained)
+    )
 
 
 def _open_problem(setup: Setup, subject: Subject) -> tuple[Backend, Problem]:
@@ -47,12 +46,27 @@ def measure_snr(job: SnrJob) -> xr.Dataset:
     subject, shared = job.reference.subject, read_dataset(job.reference.output)
     backend, problem = _open_problem(job.setup, subject)
     sampling = Sampling(job.replicates, job.precision)
+    estimators = load_estimators(job.estimators, job.code, backend.name)
     cell = referenced_cell(
-        backend, problem, job.estimators, job.M, job.K, sampling, subject.seed, shared
+        backend, problem, estimators, job.M, job.K, sampling, subject.seed, shared
     )
+    trained = subject.trained
+    if (
+        not cell["replicates"]
+        and trained
+        and read_checkpoint(trained.training, trained.path).declined
+    ):
+        cell["stopped_by"] = cell["stopped_by"].copy(data=[[["declined"]]])
     return locate(cell, subject.trained).assign_attrs(
         provenance(job.to_json(), subject.seed, backend)
     )
+
+
+def measure_cost(job: CostJob) -> xr.Dataset:
+    backend, problem = _open_problem(job.setup, job.subject)
+    estimators = load_estimators(job.estimators, job.code, backend.name)
+    costs = cost_dataset(backend, problem, estimators, job.cells)
+    return costs.assign_attrs(provenance(job.to_json(), job.subject.seed, backend))
 
 
 def locate(cell: xr.Dataset, trained: Trained | None) -> xr.Dataset:
@@ -65,5 +79,12 @@ def locate(cell: xr.Dataset, trained: Trained | None) -> xr.Dataset:
 
 def probe_backend(job: ProbeJob) -> xr.Dataset:
     backend, model, data = open_setup(job.setup)
-    result = probe(backend, model, data, job.estimators, job.seed)
+    result = probe(
+        backend,
+        model,
+        data,
+        load_estimators(job.estimators, None, backend.name),
+        job.seed,
+        job.trained,
+    )
     return result.assign_attrs(provenance(job.to_json(), job.seed, backend))

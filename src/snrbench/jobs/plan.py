@@ -11,7 +11,7 @@ from snrbench.config.load import Study
 from snrbench.config.schema import Config
 from snrbench.errors import check_limit
 from snrbench.jobs.grid import Grid
-from snrbench.jobs.specs import Job
+from snrbench.jobs.specs import CostJob, Job
 
 
 class ExperimentJob(Job):
@@ -61,12 +61,13 @@ class CompareJob(ExperimentJob):
 
 def dataset_jobs(config: Config, name: str) -> dict[str, Job]:
     """What makes each of an experiment's datasets."""
-    experiment, of_snr = config.experiments[name], config.only(name, "evaluate")
+    experiment, of_snr = config.experiments[name], config.only(name, "evaluate", "advice")
     jobs: dict[str, Job] = {}
     if experiment.snr:
         jobs["snr"] = CollectSnrJob(config=of_snr)
+        jobs["cost"] = Grid(of_snr).cost_job()
     if experiment.train:
-        jobs["training"] = CollectTrainingJob(config=config.only(name, "snr"))
+        jobs["training"] = CollectTrainingJob(config=config.only(name, "snr", "advice"))
     if len(of_snr.backends) > 1:
         jobs["crosscheck"] = CompareJob(config=of_snr)
     return jobs
@@ -139,7 +140,7 @@ class Plan:
         return [
             str(output)
             for output, job in self._jobs.items()
-            if isinstance(job, ExperimentJob | SweepPageJob | IndexJob | VerdictJob)
+            if isinstance(job, ExperimentJob | CostJob | SweepPageJob | IndexJob | VerdictJob)
         ]
 
     def job(self, kind: type[Job], wildcards: Mapping[str, str]) -> Job:

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import xarray as xr
 
-from snrbench.architectures import Architecture
-from snrbench.backends import Backend, load_backend
+from snrbench.architectures import Gmm
 from snrbench.config.data import DataSet
 from snrbench.data import Data
 from snrbench.data.gaussian import draw_points
+from snrbench.data.mixture import draw_mixture
 from snrbench.data.sources import stands_in
-from snrbench.jobs.specs import DataJob, GaussianPoints, Setup
+from snrbench.jobs.specs import DataJob, GaussianPoints, MixturePoints
 from snrbench.results.files import read_dataset
 from snrbench.results.layout import describe
 from snrbench.results.provenance import provenance
@@ -23,6 +23,8 @@ def make_data(job: DataJob) -> Data:
     source = job.source
     if isinstance(source, GaussianPoints):
         return draw_points(source.dim, source.points, source.seed)
+    if isinstance(source, MixturePoints):
+        return draw_mixture(Gmm(source.components, source.separation), source.points, source.seed)
     return source.source(job.binary).load(source.validation, source.fingerprint)
 
 
@@ -36,7 +38,7 @@ def prepare_data(job: DataJob) -> xr.Dataset:
         name: xr.Variable((f"{name}_point", "feature"), getattr(data, name), encoding=packed)
         for name in _SPLITS
     }
-    seed = job.source.seed if isinstance(job.source, GaussianPoints) else 0
+    seed = 0 if isinstance(source, DataSet) else source.seed
     attributes = provenance(job.to_json(), seed) | {"binarize": int(data.binarize)}
     return describe(xr.Dataset(splits, attrs=attributes))
 
@@ -45,9 +47,3 @@ def read_data(path: Path) -> Data:
     stored = read_dataset(path)
     splits = {name: stored[name].values for name in _SPLITS}
     return Data(binarize=bool(stored.attrs["binarize"]), **splits)
-
-
-def open_setup(setup: Setup) -> tuple[Backend, Architecture, Data]:
-    data = read_data(setup.data.output)
-    backend = load_backend(setup.backend, setup.device, setup.dtype)
-    return backend, setup.model.architecture(data.train.shape[1]), data

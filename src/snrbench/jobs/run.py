@@ -8,10 +8,13 @@ from snrbench.results.files import write_dataset, write_text
 # Each rule's settings, and the module with the function of its name. A job imports only that one.
 RULES: dict[str, tuple[type[specs.Job], str]] = {
     "prepare_data": (specs.DataJob, "prepare"),
+    "check_model": (specs.CheckModelJob, "own"),
+    "check_estimator": (specs.CheckEstimatorJob, "own"),
     "train_model": (specs.TrainJob, "train"),
     "evaluate_model": (specs.EvaluateJob, "evaluate"),
     "measure_reference": (specs.ReferenceJob, "measure"),
     "measure_snr": (specs.SnrJob, "measure"),
+    "measure_cost": (specs.CostJob, "measure"),
     "probe_backend": (specs.ProbeJob, "measure"),
     "collect_snr": (plan.CollectSnrJob, "gather"),
     "collect_training": (plan.CollectTrainingJob, "gather"),

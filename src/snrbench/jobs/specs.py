@@ -6,14 +6,20 @@ for this one's.
 
 import hashlib
 import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
-from snrbench.config.data import IDENTITY, DataSet
-from snrbench.config.schema import Model
+from snrbench.config.data import DataSet
+from snrbench.config.fields import IDENTITY
+from snrbench.config.models import Model
+from snrbench.config.own import Code, OwnModel
+from snrbench.plugins.rules import own_name
 from snrbench.training.loop import Recipe
+
+_LONGEST_NAME = 100  # of a job. A path in an estimator's name could outgrow a file system's limit
 
 
 class Spec(BaseModel):
@@ -61,10 +67,17 @@ class GaussianPoints(Spec):
     seed: int
 
 
+class MixturePoints(Spec):
+    components: int
+    separation: float
+    points: int
+    seed: int
+
+
 class DataJob(Job):
     pattern = "results/{experiment}/jobs/data-{job}.nc"
     experiment: str
-    source: GaussianPoints | DataSet
+    source: GaussianPoints | MixturePoints | DataSet
     binary: bool = False
 
     @property
@@ -82,8 +95,62 @@ class Setup(Spec):
     dtype: str
 
     def wildcards(self, job: str) -> dict[str, str]:
-        safe = re.sub(r"[^\w.-]", "_", job)
+        safe = re.sub(r"[^\w.-]", "_", job)[-_LONGEST_NAME:].lstrip(".")
         return {"experiment": self.data.experiment, "backend": self.backend, "job": safe}
+
+    def needs(self, seed: int) -> list[Job]:
+        own = isinstance(self.model, OwnModel)
+        return [self.data, *([CheckModelJob(setup=self, seed=seed)] if own else [])]
+
+    def checks(
+        self, labels: Iterable[str], code: Mapping[str, Code] | None
+    ) -> list["CheckEstimatorJob"]:
+        """Of the user's estimators among `labels`."""
+        return [
+            CheckEstimatorJob(
+                experiment=self.data.experiment, estimator=label, code=code[str(named)]
+            )
+            for label in labels
+            if code and (named := own_name(label))
+        ]
+
+
+class CheckModelJob(Job):
+    """Checks a user's model, and stores the parameters that its constructor draws."""
+
+    pattern = "results/{experiment}/jobs/model/{backend}/{job}.nc"
+    setup: Setup
+    seed: int
+
+    @property
+    def wildcards(self) -> dict[str, str]:
+        return self.setup.wildcards(self.digest)
+
+    @property
+    def first(self) -> "CheckModelJob":
+        """The job whose parameters every backend starts from."""
+        assert isinstance(self.setup.model, OwnModel)
+        setup = self.setup.model_copy(update={"backend": self.setup.model.backends[0]})
+        return CheckModelJob(setup=setup, seed=self.seed)
+
+    @property
+    def needs(self) -> list[Job]:
+        return [self.setup.data, *([self.first] if self.first != self else [])]
+
+
+class CheckEstimatorJob(Job):
+    pattern = "results/{experiment}/jobs/estimator/{backend}/{job}.txt"
+    experiment: str
+    estimator: str
+    code: Code
+
+    @property
+    def name(self) -> str:
+        return str(own_name(self.estimator))
+
+    @property
+    def wildcards(self) -> dict[str, str]:
+        return {"experiment": self.experiment, "backend": self.code.backend, "job": self.digest}
 
 
 class Training(Spec):
@@ -91,6 +158,7 @@ class Training(Spec):
 
     setup: Setup
     recipe: Recipe
+    code: dict[str, Code] | None = None
 
     @property
     def name(self) -> str:
@@ -121,7 +189,8 @@ class TrainJob(Job):
 
     @property
     def needs(self) -> list[Job]:
-        return [self.training.setup.data]
+        setup, recipe = self.training.setup, self.training.recipe
+        return [*setup.needs(recipe.seed), *setup.checks([recipe.estimator], self.training.code)]
 
 
 class Trained(Spec):
@@ -180,7 +249,8 @@ class ReferenceJob(Job):
 
     @property
     def needs(self) -> list[Job]:
-        return [self.setup.data]
+        trained = self.subject.trained
+        return self.setup.needs(trained.training.recipe.seed if trained else self.subject.seed)
 
     @property
     def checkpoint(self) -> Trained | None:
@@ -196,6 +266,7 @@ class SnrJob(Job):
     K: int
     replicates: int
     precision: float | None = None
+    code: dict[str, Code] | None = None
 
     @property
     def wildcards(self) -> dict[str, str]:
@@ -204,7 +275,8 @@ class SnrJob(Job):
 
     @property
     def needs(self) -> list[Job]:
-        return [self.setup.data, self.reference]
+        own = self.reference.model_copy(update={"setup": self.setup}).needs
+        return [*own, self.reference, *self.setup.checks(self.estimators, self.code)]
 
     @property
     def checkpoint(self) -> Trained | None:
@@ -215,6 +287,7 @@ class ProbeJob(Job):
     pattern = "results/{experiment}/jobs/probe/{backend}/{job}.nc"
     setup: Setup
     estimators: tuple[str, ...]
+    trained: tuple[str, ...]  # those that also take training steps
     seed: int
 
     @property
@@ -223,4 +296,26 @@ class ProbeJob(Job):
 
     @property
     def needs(self) -> list[Job]:
-        return [self.setup.data]
+        return self.setup.needs(self.seed)
+
+
+class CostJob(Job):
+    """One job times every cell, since times from different machines can't be compared."""
+
+    pattern = "results/{experiment}/cost.nc"
+    setup: Setup
+    subject: Subject
+    estimators: tuple[str, ...]
+    cells: tuple[tuple[int, int], ...]
+    code: dict[str, Code] | None = None
+
+    @property
+    def wildcards(self) -> dict[str, str]:
+        return {"experiment": self.setup.data.experiment}
+
+    @property
+    def needs(self) -> list[Job]:
+        return [
+            *self.setup.needs(self.subject.seed),
+            *self.setup.checks(self.estimators, self.code),
+        ]

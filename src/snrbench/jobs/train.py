@@ -18,7 +18,8 @@ from pydantic import ValidationError
 
 from snrbench.backends import Backend
 from snrbench.errors import UserError
-from snrbench.jobs.prepare import open_setup
+from snrbench.jobs.own import load_estimators
+from snrbench.jobs.setup import open_setup
 from snrbench.jobs.specs import Trained, Training, TrainJob
 from snrbench.progress import progress
 from snrbench.results.checkpoints import checkpoint_dataset, curves_dataset, to_checkpoint
@@ -119,6 +120,7 @@ def train_model(job: TrainJob) -> xr.Dataset:
     """Store each checkpoint that is missing, going on from the latest one before it."""
     training, recipe = job.training, job.training.recipe
     backend, model, data = open_setup(training.setup)
+    (estimator,) = load_estimators([recipe.estimator], training.code, backend.name)
     points = len(data.train)
     store = Store(job, backend, math.ceil(points / recipe.batch_size))
     with store.writing():
@@ -131,11 +133,21 @@ def train_model(job: TrainJob) -> xr.Dataset:
             title = f"Training {training.name} on {backend.name}, to epoch {epoch}"
             with progress(title, epoch * points, "point", done) as bar:
                 end = train(
-                    backend, model, data, recipe, start, epoch, saver=store, advance=bar.update
+                    backend,
+                    model,
+                    data,
+                    recipe,
+                    start,
+                    epoch,
+                    estimator=estimator,
+                    saver=store,
+                    advance=bar.update,
                 )
             store.save(end, keep=True)
 
     last = read_checkpoint(training, training.checkpoint(job.epochs[-1]))
+    if last.declined:
+        print(f"{training.name} is declined: {last.declined}", file=sys.stderr)
     if last.diverged_step:
         print(f"{training.name} diverged at step {last.diverged_step:,}", file=sys.stderr)
     return curves_dataset(last).assign_attrs(provenance(job.to_json(), recipe.seed, backend))

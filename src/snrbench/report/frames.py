@@ -8,12 +8,15 @@ import xarray as xr
 
 ROLES = {"theta": "θ, the generative model", "phi": "φ, the inference network"}
 OTHER_AXIS = {"K": "M", "M": "K"}
+ROUNDING = 1e-5  # a relative bias below this may be float32's alone
 _TRAINED = ["run", "train_backend", "seed", "epoch"]
 
 
 def lead_estimator(snr: xr.Dataset) -> str:
     """The paper's estimator, if it was measured."""
-    labels: list[str] = snr["estimator"].values.tolist()
+    ran = (snr["declined"] == "") & (snr["replicates"] > 0)
+    labels: list[str] = [e for e in snr["estimator"].values.tolist() if ran.sel(estimator=e).any()]
+    labels = labels or snr["estimator"].values.tolist()
     return "iwae" if "iwae" in labels else labels[0]
 
 
@@ -103,7 +106,7 @@ def guide_frame(frame: pd.DataFrame, axis: str) -> pd.DataFrame:
     spanned = frame.assign(first=sizes.transform("min"), last=sizes.transform("max"))
     usable = spanned[(spanned["low"] > 0) & (spanned["first"] < spanned["last"])]
     anchors = usable.sort_values(axis, ascending=False, kind="stable").drop_duplicates(keys)
-    labels = anchors["power"].map({0.5: "+½", -0.5: "−½", -1: "−1"})
+    labels = anchors["power"].map({0.5: "+½", -0.5: "−½", -1: "−1", -1.5: "−3/2"})
     return pd.concat(
         anchors[keys].assign(
             **{axis: anchors[end]},

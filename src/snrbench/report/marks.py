@@ -7,15 +7,16 @@ from typing import Any, TypeAlias
 import altair as alt
 import pandas as pd
 
-from snrbench.estimators import OPTIONS
+from snrbench.estimators import KINDS
 from snrbench.report.frames import guide_frame
 
 Specification: TypeAlias = dict[str, Any]
 
 HEIGHT, FULL_WIDTH = 270, 740
-# Okabe and Ito's colours, then Paul Tol's: both safe for colour-blind readers.
+# Okabe and Ito's colours, then Paul Tol's: each set is safe for colour-blind readers.
 _PALETTE = ["#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9"]
-_PALETTE += ["#332288", "#882255", "#999933", "#44AA99", "#000000"]
+_PALETTE += ["#999933", "#DDCC77", "#117733", "#44AA99", "#AA4499", "#777777", "#882255", "#332288"]
+_PALETTE += ["#000000", "#EE3377", "#663333", "#6699CC", "#225555"]
 _AXIS_TITLES = {"K": "K, importance samples in a group", "M": "M, groups averaged"}
 
 
@@ -31,10 +32,10 @@ def tight_scale(kind: Any, **options: Any) -> alt.Scale:
 
 
 def coloured(frame: pd.DataFrame, column: str) -> alt.Color:
-    """Each estimator keeps its colour on every page. Further options of one take the spare ones."""
+    """Each estimator keeps its colour on every page. A user's, or a variant, takes a spare."""
     labels, colours = distinct(frame, column), _PALETTE
     if column == "estimator":
-        own, spare = dict(zip(OPTIONS, _PALETTE, strict=False)), cycle(_PALETTE[len(OPTIONS) :])
+        own, spare = dict(zip(KINDS, _PALETTE, strict=False)), cycle(_PALETTE[len(KINDS) :])
         colours = [own.pop(label.partition(":")[0], "") or next(spare) for label in labels]
     legend = alt.Legend(columns=3 if column == "run" else 6, symbolOpacity=1)
     return alt.Color(f"{column}:N", scale=alt.Scale(domain=labels, range=colours), legend=legend)

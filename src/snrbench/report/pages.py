@@ -13,9 +13,19 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from snrbench import crosscheck
 from snrbench.crosscheck.compare import disagreements
-from snrbench.report import charts, frames, published, snr_sections, tables, training_sections
+from snrbench.report import (
+    advice,
+    charts,
+    frames,
+    published,
+    snr_sections,
+    tables,
+    training_sections,
+)
 
-Datasets: TypeAlias = Mapping[str, xr.Dataset]  # those of snr, training and crosscheck that exist
+Datasets: TypeAlias = Mapping[
+    str, xr.Dataset
+]  # those of snr, cost, training and crosscheck that exist
 
 
 @cache
@@ -78,12 +88,17 @@ def _sections(name: str, datasets: Datasets, brief: bool) -> dict[str, Any]:
 
 
 def experiment_page(name: str, datasets: Datasets, config: str) -> str:
+    sections, settings = _sections(name, datasets, brief=False), json.loads(config)
+    if _measured(datasets):
+        budgets = settings["experiments"][name].get("advice", {})
+        inputs = datasets["snr"], datasets["cost"], datasets.get("training")
+        sections["advice"] = advice.advice(*inputs, budgets)
     return _render(
         "experiment",
-        experiment=_sections(name, datasets, brief=False),
+        experiment=sections,
         statuses=[_status(name, datasets)],
         provenance=tables.provenance_table(datasets),
-        config=yaml.safe_dump(json.loads(config), sort_keys=False, default_flow_style=None),
+        config=yaml.safe_dump(settings, sort_keys=False, default_flow_style=None),
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import xarray as xr
 
 from snrbench.data.sources import stands_in
+from snrbench.estimators import spelt_out
 from snrbench.report.tables import Table, number
 from snrbench.report.training_tables import over_seeds
 
@@ -49,8 +50,7 @@ def table_1(training: xr.Dataset) -> dict[str, Any] | None:
             run = run.squeeze("run")
             estimator, M, K = (run[key].item() for key in ("estimator", "M", "K"))
             # The ELBO is the same however its samples are grouped.
-            key = ("vae", 1) if estimator == "vae" or K == 1 else (estimator, K)
-            key = ("ciwae:beta=0.5", K) if key[0] == "ciwae" else key  # its default β
+            key = ("vae", 1) if estimator == "vae" or K == 1 else (spelt_out(estimator), K)
             if key != wanted or M * K != 64 or run["learning_rate"] != _RATE:
                 continue
             for backend in run["backend"].values.tolist():

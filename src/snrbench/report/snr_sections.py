@@ -5,12 +5,11 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from snrbench.report import charts, frames, tables
+from snrbench.report import charts, frames, gaps, tables
 from snrbench.report.frames import tidy, with_interval
 from snrbench.snr import laws
 
 LEADING_WITHIN = 0.1
-_ROUNDING = 1e-5  # a relative bias below this may be float32's alone
 
 
 def axes(snr: xr.Dataset) -> list[str]:
@@ -68,6 +67,7 @@ def headline(snr: xr.Dataset, shown: list[str]) -> dict[str, Any]:
         "precise": int((snr["stopped_by"] == "precision").sum()),
         "batch_size": snr.attrs["batch_size"],
         "exact": bool(snr["snr_exact"].notnull().any()),
+        "leading": "snr_leading" in snr and bool(snr["snr_leading"].notnull().any()),
         "reasons": sorted(set(snr["snr_exact_reason"].values.ravel()) - {""}),
         "cautions": cautions(snr),
         "axes": along,
@@ -78,7 +78,7 @@ def _mechanism(snr: xr.Dataset) -> dict[str, Any]:
     """Three of iwae's quantities, and the power of K that the theory gives each."""
     own = snr.sel(target="log_p", drop=True)
     shown = {"bound_gap": ("The bound's gap", "log p(x) − L_K, nats per point", -1.0)}
-    if "iwae" in snr["estimator"]:
+    if frames.lead_estimator(snr) == "iwae":
         own = own.sel(estimator="iwae", drop=True)
         shown["bias"] = "The bias", "‖E Δ − ∇ log p(x)‖", -1.0
         shown["noise"] = "The noise", "sd of Δ, mean over coordinates", -0.5
@@ -108,10 +108,13 @@ def details(snr: xr.Dataset) -> dict[str, Any]:
     }
     return {
         "lead": lead,
+        "declined": gaps.reason_table(snr, "declined"),
+        "twinless": gaps.reason_table(snr, "twin_reason"),
+        "short": gaps.short_table(snr),
         "reference_K": snr.attrs.get("reference_K"),
         "bound": charts.bound_chart(bounds, of_lead),
         "mechanism": _mechanism(snr),
-        "bias": charts.by_role(bias[bias["value"] > _ROUNDING], "K", "‖bias‖ / ‖∇L_K‖"),
+        "bias": charts.by_role(bias[bias["value"] > frames.ROUNDING], "K", "‖bias‖ / ‖∇L_K‖"),
         "bias_tables": tables.bias_tables(snr),
         "error": {a: charts.by_role(true_error, a, "root mean squared error") for a in shown},
         "dsnr": {a: charts.by_role(dsnr, a, "directional SNR") for a in shown},

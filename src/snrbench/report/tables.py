@@ -50,7 +50,8 @@ def law_tables(laws: pd.DataFrame) -> dict[str, Table]:
     def cells(rows: pd.DataFrame) -> list[str]:
         fits = {
             fit.quantity: f"{_slope(fit.value, fit.high - fit.value)}\n"
-            f"theory {number(fit.theory, '+g')}: {fit.verdict}"
+            + (f"theory {number(fit.theory, '+g')}: " if np.isfinite(fit.theory) else "")
+            + fit.verdict
             for fit in rows.itertuples()
         }
         return [_range(rows.iloc[0]), *(fits.get(quantity, "") for quantity in QUANTITIES)]
@@ -107,6 +108,8 @@ def crosscheck_table(crosscheck: xr.Dataset) -> Table:
             error = float(own[f"{check}_error"].max(skipna=False))
             if (verdicts == DISAGREE).any():
                 row.append(f"DISAGREE: {error:.1e}")
+            elif (verdicts == UNCHECKED).all():
+                row.append("not used here")
             else:
                 row.append(
                     f"agree: {error:.1e}" if np.isfinite(error) else "inconclusive: overflow"

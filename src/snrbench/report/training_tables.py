@@ -55,6 +55,9 @@ def score_table(training: xr.Dataset, brief: bool = False) -> Table:
             run = training.sel(run=label, backend=backend)
             steps = dict(zip(run["seed"].values, run["diverged_step"].values, strict=True))
             notes = [f"seed {seed} diverged at step {n:,}" for seed, n in steps.items() if n]
+            notes += [f"declined: {reason}" for reason in set(run["declined"].values) if reason]
+            if short := int(run["short_groups"].sum()):
+                notes.append(f"{short:,} groups left out: too few finite weights")
             rows.append(["\n".join([label, *notes]), backend, *(_score(run, n) for n in names)])
             if choosing:
                 chosen = "\nchosen" if run["selected"] else ""

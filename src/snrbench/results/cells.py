@@ -8,20 +8,24 @@ from typing import Any, TypeAlias
 import numpy as np
 import xarray as xr
 
-from snrbench.architectures import Gaussian, diverged
+from snrbench.architectures import diverged
 from snrbench.backends import Backend
 from snrbench.backends.noise import Noise
 from snrbench.estimators import Estimator
-from snrbench.results.layout import METHODS, describe
+from snrbench.results.layout import METHODS, MISSING, describe
 from snrbench.snr import bias
+from snrbench.snr.declined import declined
 from snrbench.snr.intervals import Interval, critical_value, errors, stack
-from snrbench.snr.measure import UNBIASED, Measurement, Sampling
+from snrbench.snr.measure import Measurement, Sampling
 from snrbench.snr.reference import Reference
 from snrbench.snr.sampling import Problem
 from snrbench.snr.shapes import chance_dsnr
 from snrbench.snr.signal import QUANTILES
+from snrbench.snr.twins import unbiased_estimator
 from snrbench.streams import stream_key
-from snrbench.theory.gaussian import GaussianTheory, Unsolved
+from snrbench.theory import exact_theory
+from snrbench.theory.gaussian import GaussianTheory
+from snrbench.theory.moments import Unsolved
 from snrbench.training.loop import Recipe
 
 Variables: TypeAlias = dict[str, tuple[tuple[str, ...], Any]]
@@ -32,7 +36,7 @@ _BY_COORDINATE, _BY_PART = ("estimator", "coordinate"), ("estimator", "part")
 def measure_cell(
     backend: Backend,
     problem: Problem,
-    labels: Sequence[str],
+    asked: Sequence[Estimator],
     M: int,
     K: int,
     sampling: Sampling,
@@ -40,7 +44,13 @@ def measure_cell(
     reference: Reference,
 ) -> xr.Dataset:
     """A coordinate's variables have the dimensions (backend, estimator, M, K, coordinate)."""
-    estimators = [Estimator.parse(label) for label in labels]
+    reasons = {
+        one: declined(backend, problem.model, problem.parameters, one, M, K) for one in asked
+    }
+    # Where every estimator declines, the bound and the weights are still measured.
+    estimators = [one for one in asked if not reasons[one]] or [
+        unbiased_estimator(problem.model, K)
+    ]
     noise = Noise(backend, stream_key(seed, "snr noise", M, K))
     lost = diverged(problem.parameters)
     with np.errstate(all="ignore"):  # what has no spread, or diverged, is NaN
@@ -49,7 +59,7 @@ def measure_cell(
         variables = (
             _coordinates(measured) | _parts(measured, reference) | _weights(measured, reference)
         )
-        variables |= _theory(problem, estimators, M, K)
+        variables |= _twins(measured) | _theory(problem, estimators, M, K)
         if problem.fresh:
             noise = Noise(backend, stream_key(seed, "total snr noise", M, K))
             as_many = Sampling(measured.count)
@@ -69,6 +79,9 @@ def measure_cell(
         },
         attrs={"batch_size": len(problem.x)},
     )
+    empty = {name: MISSING[values.dtype.kind] for name, values in cell.items()}
+    cell = cell.reindex(estimator=[one.label for one in asked], fill_value=empty)
+    cell["declined"] = "estimator", [reasons[one] for one in asked]
     cell = cell.expand_dims(backend=[backend.name], M=[M], K=[K])
     chance = [chance_dsnr(len(part)) for part in problem.parts.values()]
     cell = cell.assign(dsnr_chance=("part", chance))
@@ -98,9 +111,18 @@ def _coordinates(measured: Measurement) -> Variables:
     return variables | _with_ends("snr", _BY_COORDINATE, snr)
 
 
+def _twins(measured: Measurement) -> Variables:
+    twins = [measured.twin(one) for one in measured.estimators]
+    values = {
+        "twin_reason": [twin.reason for twin in twins],
+        "short_groups": measured.short[: len(twins)],
+    }
+    return {name: (("estimator",), field) for name, field in values.items()}
+
+
 def _parts(measured: Measurement, reference: Reference) -> Variables:
     parts = measured.problem.parts.values()
-    unbiased, *signals = measured.signals([UNBIASED, *measured.estimators])
+    unbiased, *signals = measured.signals([measured.unbiased, *measured.estimators])
     log_p = reference.log_p_gradient + errors(reference.log_p_deviations, independent=True)
     rows = []
     while signals:
@@ -142,13 +164,19 @@ def _stack_each(rows: list[dict[str, Interval]]) -> dict[str, Interval]:
 
 def _weights(measured: Measurement, reference: Reference) -> Variables:
     summary, R = measured.weights.summary(), measured.count
-    bound, ess, largest = summary.mean
+    bound, ess, largest, dead = summary.mean
     bound_se = summary.std[0] / math.sqrt(R)
     gap, half = (
         reference.log_p - bound,
         critical_value(R) * math.hypot(bound_se, reference.log_p_se),
     )
-    values = {"bound": bound, "bound_se": bound_se, "ess": ess, "largest_weight": largest}
+    values = {
+        "bound": bound,
+        "bound_se": bound_se,
+        "ess": ess,
+        "largest_weight": largest,
+        "zero_weights": dead,
+    }
     values |= {"replicates": R, "stopped_by": measured.stopped_by}
     variables: Variables = {name: ((), value) for name, value in values.items()}
     return variables | _with_ends("bound_gap", (), Interval(gap, gap - half, gap + half))
@@ -157,17 +185,19 @@ def _weights(measured: Measurement, reference: Reference) -> Variables:
 def _theory(problem: Problem, estimators: Sequence[Estimator], M: int, K: int) -> Variables:
     """The only variables that come from theory. They say so in their names."""
     mean, std, leading = np.full((3, len(estimators), len(problem.names)), np.nan)
-    reasons = ["only the Gaussian model has an exact solution"] * len(estimators)
+    reasons = ["only the gaussian and gmm models have an exact solution"] * len(estimators)
     variables: Variables = {}
-    if isinstance(problem.model, Gaussian):
-        theory = GaussianTheory(problem.model, problem.parameters, problem.x)
+    if theory := exact_theory(problem.model, problem.parameters, problem.x):
         for e, estimator in enumerate(estimators):
             try:
-                mean[e], std[e] = map(problem.flatten, theory.exact(estimator.name, M, K))
-                reasons[e] = ""
+                if estimator.rule:
+                    raise Unsolved(f"there is no exact solution for {estimator.label}")
+                mean[e], std[e] = map(problem.flatten, theory.exact(estimator, M, K))
+                only_mean = f"{estimator.name} has an exact mean, but not every variance"
+                reasons[e] = only_mean if np.isnan(std[e]).any() else ""
             except Unsolved as reason:
                 reasons[e] = str(reason)
-            if estimator == UNBIASED:
+            if estimator.name == "iwae" and isinstance(theory, GaussianTheory):
                 with suppress(Unsolved):
                     leading[e] = np.divide(*map(problem.flatten, theory.leading(M, K)))
         values = {"grad_mean_exact": mean, "grad_std_exact": std, "snr_leading": abs(leading)}

@@ -17,7 +17,8 @@ def curves_dataset(checkpoint: Checkpoint) -> xr.Dataset:
         for name in ("train_bound", "iwae_64_curve")
     }
     dataset = xr.Dataset(curves, {"epoch": np.arange(1, checkpoint.epoch + 1)})
-    dataset["diverged_step"] = checkpoint.diverged_step
+    for name in ("diverged_step", "short_groups", "declined"):
+        dataset[name] = getattr(checkpoint, name)
     if checkpoint.distance:
         dataset["distance"] = ("epoch", "parameter"), np.array(checkpoint.distance)
         dataset["parameter"] = list(checkpoint.state.parameters)
@@ -30,7 +31,7 @@ def checkpoint_dataset(checkpoint: Checkpoint) -> xr.Dataset:
     )
     for group, prefix in _GROUPS.items():
         for name, value in getattr(checkpoint.state, group).items():
-            dims = [f"{name}.{axis}" for axis in ("row", "column")[: value.ndim]]
+            dims = [f"{name}.axis{axis}" for axis in range(value.ndim)]
             meaning = f"Adam's {group.replace('_', ' ')} of {name}" if prefix else name
             dataset[prefix + name] = dims, value, {"long_name": meaning, "units": "1"}
     return dataset
@@ -51,4 +52,6 @@ def to_checkpoint(dataset: xr.Dataset) -> Checkpoint:
         int(dataset.attrs["batch"]),
         float(dataset.attrs["bound_sum"]),
         int(dataset["diverged_step"]),
+        int(dataset["short_groups"]),
+        str(dataset["declined"].item()),
     )

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from snrbench.results.layout import MISSING, describe
 from snrbench.results.provenance import Attributes, combined_provenance
-
-_MISSING = {"f": np.nan, "i": 0, "b": False, "O": ""}
+from snrbench.snr.laws import laws
 
 
 def collect(
@@ -36,7 +36,7 @@ def collect(
             if name not in variables:
                 shape = [len(axes.get(dim, places[dim])) for dim in dims]
                 dtype = np.dtype(object) if variable.dtype.kind in "UT" else variable.dtype
-                empty = np.full(shape, _MISSING[dtype.kind], dtype)
+                empty = np.full(shape, MISSING[dtype.kind], dtype)
                 variables[name] = xr.Variable(dims, empty, variable.attrs)
             variables[name].values[np.ix_(*(places[dim] for dim in dims))] = variable.values
     for dim, labels in axes.items():
@@ -47,3 +47,7 @@ def collect(
         {name: value for name, value in variables.items() if name in coordinates},
         own | combined_provenance(config, seed, attributes),
     )
+
+
+def with_laws(cells: xr.Dataset) -> xr.Dataset:
+    return describe(cells.assign(laws(cells, "K")).assign(laws(cells, "M")))

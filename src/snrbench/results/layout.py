@@ -5,6 +5,7 @@ import xarray as xr
 
 FORMAT_VERSION = 1
 METHODS = ("none", "plugin", "twin")  # the values of snr_method, by position
+MISSING = {"f": np.nan, "i": 0, "b": False, "O": "", "U": ""}  # by the kind of dtype
 
 _NATS = "nat/point"
 _GRADIENT = "nat/point per unit of the parameter"
@@ -48,10 +49,17 @@ VARIABLES: dict[str, tuple[str, str]] = {
     "bound_se": ("standard error of the bound over the replicates", _NATS),
     "bound_gap": ("log p(x) less the bound", _NATS),
     "replicates": ("replicates drawn (0 in a skipped cell)", "1"),
-    "stopped_by": ("why drawing stopped: count, precision, cap, or diverged", "1"),
+    "stopped_by": (
+        "why drawing stopped: count, precision, cap, or a run that diverged or was declined",
+        "1",
+    ),
     "snr": ("signal-to-noise ratio, with the mean from the twin where that is quieter", "1"),
     "snr_method": ("which mean snr uses", "1"),
     "snr_resolved": ("whether snr can be told from zero", "1"),
+    "declined": ("why the estimator can't run here, or empty", "1"),
+    "twin_reason": ("why snr has no twin's mean to use, or empty", "1"),
+    "short_groups": ("groups left out for having too few finite log weights", "1"),
+    "zero_weights": ("share of the log weights that are minus infinity", "1"),
     "snr_exact": ("exact signal-to-noise ratio", "1"),
     "snr_exact_reason": ("why snr_exact is NaN, or empty", "1"),
     "snr_leading": ("signal-to-noise ratio from the theorem's leading terms", "1"),
@@ -86,9 +94,13 @@ VARIABLES: dict[str, tuple[str, str]] = {
             "_first": "smallest {} in the fit",
             "_last": "largest {} in the fit",
             "_theory": "exponent in {} that the theory predicts",
-            "_verdict": "in {}: agrees, disagrees, not yet asymptotic, unresolved, or empty",
+            "_verdict": "in {}: agrees, disagrees, not yet asymptotic, unresolved or no prediction",
         }.items()
     },
+    # cost.nc
+    "seconds": ("median time of a training step on the measured batch", "s"),
+    "seconds_q1": ("lower quartile of the step's time", "s"),
+    "seconds_q3": ("upper quartile of the step's time", "s"),
     # training.nc
     "train_bound": ("L_K at the run's own K, averaged over the epoch's batches", _NATS),
     "iwae_64_curve": ("IWAE-64 bound on up to 500 test points after each epoch", _NATS),
@@ -134,6 +146,7 @@ VARIABLES: dict[str, tuple[str, str]] = {
     "log_p_se": ("standard error of log_p", _NATS),
     "log_p_gradient": ("gradient of log_p", _GRADIENT),
     "log_p_deviations": ("each replicate's share in the error of log_p_gradient", _GRADIENT),
+    "was_trained": ("whether the estimator took the training steps", "1"),
     "trained": ("parameter after training on shared noise, or the curve", "1"),
 }
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import xarray as xr
 
 from snrbench.backends import Backend
+from snrbench.estimators import Estimator
 from snrbench.results.cells import measure_cell
 from snrbench.results.layout import describe
 from snrbench.snr.measure import Sampling
@@ -27,7 +28,7 @@ def reference_dataset(backend: Backend, problem: Problem, K: int | None, seed: i
 def referenced_cell(
     backend: Backend,
     problem: Problem,
-    labels: Sequence[str],
+    estimators: Sequence[Estimator],
     M: int,
     K: int,
     sampling: Sampling,
@@ -36,6 +37,6 @@ def referenced_cell(
 ) -> xr.Dataset:
     """A cell, with what `reference_dataset` found."""
     found = Reference._make(shared[name].values for name in Reference._fields)
-    cell = measure_cell(backend, problem, labels, M, K, sampling, seed, found)
+    cell = measure_cell(backend, problem, estimators, M, K, sampling, seed, found)
     stated = {key: shared.attrs[key] for key in shared.attrs.keys() & {"reference_K"}}
     return cell.assign(log_p=shared["log_p"], pareto_k=shared["pareto_k"]).assign_attrs(stated)

@@ -3,10 +3,11 @@
 import numpy as np
 import xarray as xr
 
-from snrbench.estimators import Estimator
+from snrbench.estimators import built_in
 
 QUANTITIES = {"snr": "snr_mean", "signal": "signal", "noise": "noise"}
 AGREES, DISAGREES, EARLY, UNRESOLVED = "agrees", "disagrees", "not yet asymptotic", "unresolved"
+NO_THEORY = "no prediction"
 
 TOLERANCE = 0.05  # an exponent this near the theory's agrees with it
 WIDEST = 0.15  # a wider half interval settles nothing
@@ -57,10 +58,10 @@ def predicted(snr: xr.Dataset, axis: str) -> xr.DataArray:
     exponents = np.array(
         [
             [
-                Estimator.parse(label).exponents(str(roles.get(part, part)), axis)
+                known.exponents(str(roles.get(part, part)), axis) if known else (np.nan, np.nan)
                 for part in snr["part"].values
             ]
-            for label in snr["estimator"].values.tolist()
+            for known in map(built_in, snr["estimator"].values.tolist())
         ],
         np.float64,
     )
@@ -92,6 +93,7 @@ def laws(snr: xr.Dataset, axis: str) -> xr.Dataset:
     doubtful = (few | heavy_tailed(snr)).any(axis).reset_coords(drop=True) & weights_matter
     verdict = xr.where((drift < miss / 4) & ~doubtful, DISAGREES, EARLY)
     verdict = xr.where(miss <= half + TOLERANCE, AGREES, verdict)
+    verdict = xr.where(theory.isnull(), NO_THEORY, verdict)
     verdict = xr.where(half <= WIDEST, verdict, UNRESOLVED).where(exponent.notnull(), "")
     variables = {
         "": exponent,

@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from snrbench.architectures import Own
+from snrbench.backends import WEIGHT_SUMMARIES
 from snrbench.backends.noise import Noise
 from snrbench.estimators import Estimator
 from snrbench.progress import progress
-from snrbench.snr.intervals import critical_value
-from snrbench.snr.moments import Moments
+from snrbench.snr.intervals import FEWEST_REPLICATES, critical_value
+from snrbench.snr.moments import Moments, Summary
 from snrbench.snr.sampling import ROLES, Problem, Replicates
 from snrbench.snr.shapes import Shapes
-from snrbench.snr.signal import Series, Signal
+from snrbench.snr.signal import Series, Signal, differ
+from snrbench.snr.twins import Twin, find_twin, unbiased_estimator
 
-# Its mean is ∇L_K, against which every estimator's bias is measured.
-UNBIASED = Estimator("iwae")
 _FIRST_STAGE = 100
 
 
@@ -47,28 +50,34 @@ class Measurement:
         fresh: bool = False,
     ):
         self.problem, self.estimators = problem, estimators
-        twins = [estimator.twin for estimator in (*estimators, UNBIASED)]
-        self._drawn = list(dict.fromkeys([*estimators, UNBIASED, *twins]))
+        self.unbiased = unbiased_estimator(problem.model, K)
+        self._twins = {
+            one: find_twin(noise.backend, problem, one, M, K)
+            for one in (*estimators, self.unbiased)
+        }
+        twins = [twin.estimator for twin in self._twins.values() if twin.estimator]
+        self._drawn = list(dict.fromkeys([*self._twins, *twins]))
         self.gradients = Moments((len(self._drawn), len(problem.names)))
-        self.weights = Moments((3,))
+        self.weights = Moments((len(WEIGHT_SUMMARIES),))
+        self.short = np.zeros(len(self._drawn), np.int64)
         self.stopped_by = "count" if sampling.precision is None else "cap"
 
         replicates = Replicates(problem, noise, self._drawn, M, K, fresh)
-        first, *later = sampling.stages
-        work = sampling.replicates * len(problem.x)
+        work, E = sampling.replicates * len(problem.x), len(estimators)
         title = f"{'Total SNR' if fresh else 'SNR'} on {noise.backend.name}, M={M}, K={K}"
         with progress(title, work, "point") as bar:
-            for gradients, weights in replicates.blocks(0, first, bar.update):
-                self.gradients.add(gradients)
-                self.weights.add(weights)
-            for end in later:
-                pilots = self.signals(estimators)
-                self.shapes = Shapes(pilots, self.count, list(problem.parts.values()))
-                for gradients, weights in replicates.blocks(self.count, end, bar.update):
-                    self.gradients.add(gradients)
-                    self.weights.add(weights)
-                    self.shapes.add(gradients[:, : len(estimators)])
-                if sampling.precision is not None and self._within(sampling.precision):
+            for stage, end in enumerate(sampling.stages):
+                if stage:
+                    pilots = self.signals(estimators)
+                    self.shapes = Shapes(pilots, self.count, list(problem.parts.values()))
+                for drawn in replicates.blocks(self.count, end, bar.update):
+                    missing = replicates.missing(drawn)
+                    self.gradients.add(drawn.gradients, missing)
+                    self.weights.add(drawn.weights)
+                    self.short += drawn.short.sum(0).astype(np.int64)
+                    if stage:
+                        self.shapes.add(drawn.gradients[:, :E], missing[:, :E])
+                if stage and sampling.precision is not None and self._within(sampling.precision):
                     self.stopped_by = "precision"
                     break
 
@@ -76,15 +85,35 @@ class Measurement:
     def count(self) -> int:
         return self.gradients.count
 
+    def _series(self, estimator: Estimator, summary: Summary) -> Series:
+        e = self._drawn.index(estimator)
+        return Series(summary.mean[e], summary.std[e], *self.gradients.deviations(e))
+
+    def twin(self, estimator: Estimator, summary: Summary | None = None) -> Twin:
+        """The estimator's twin, unless these draws show that its identity doesn't hold here."""
+        twin = self._twins[estimator]
+        if twin.estimator in (None, estimator):
+            return twin
+        if self.weights.summary().mean[WEIGHT_SUMMARIES.index("dead")] > 0:
+            return Twin(None, "some log weights are −∞, so they jump in z")
+        # The identities of built-in estimators on built-in models are proved, and tested.
+        users = estimator.rule or isinstance(self.problem.model, Own)
+        if users and twin.estimator and self.count >= FEWEST_REPLICATES:
+            summary = summary or self.gradients.summary()
+            own, other = (self._series(one, summary) for one in (estimator, twin.estimator))
+            if differ(own, other, self.problem.parts["phi"]):
+                return Twin(None, "its twin has another mean on this model, as a jump would cause")
+        return twin
+
     def signals(self, estimators: Sequence[Estimator]) -> list[Signal]:
-        summary = self.gradients.summary()
-        is_phi, t = self.problem.roles == "phi", critical_value(self.count)
-
-        def series(estimator: Estimator) -> Series:
-            e = self._drawn.index(estimator)
-            return Series(summary.mean[e], summary.std[e], *self.gradients.deviations(e))
-
-        return [Signal(series(one), series(one.twin), is_phi, t) for one in estimators]
+        summary, is_phi, signals = self.gradients.summary(), self.problem.roles == "phi", []
+        for one in estimators:
+            twin = self.twin(one, summary).estimator or one
+            t = critical_value(int(self.gradients.counts[self._drawn.index(one)]))
+            signals.append(
+                Signal(self._series(one, summary), self._series(twin, summary), is_phi, t)
+            )
+        return signals
 
     def _within(self, precision: float) -> bool:
         for signal in self.signals(self.estimators):

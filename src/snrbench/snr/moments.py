@@ -25,19 +25,28 @@ class Moments:
         self._origin = np.zeros(shape)
         self._grouped = np.zeros((2, GROUPS, *shape))  # first and second powers
         self._higher = np.zeros((2, *shape))  # third and fourth
+        self._missing = np.zeros((GROUPS, *shape[:1]))
 
-    def add(self, values: Array) -> None:
-        """Take in values [r, *shape]."""
+    def add(self, values: Array, missing: Array | None = None) -> None:
+        """Take in values [r, *shape], but for the finite rows that are `missing` [r, shape[0]]."""
         if self.count == 0:
             self._origin[...] = values[0]
         with np.errstate(invalid="ignore", over="ignore"):
             d = values - self._origin
+            if missing is not None and missing.any():
+                d[missing] = 0
+                _deal(missing.astype(float), self._missing, self.count % GROUPS)
             d2 = d * d
             _deal(d, self._grouped[0], self.count % GROUPS)
             _deal(d2, self._grouped[1], self.count % GROUPS)
             self._higher[0] += np.einsum("r...,r...->...", d2, d)
             self._higher[1] += np.einsum("r...,r...->...", d2, d2)
         self.count += len(values)
+
+    @property
+    def counts(self) -> Array:
+        """Of the values in each row."""
+        return np.asarray(self.count - self._missing.sum(0))
 
     def deviations(self, row: int) -> tuple[Array, Array]:
         """Each group's share [G, C] in the error of a row's mean, and in that of its log std.
@@ -46,7 +55,8 @@ class Moments:
         """
         n, G = self.count, min(self.count, GROUPS)
         first, second = self._grouped[:, :G, row]
-        sizes = (n // G + (np.arange(G) < n % G))[:, None]
+        sizes = (n // G + (np.arange(G) < n % G) - self._missing[:G, row])[:, None]
+        n = sizes.sum()
         with np.errstate(all="ignore"):
             mean = first.sum(0) / n
             squares = second - 2 * mean * first + sizes * mean**2
@@ -57,7 +67,7 @@ class Moments:
 
     def summary(self) -> Summary:
         """A statistic that needs more values, or a spread that isn't there, is NaN."""
-        n = self.count
+        n = self.counts.reshape(self.counts.shape + (1,) * (self._origin.ndim - 1))
         with np.errstate(all="ignore"):
             s1, s2, s3, s4 = np.concatenate([self._grouped.sum(1), self._higher]) / n
             m2 = np.maximum(s2 - s1**2, 0)

@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snrbench.architectures import Array, Gaussian, diverged
+from snrbench.architectures import Array, diverged
 from snrbench.backends import Backend
 from snrbench.backends.noise import Noise
 from snrbench.progress import progress
 from snrbench.snr.intervals import FEWEST_REPLICATES
-from snrbench.snr.measure import UNBIASED
 from snrbench.snr.moments import Moments
 from snrbench.snr.sampling import Problem, Replicates
+from snrbench.snr.twins import unbiased_estimator
 from snrbench.streams import stream_key
-from snrbench.theory.gaussian import GaussianTheory
+from snrbench.theory import exact_theory
 from snrbench.training.evaluation import Evaluator
 
 _TAIL_POINTS, _TAIL_SAMPLES = 16, 4096
@@ -30,22 +30,20 @@ class Reference(NamedTuple):
 
 
 def reference(backend: Backend, problem: Problem, K: int | None, seed: int) -> Reference:
-    """Exact for the Gaussian model. For another, from iwae at a large `K`, or NaN without one."""
+    """Exact where there is a theory. Otherwise L_K at a large `K`, or NaN without one."""
     certain = np.zeros((1, len(problem.names)))
-    if isinstance(problem.model, Gaussian):
-        theory = GaussianTheory(problem.model, problem.parameters, problem.x)
+    if theory := exact_theory(problem.model, problem.parameters, problem.x):
         return Reference(theory.log_likelihood, 0, problem.flatten(theory.true_gradient), certain)
     is_theta = problem.roles == "theta"  # log p(x) doesn't depend on φ
     if K is None or diverged(problem.parameters):
         return Reference(math.nan, math.nan, np.where(is_theta, np.nan, 0), certain)
 
     R = FEWEST_REPLICATES
-    replicates = Replicates(
-        problem, Noise(backend, stream_key(seed, "reference", K)), [UNBIASED], 1, K
-    )
+    noise = Noise(backend, stream_key(seed, "reference", K))
+    replicates = Replicates(problem, noise, [unbiased_estimator(problem.model, K)], 1, K)
     gradient, bound = Moments((1, len(is_theta))), Moments(())
     with progress(f"Reference on {backend.name}, K={K}", R * len(problem.x), "point") as bar:
-        for gradients, weights in replicates.blocks(0, R, bar.update):
+        for gradients, weights, _ in replicates.blocks(0, R, bar.update):
             gradient.add(gradients * is_theta)
             bound.add(weights[:, 0])
     log_p = bound.summary()
@@ -59,6 +57,8 @@ def reference(backend: Backend, problem: Problem, K: int | None, seed: int) -> R
 
 def pareto_k(backend: Backend, problem: Problem, seed: int) -> float:
     """The median over some points of the weights' Pareto k̂. Moments from 1/k̂ up are infinite."""
+    if problem.model.discrete and problem.model.noise_units == 1:
+        return math.nan  # the weights take a few values, and have no tail
     from arviz_stats.base import array_stats  # takes seconds, so only this function pays
 
     evaluator = Evaluator(backend, problem.model, seed)

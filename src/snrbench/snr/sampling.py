@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from snrbench.architectures import Architecture, Array, Parameters
-from snrbench.backends import Footprint
+from snrbench.backends import Drawn, Footprint
 from snrbench.backends.blocks import Blocks, spans
 from snrbench.backends.noise import Noise
+from snrbench.data import Data
 from snrbench.estimators import Estimator
+from snrbench.snr.coordinates import kept_coordinates
 
 ROLES = ("theta", "phi")
 
@@ -23,7 +25,7 @@ _COEFFICIENTS_AT_ONCE = 2**23
 class Problem:
     """A model at fixed parameters, a fixed batch x [N, features], and the entries to measure.
 
-    A trained model also has `fresh`, which gives r replicates their own batches [r, N, features].
+    `fresh` gives r replicates their own batches [r, N, features], for the total SNR.
     """
 
     model: Architecture
@@ -31,6 +33,22 @@ class Problem:
     x: Array
     kept: dict[str, Array]
     fresh: Callable[[slice], Array] | None = None
+
+    @classmethod
+    def on(
+        cls,
+        model: Architecture,
+        parameters: Parameters,
+        data: Data,
+        batch_size: int | None,
+        seed: int,
+        trained: bool = False,
+    ) -> "Problem":
+        """A trained model always has a total SNR. Another has one if its batches can differ."""
+        x = data.fixed_batch(batch_size, seed)
+        varies = trained or data.binarize or len(x) < len(data.train)
+        fresh = partial(data.fresh_batches, len(x), seed) if varies else None
+        return cls(model, parameters, x, kept_coordinates(model, seed), fresh)
 
     @cached_property
     def names(self) -> Array:
@@ -69,22 +87,35 @@ class Replicates:
             for turn in spans(len(estimators), max(1, _COEFFICIENTS_AT_ONCE // (M * K)))
         ]
         footprint = Footprint(*np.max([one.footprint for one in self._samplers], 0).tolist())
-        self._blocks = Blocks(noise, len(self.x), M * K, model.noise_units, footprint)
+        self._blocks = Blocks(noise, len(self.x), M * K, model, footprint)
+        self._M = M
 
     def blocks(
         self, start: int, stop: int, advance: Callable[[int], None] = lambda _: None
-    ) -> Iterator[tuple[Array, Array]]:
-        """Gradients [r, E, C] and the weights' summaries [r, 3], averaged over the batch.
+    ) -> Iterator[Drawn]:
+        """Gradients and the weights' summaries, averaged over the batch.
+
+        A gradient is the mean over the groups that aren't short. If all are, it is `missing`.
 
         `advance` is told how many (replicate, point) pairs were just finished.
         """
         for span in self._blocks.replicate_spans(start, stop):
-            gradients, weights = np.zeros(()), np.zeros(())
+            gradients = weights = short = np.zeros(())
             x = self._fresh(span) if self._fresh else self.x
             for block in self._blocks.over_points(span):
                 turns = [one.gradients(x[..., block.points, :], block) for one in self._samplers]
-                gradients = gradients + np.concatenate([turn[0] for turn in turns], 1)
-                weights = weights + turns[0][1]
+                gradients = gradients + np.concatenate([turn.gradients for turn in turns], 1)
+                short = short + np.concatenate([turn.short for turn in turns], 1)
+                weights = weights + turns[0].weights
                 advance(block.shape[0] * block.shape[1])
-            gradients /= len(self.x)
-            yield gradients, weights / len(self.x)
+            gradients /= np.maximum(self.groups - short, 1)[..., None] / self._M
+            yield Drawn(gradients, weights / len(self.x), short)
+
+    @property
+    def groups(self) -> int:
+        """In a replicate."""
+        return len(self.x) * self._M
+
+    def missing(self, drawn: Drawn) -> Array:
+        """[r, E]: where no group had enough finite weights, so that there is no gradient."""
+        return np.asarray(drawn.short == self.groups)

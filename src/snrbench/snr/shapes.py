@@ -48,8 +48,8 @@ class Shapes:
         self._left = mean[:, self._shown] - self._width * BINS / 2
         self._counts = np.zeros((*std.shape, BINS))
 
-    def add(self, gradients: Array) -> None:
-        """Take in gradients [r, E, C]."""
+    def add(self, gradients: Array, missing: Array) -> None:
+        """Take in gradients [r, E, C], but for those that are `missing` [r, E]."""
         shape = (len(gradients), *self._length2.shape)
 
         def part_sums(values: Array) -> Array:
@@ -62,9 +62,10 @@ class Shapes:
             rest = gradients - self._mean
             along = part_sums(rest * self._mean) / np.sqrt(self._length2)
             across2 = part_sums(rest * rest) - along**2
-            self._ratios.add(abs(along + np.sqrt(self._length2)) / np.sqrt(across2))
+            ratios = abs(along + np.sqrt(self._length2)) / np.sqrt(across2)
+            self._ratios.add(np.where(missing[..., None], 0, ratios), missing)
             bins = np.floor((gradients[..., self._shown] - self._left) / self._width)
-        inside = (bins >= 0) & (bins < BINS)
+        inside = (bins >= 0) & (bins < BINS) & ~missing[..., None]
         first = BINS * np.arange(self._left.size).reshape(self._left.shape)
         places = (first + bins)[inside].astype(np.intp)
         self._counts += np.bincount(places, minlength=self._counts.size).reshape(self._counts.shape)
@@ -74,11 +75,11 @@ class Shapes:
         ratios, n = self._ratios.summary(), self._ratios.count
         value = np.where(self._membership.sum(0) >= _FEWEST_COORDINATES, ratios.mean, np.nan)
         with np.errstate(invalid="ignore", divide="ignore"):
-            half = critical_value(n, groups=n) * ratios.std / math.sqrt(n)
+            half = critical_value(n, groups=n) * ratios.std / np.sqrt(self._ratios.counts)[:, None]
             return Interval(value, np.maximum(value - half, 0), (value + half) / self._cosine)
 
     def histograms(self) -> tuple[Array, Array]:
         """The bins' centres and the densities [E, P, BINS] of each part's first coordinate."""
         width = self._width[..., None]
         centres = self._left[..., None] + width * (np.arange(BINS) + 0.5)
-        return centres, self._counts / (self._ratios.count * width)
+        return centres, self._counts / (self._ratios.counts[:, None, None] * width)

@@ -9,6 +9,7 @@ from snrbench.architectures import Array
 from snrbench.snr.intervals import Interval, errors, interval, lower_end
 
 QUANTILES = (0.1, 0.5, 0.9)
+_FAR = 5  # standard errors
 
 
 class Series(NamedTuple):
@@ -18,6 +19,13 @@ class Series(NamedTuple):
     std: Array
     mean_deviations: Array
     log_std_deviations: Array
+
+
+def differ(first: Series, second: Series, coordinates: Array) -> bool:
+    """Whether two means on the same draws are far apart, however the coordinates are correlated."""
+    error = np.linalg.norm(first.mean_deviations - second.mean_deviations, axis=0)[coordinates]
+    gaps = (first.mean - second.mean)[coordinates][error > 0] / error[error > 0]
+    return bool(gaps.size and np.mean(gaps**2) > _FAR**2)
 
 
 class Signal:

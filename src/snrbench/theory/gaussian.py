@@ -7,21 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from snrbench.architectures import Array, Gaussian, Parameters
+from snrbench.estimators import Estimator
 from snrbench.theory.lattice import lattice_size
-from snrbench.theory.point import PointMoments, point_moments
+from snrbench.theory.moments import GradientMoments, Unsolved
+from snrbench.theory.point import PointMoments, Sums, point_moments
 
-SOLVED = ("vae", "iwae", "piwae", "dreg", "stl")
 LARGEST_DISTANCE = 100
 LARGEST_LATTICE = 10**6
-
-
-class Unsolved(Exception):
-    """Why there is no exact value."""
-
-
-class GradientMoments(NamedTuple):
-    mean: Parameters
-    std: Parameters
 
 
 class _PerPoint(NamedTuple):
@@ -50,23 +42,38 @@ class GaussianTheory:
         dim = len(self.mu)
         return {"mu": (self.x - self.mu).mean(0) / 2, "A": np.zeros((dim, dim)), "b": np.zeros(dim)}
 
-    def exact(self, estimator: str, M: int, K: int) -> GradientMoments:
-        if estimator not in SOLVED:
-            raise Unsolved(f"there is no exact solution for {estimator}")
-        if estimator == "vae":
+    def exact(self, estimator: Estimator, M: int, K: int) -> GradientMoments:
+        name, options = estimator.name, estimator.options
+        if name == "jvi":
+            this, fewer = (self.exact(Estimator("iwae"), M, k).mean for k in (K, K - 1))
+            mean = {key: K * this[key] - (K - 1) * fewer[key] for key in this}
+            return GradientMoments(mean, {key: value * np.nan for key, value in mean.items()})
+        alpha, beta = options.get("alpha", 0), options.get("beta", 0)
+        if name == "vae":
             M, K = M * K, 1
-        theta = self._theta(1, M * K) if estimator == "piwae" else self._theta(M, K)
-        at, c2 = self._at(K), (1 - 2 * self.variance) ** 2 / self.variance
-        if estimator == "dreg":
-            pull, along, across = at.dreg_pull, at.q_along, c2 * at.q_across
-        elif estimator == "stl":
-            pull, along, across = at.stl_pull, c2 * at.t_along, c2 * at.t_across
+        linear, square = {"stl": (1, 0), "rws_dreg": (1, -1)}.get(name, (alpha, 1 - alpha))
+        at = self._at(K, Sums(1 - alpha, beta, linear, square))
+        # The mean of Σ a (P − h) is its twin's, which has no cancellation to lose digits to.
+        pull = 2 * beta + (1 - beta) * (alpha * at.stl_pull + (1 - alpha) * at.dreg_pull)
+        theta = self._theta(at, pull, M)
+        if name == "piwae":
+            pooled = self._at(M * K, Sums())
+            theta = self._theta(pooled, pooled.dreg_pull, 1)
+
+        if name in ("rws", "rws_dreg"):
+            pull = at.stl_pull - at.dreg_pull
+        elif name in ("stl", "ovis"):
+            share = options.get("gamma", 1)
+            pull = share * at.stl_pull + (1 - share) * at.dreg_pull
+        if name in ("dreg", "stl", "rws_dreg", "vr_dreg"):
+            c2 = (1 - 2 * self.variance) ** 2 / self.variance
+            variance = self._by_coordinate(at.q_along, c2 * at.q_across)
         else:
-            # Its mean is dreg's, which has no cancellation to lose digits to at large K.
-            scale = 4 * self.variance
-            pull, along, across = at.dreg_pull, scale * at.t_along, scale * at.t_across
-        phi = _PerPoint(-pull[:, None] * self.delta, self._by_coordinate(along, across) / M)
-        return self._batch(theta, phi)
+            # P − h is −2σε plus a constant, and h is ε/σ. A logarithm of S is out of reach.
+            scales = dict.fromkeys(("reinforce", "vimco", "ovis"), math.nan)
+            scale = (scales | {"rws": 1 / self.variance}).get(name, 4 * self.variance)
+            variance = scale * self._by_coordinate(at.t_along, at.t_across)
+        return self._batch(theta, _PerPoint(-pull[:, None] * self.delta, variance / M))
 
     def leading(self, M: int, K: int) -> GradientMoments:
         """The first terms in 1/K for iwae, from Rainforth et al.'s theorem."""
@@ -83,7 +90,7 @@ class GaussianTheory:
         theta = _PerPoint((self.x - self.mu) / 2, variance)
         return self._batch(theta, _PerPoint(-2 * self.delta * chi / (spread * K), 4 * variance))
 
-    def _point_moments(self, K: int) -> PointMoments:
+    def _point_moments(self, K: int, sums: Sums) -> PointMoments:
         farthest, dim = float(self.distance.max()), len(self.mu)
         if K > 1 and not farthest <= LARGEST_DISTANCE:
             raise Unsolved(
@@ -92,12 +99,11 @@ class GaussianTheory:
             )
         if K > 1 and lattice_size(farthest, dim, self.variance) > LARGEST_LATTICE:
             raise Unsolved(f"at a variance of {self.variance:g}, the log weights range too widely")
-        return point_moments(self.distance, dim, self.variance, K)
+        return point_moments(self.distance, dim, self.variance, K, sums)
 
-    def _theta(self, M: int, K: int) -> _PerPoint:
-        """Σ v G is (x − μ)/2 less half of iwae's gradient for b."""
-        at = self._at(K)
-        mean = (self.x - self.mu + at.dreg_pull[:, None] * self.delta) / 2
+    def _theta(self, at: PointMoments, pull: Array, M: int) -> _PerPoint:
+        """Σ a G is (x − μ)/2 less half of Σ a (P − h), whose mean is −pull · δ."""
+        mean = (self.x - self.mu + pull[:, None] * self.delta) / 2
         return _PerPoint(mean, self.variance * self._by_coordinate(at.t_along, at.t_across) / M)
 
     def _by_coordinate(self, along: Array, across: Array) -> Array:

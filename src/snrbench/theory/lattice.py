@@ -39,8 +39,9 @@ def lattice_size(distance: float, dim: int, variance: float) -> float:
     return (along + abs(variance - 0.5) * (_REACH**2 + high**2 - low**2)) / STEP
 
 
-def masses(distance: float, dim: int, variance: float) -> Masses:
-    slope, curvature = 2 * math.sqrt(variance) * distance, variance - 0.5
+def masses(distance: float, dim: int, variance: float, power: float = 1) -> Masses:
+    """Of the weight raised to `power`."""
+    slope, curvature = power * 2 * math.sqrt(variance) * distance, power * (variance - 0.5)
     step = _NODE_STEP / max(1, slope + 2 * abs(curvature) * _REACH)
     e = np.linspace(-_REACH, _REACH, 2 * math.ceil(_REACH / step) + 1)
     density = np.exp(-(e**2) / 2)

@@ -35,7 +35,7 @@ class Evaluator:
 
     def _blocks(self, points: int, samples: int) -> Blocks:
         footprint = Footprint(sample=32 * self.model.units + 32, point=0, replicate=0)
-        return Blocks(self.noise, points, samples, self.model.noise_units, footprint)
+        return Blocks(self.noise, points, samples, self.model, footprint)
 
     def log_weights(
         self, parameters: Parameters, x: Array, samples: int
@@ -76,21 +76,19 @@ class Evaluator:
         return scores
 
     def posterior_means(self, parameters: Parameters, x: Array) -> Array:
-        """Two independent estimates [2, N, L] of each unit's mean under q(z|x).
+        """Two independent estimates [2, N, units] of each unit's mean under q(z|x).
 
         They are exact in the layer next to x. A layer above it is averaged over samples of that.
         """
         self.scorer.load(parameters)
-        means, blocks = (
-            np.zeros((2, len(x), self.model.noise_units)),
-            self._blocks(len(x), _MEAN_SAMPLES),
-        )
-        for i, estimate in enumerate(means):
+        means, blocks = np.zeros((2, len(x), 0)), self._blocks(len(x), _MEAN_SAMPLES)
+        for i in range(2):
             for block in blocks.over_points(slice(i, i + 1)):
                 for _, eps in block:
-                    estimate[block.points] += self.scorer.posterior_means(x[block.points], eps)[
-                        0
-                    ].sum(1)
+                    found = self.scorer.posterior_means(x[block.points], eps)[0].sum(1)
+                    if not means.size:
+                        means = np.zeros((2, len(x), found.shape[-1]))
+                    means[i, block.points] += found
         return means / _MEAN_SAMPLES
 
 

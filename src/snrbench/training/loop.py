@@ -12,6 +12,7 @@ from snrbench.backends import Backend, TrainingState
 from snrbench.backends.noise import Noise
 from snrbench.data import Data
 from snrbench.estimators import Estimator, format_number
+from snrbench.snr.declined import declined
 from snrbench.streams import stream_key
 from snrbench.training.evaluation import YARDSTICK, Evaluator
 from snrbench.training.schedule import learning_rate
@@ -51,6 +52,8 @@ class Checkpoint:
     batch: int = 0  # those done of the unfinished epoch
     bound_sum: float = 0  # over those batches
     diverged_step: int = 0
+    short_groups: int = 0  # so far: those with too few finite weights, which were left out
+    declined: str = ""  # why the estimator can't train this model
 
     @classmethod
     def start(cls, parameters: Parameters) -> "Checkpoint":
@@ -76,39 +79,46 @@ def train(
     start: Checkpoint,
     epochs: int,
     *,
+    estimator: Estimator | None = None,
     shared_noise: bool = False,
     saver: Saver | None = None,
     advance: Callable[[int], None] = lambda _: None,
 ) -> Checkpoint:
     """Go on from `start` to the end of epoch `epochs`. Pauses don't change the result.
 
-    `advance` is told how many points were just trained on.
+    A user's `estimator` is given loaded. `advance` is told how many points were just trained on.
     """
     M, K, size = recipe.M, recipe.K, recipe.batch_size
     optimum = model.optimum(data.train) if isinstance(model, Gaussian) else {}
-    if start.diverged_step:
-        return _diverged(start, epochs, len(optimum))
-    trainer = backend.trainer(model, start.state, Estimator.parse(recipe.estimator), M, K)
+    estimator = estimator or Estimator.parse(recipe.estimator)
+    start = replace(
+        start, declined=declined(backend, model, start.state.parameters, estimator, M, K)
+    )
+    if start.diverged_step or start.declined:
+        return _ended(start, epochs, len(optimum))
+    trainer = backend.trainer(model, start.state, estimator, M, K)
     noise = Noise(backend, stream_key(recipe.seed, "training noise", M, K), shared_noise)
     evaluator = Evaluator(backend, model, recipe.seed) if len(data.test) else None
-    run = start
+    run, short = start, start.short_groups
     for epoch in range(start.epoch + 1, epochs + 1):
         rate, total = learning_rate(recipe.schedule, recipe.learning_rate, epoch), run.bound_sum
         for batch, x in enumerate(data.batches(size, recipe.seed, epoch, run.batch), run.batch):
             if saver is not None and saver.due():
-                saver.save(replace(run, state=trainer.state(), batch=batch, bound_sum=total))
+                now = replace(run, state=trainer.state(), batch=batch, bound_sum=total)
+                saver.save(replace(now, short_groups=short))
             seen = (epoch - 1) * len(data.train) + batch * size
             eps = noise.read(
                 seen * M * K * model.noise_units, (1, len(x), M * K, model.noise_units)
             )
-            total += float(trainer.step(x, eps, rate))
+            bound, left_out = trainer.step(x, eps, rate)
+            total, short = total + float(bound), short + int(left_out)
             if not math.isfinite(total):
                 break
             advance(len(x))
 
         state = trainer.state()
         if not math.isfinite(total) or diverged(state.parameters) or diverged(state.second_moment):
-            return _diverged(replace(run, state=state), epochs, len(optimum))
+            return _ended(replace(run, state=state, short_groups=short), epochs, len(optimum))
         curve, distance = run.iwae_64_curve, run.distance
         if evaluator is not None:
             scores = evaluator.score(state.parameters, data.test[:CURVE_POINTS], YARDSTICK)
@@ -116,11 +126,12 @@ def train(
         if optimum:
             gaps = (state.parameters[name] - best for name, best in optimum.items())
             distance += ([float(np.linalg.norm(gap)) for gap in gaps],)
-        run = Checkpoint(state, (*run.train_bound, total / len(data.train)), curve, distance)
+        bounds = (*run.train_bound, total / len(data.train))
+        run = Checkpoint(state, bounds, curve, distance, short_groups=short)
     return run
 
 
-def _diverged(run: Checkpoint, epochs: int, distances: int) -> Checkpoint:
+def _ended(run: Checkpoint, epochs: int, distances: int) -> Checkpoint:
     """`run` at a later epoch: NaN from where it stopped, so that nothing takes it for a model."""
     lost = {name: np.full_like(value, np.nan) for name, value in run.state.parameters.items()}
     missing = (math.nan,) * (epochs - run.epoch)
@@ -130,4 +141,6 @@ def _diverged(run: Checkpoint, epochs: int, distances: int) -> Checkpoint:
         run.iwae_64_curve + missing,
         run.distance + tuple([value] * distances for value in missing if distances),
         diverged_step=run.state.step,
+        short_groups=run.short_groups,
+        declined=run.declined,
     )

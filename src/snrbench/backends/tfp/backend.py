@@ -1,27 +1,39 @@
 """TensorFlow Probability behind the backend protocol."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import numpy as np
 import tensorflow as tf
 
-from snrbench.architectures import Architecture, Array, Parameters
+from snrbench.architectures import Architecture, Array, Own, Parameters
 from snrbench.backends import Backend, use_cuda
-from snrbench.backends.tfp.models import input_specs, log_weights, posterior_means, replicate
+from snrbench.backends.tfp.models import (
+    input_specs,
+    log_weights,
+    posterior_means,
+    replicate,
+    variables,
+)
+from snrbench.backends.tfp.own_estimator import own_coefficients
 from snrbench.backends.tfp.sampler import TfpSampler
 from snrbench.backends.tfp.trainer import TfpTrainer
+from snrbench.estimators import Estimator
 
 
 class TfpScorer:
     def __init__(self, tensor: Callable[[Array], tf.Tensor], model: Architecture):
         self.tensor = tensor
-        self.parameters = {
-            name: tf.Variable(tensor(np.zeros(shape))) for name, shape in model.shapes.items()
-        }
+        zeros = {name: tensor(np.zeros(shape)) for name, shape in model.shapes.items()}
+        # A user's variables may be in training, so they keep their values.
+        self.parameters = (
+            model.handle.variables if isinstance(model, Own) else variables(model, zeros)
+        )
 
         def score(x: tf.Tensor, eps: tf.Tensor) -> tf.Tensor:
-            return log_weights(model, replicate(self.parameters, tf.shape(eps)[0]), x, eps).total
+            weights = replicate(self.parameters, tf.shape(eps)[0])
+            return log_weights(model, weights, x, eps, scoring=True).total
 
         def means(x: tf.Tensor, eps: tf.Tensor) -> tf.Tensor:
             return posterior_means(model, replicate(self.parameters, tf.shape(eps)[0]), x, eps)
@@ -47,7 +59,8 @@ class TfpBackend:
     def __init__(self, device: str, dtype: str):
         gpus = tf.config.list_physical_devices("GPU") if tf.test.is_built_with_cuda() else []
         cuda = use_cuda(device, bool(gpus), "TensorFlow")
-        tf.config.set_visible_devices(gpus[:1] if cuda else [], "GPU")
+        with suppress(RuntimeError):  # a notebook's TensorFlow has its devices already
+            tf.config.set_visible_devices(gpus[:1] if cuda else [], "GPU")
         tf.config.experimental.enable_tensor_float_32_execution(False)
         self._dtype = tf.as_dtype(dtype)
         self.device = "cpu"
@@ -68,6 +81,18 @@ class TfpBackend:
 
     def join(self, parts: Sequence[tf.Tensor], shape: tuple[int, ...]) -> tf.Tensor:
         return tf.reshape(tf.cast(tf.concat(parts, 0), self._dtype), shape)
+
+    @contextmanager
+    def uncompiled(self) -> Iterator[None]:
+        before = tf.config.functions_run_eagerly()
+        tf.config.run_functions_eagerly(True)
+        try:
+            yield
+        finally:
+            tf.config.run_functions_eagerly(before)
+
+    def coefficients(self, estimator: Estimator, log_w: Array) -> Array:
+        return np.stack(own_coefficients(estimator, tf.constant(log_w)))
 
 
 def load(device: str, dtype: str) -> Backend:

@@ -1,13 +1,16 @@
-"""Estimators as surrogate objectives, from log weights [r, n, M, K] to a value for each point."""
+"""Estimators as surrogate objectives, from log weights [r, n, M, K] to a value for each point.
 
+Only a surrogate's gradient has a meaning.
+"""
+
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import tensorflow as tf
 from tensorflow_probability import math as tfm
 
-from snrbench.backends.tfp.models import LogWeights
-from snrbench.estimators import Estimator
+from snrbench.backends.tfp.weights import LogWeights, weighted
 
 
 class Surrogate(NamedTuple):
@@ -25,6 +28,43 @@ def iwae_bound(log_w: tf.Tensor) -> tf.Tensor:
     return tf.reduce_mean(tfm.reduce_logmeanexp(log_w, -1), -1)
 
 
+def _renyi_bound(log_w: tf.Tensor, alpha: float) -> tf.Tensor:
+    return elbo(log_w) if alpha == 1 else iwae_bound((1 - alpha) * log_w) / (1 - alpha)
+
+
+def _centred(log_w: tf.Tensor) -> tf.Tensor:
+    """Near zero, so that a difference of two bounds keeps its digits."""
+    return log_w - tf.stop_gradient(tf.reduce_max(log_w, -1, keepdims=True))
+
+
+def _log_sum(log_w: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_logsumexp(log_w, -1, keepdims=True)
+
+
+def _log_sum_without(log_w: tf.Tensor) -> tf.Tensor:
+    """log Σ w with each sample left out in turn. Only the largest can't be subtracted."""
+    top = tf.range(log_w.shape[-1], dtype=tf.int64) == tf.argmax(log_w, -1)[..., None]
+    others, whole = tf.where(top, tf.constant(-math.inf, log_w.dtype), log_w), _log_sum(log_w)
+    return tf.where(top, _log_sum(others), whole + tf.math.log1p(-tf.exp(others - whole)))
+
+
+def _doubly(log_sum: Callable[[tf.Tensor], tf.Tensor], path: tf.Tensor) -> tf.Tensor:
+    """Σ v² ∇ log w is Σ v² times the gradient of ½ log Σ w². `log_sum` may give several sums."""
+    of_squares = log_sum(2 * path)
+    share = tf.stop_gradient(tf.exp(of_squares - 2 * log_sum(path)))
+    return tf.reduce_mean(share * of_squares / 2, [-2, -1])
+
+
+def _at_fixed_z(log_w: LogWeights) -> tf.Tensor:
+    """The bound as φ moves it through q's density alone."""
+    return iwae_bound(tf.stop_gradient(log_w.total) - log_w.score)
+
+
+def _score_function(log_w: LogWeights, signal: tf.Tensor) -> Surrogate:
+    """`signal` is the bound less each sample's baseline."""
+    return Surrogate(iwae_bound(log_w.total), weighted(signal, log_w.score) + _at_fixed_z(log_w))
+
+
 def vae(log_w: LogWeights) -> Surrogate:
     objective = elbo(log_w.total)
     return Surrogate(objective, objective)
@@ -40,14 +80,20 @@ def ciwae(log_w: LogWeights, beta: float) -> Surrogate:
     return Surrogate(objective, objective)
 
 
+def ciwae_twin(log_w: LogWeights, beta: float) -> Surrogate:
+    """The ELBO's path derivative, mixed with dreg."""
+    phi = beta * elbo(log_w.path) + (1 - beta) * dreg(log_w).phi
+    return Surrogate(ciwae(log_w, beta).theta, phi)
+
+
 def piwae(log_w: LogWeights) -> Surrogate:
-    return Surrogate(tfm.reduce_logmeanexp(log_w.total, [-2, -1]), iwae_bound(log_w.total))
+    # The caller scales up for the groups that have no weight, which the pool doesn't miss.
+    live = tf.reduce_mean(tf.cast(tf.reduce_max(log_w.total, -1) != -math.inf, tf.float64), -1)
+    return Surrogate(live * tfm.reduce_logmeanexp(log_w.total, [-2, -1]), iwae_bound(log_w.total))
 
 
 def dreg(log_w: LogWeights) -> Surrogate:
-    squared = tf.stop_gradient(tf.nn.softmax(log_w.path) ** 2)
-    phi = tf.reduce_mean(tf.reduce_sum(squared * log_w.path, -1), -1)
-    return Surrogate(iwae_bound(log_w.total), phi)
+    return Surrogate(iwae_bound(log_w.total), weighted(tf.nn.softmax(log_w.path) ** 2, log_w.path))
 
 
 def stl(log_w: LogWeights) -> Surrogate:
@@ -55,22 +101,67 @@ def stl(log_w: LogWeights) -> Surrogate:
     return Surrogate(objective, objective)
 
 
-def ciwae_twin(log_w: LogWeights, beta: float) -> Surrogate:
-    """The ELBO's path derivative, mixed with dreg."""
-    phi = beta * elbo(log_w.path) + (1 - beta) * dreg(log_w).phi
-    return Surrogate(ciwae(log_w, beta).theta, phi)
+def rws(log_w: LogWeights) -> Surrogate:
+    return Surrogate(iwae_bound(log_w.total), -_at_fixed_z(log_w))
+
+
+def rws_dreg(log_w: LogWeights) -> Surrogate:
+    path = _centred(log_w.path)
+    both = tf.exp(path + _log_sum_without(path) - 2 * _log_sum(path))
+    return Surrogate(iwae_bound(log_w.total), weighted(both, log_w.path))
+
+
+def vr_iwae(log_w: LogWeights, alpha: float) -> Surrogate:
+    objective = _renyi_bound(log_w.total, alpha)
+    return Surrogate(objective, objective)
+
+
+def vr_dreg(log_w: LogWeights, alpha: float) -> Surrogate:
+    tempered = _doubly(_log_sum, (1 - alpha) * _centred(log_w.path))
+    phi = alpha * _renyi_bound(log_w.path, alpha) + tempered
+    return Surrogate(_renyi_bound(log_w.total, alpha), phi)
+
+
+def jvi(log_w: LogWeights) -> Surrogate:
+    total, K = _centred(log_w.total), log_w.total.shape[-1]
+    objective = K * iwae_bound(total) - (K - 1) * elbo(_log_sum_without(total))
+    return Surrogate(objective, objective)
+
+
+def jvi_twin(log_w: LogWeights) -> Surrogate:
+    """The same jackknife, of dreg."""
+    path, K = _centred(log_w.path), log_w.path.shape[-1]
+    phi = K * _doubly(_log_sum, path) - (K - 1) * _doubly(_log_sum_without, path)
+    return Surrogate(jvi(log_w).theta, phi)
+
+
+def reinforce(log_w: LogWeights) -> Surrogate:
+    return _score_function(log_w, tfm.reduce_logmeanexp(log_w.total, -1, keepdims=True))
+
+
+def vimco(log_w: LogWeights) -> Surrogate:
+    total, K = _centred(log_w.total), log_w.total.shape[-1]
+    others = sum(tf.cumsum(total, -1, exclusive=True, reverse=way) for way in (False, True))
+    swapped = tfm.log_add_exp(_log_sum_without(total), others / (K - 1))
+    return _score_function(log_w, _log_sum(total) - swapped)
+
+
+def ovis(log_w: LogWeights, gamma: float) -> Surrogate:
+    total, K = _centred(log_w.total), log_w.total.shape[-1]
+    baseline = _log_sum_without(total) - math.log(K - 1)
+    baseline += (1 - gamma) * math.log1p(-1 / K) - gamma * tf.nn.softmax(total)
+    return _score_function(log_w, tfm.reduce_logmeanexp(total, -1, keepdims=True) - baseline)
+
+
+def ovis_twin(log_w: LogWeights, gamma: float) -> Surrogate:
+    return Surrogate(iwae(log_w).theta, gamma * stl(log_w).phi + (1 - gamma) * dreg(log_w).phi)
 
 
 SURROGATES: dict[str, Callable[..., Surrogate]] = {
-    build.__name__: build for build in (vae, iwae, ciwae, piwae, dreg, stl, ciwae_twin)
+    build.__name__: build
+    for builds in (
+        (vae, iwae, ciwae, piwae, dreg, stl, rws, rws_dreg, vr_iwae, vr_dreg, jvi),
+        (reinforce, vimco, ovis, ciwae_twin, jvi_twin, ovis_twin),
+    )
+    for build in builds
 }
-
-
-def grouped(log_w: LogWeights, M: int, K: int) -> LogWeights:
-    """From [r, n, M·K] to [r, n, M, K]."""
-    r, n, _ = tf.unstack(tf.shape(log_w.total))
-    return LogWeights(*(tf.reshape(value, [r, n, M, K]) for value in log_w))
-
-
-def surrogate(estimator: Estimator, log_w: LogWeights) -> Surrogate:
-    return SURROGATES[estimator.name](log_w, **estimator.options)

@@ -1,20 +1,45 @@
-"""Differentiating a surrogate."""
+"""Building an estimator's surrogate, and differentiating it."""
+
+import math
 
 import tensorflow as tf
 
 from snrbench.architectures import Architecture
-from snrbench.backends.tfp.estimators import Surrogate
+from snrbench.backends.tfp.estimators import SURROGATES, Surrogate
 from snrbench.backends.tfp.models import Weights
+from snrbench.backends.tfp.own_estimator import own_coefficients
+from snrbench.backends.tfp.weights import LogWeights, weighted
+from snrbench.estimators import Estimator
+
+
+def surrogate(estimator: Estimator, log_w: LogWeights) -> tuple[Surrogate, tf.Tensor]:
+    """With the short groups [r, n, M], which have too few finite weights and give no gradient."""
+    K, dead = log_w.total.shape[-1], log_w.total == -math.inf
+    short = K - tf.reduce_sum(tf.cast(dead, tf.int32), -1) < estimator.least_finite(K)
+    if estimator.rule:
+        a, p, s = own_coefficients(estimator, tf.stop_gradient(log_w.total))
+        failed = (dead & ((a != 0) | (p != 0))) | ~tf.math.is_finite(a + p + s)
+        short |= tf.reduce_any(dead, -1) & tf.reduce_any(failed, -1)
+    # Selecting also stops the NaN that such a group's gradient may be.
+    log_w = LogWeights(*(tf.where(short[..., None], tf.stop_gradient(v), v) for v in log_w))
+    if estimator.rule:
+        phi = weighted(p, log_w.path) + weighted(s, log_w.score)
+        return Surrogate(weighted(a, log_w.total), phi), short
+    return SURROGATES[estimator.name](log_w, **estimator.options), short
 
 
 def differentiate(
     tape: tf.GradientTape, objective: Surrogate, model: Architecture, weights: Weights
 ) -> Weights:
     """The gradient of each role's objective, summed over its points, for that role's weights."""
+
+    def gradient(target: tf.Tensor, sources: Weights) -> Weights:
+        found = tape.gradient(target, sources, unconnected_gradients="zero")
+        return {name: tf.convert_to_tensor(value) for name, value in found.items()}
+
     if objective.theta is objective.phi:
-        return dict(tape.gradient(objective.theta, weights))
+        return gradient(objective.theta, weights)
     gradients: Weights = {}
     for role, target in objective._asdict().items():
-        sources = {name: value for name, value in weights.items() if model.role(name) == role}
-        gradients |= tape.gradient(target, sources)
+        gradients |= gradient(target, {k: v for k, v in weights.items() if model.role(k) == role})
     return gradients

@@ -5,23 +5,18 @@ its own gradient.
 """
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import tensorflow as tf
 from tensorflow_probability import distributions as tfd
 
-from snrbench.architectures import Architecture, Gaussian, Vae
+from snrbench.architectures import Architecture, Gaussian, Gmm, Own, Sbn, Vae
+from snrbench.backends.tfp.latents import uniform
+from snrbench.backends.tfp.weights import LogWeights
 
 Weights: TypeAlias = dict[str, tf.Tensor]
 
 _PARTS = ("weight", "bias")
-
-
-class LogWeights(NamedTuple):
-    """Two tensors with the same values, log p(x, z) − log q(z|x), and different gradients."""
-
-    total: tf.Tensor
-    path: tf.Tensor  # reaches φ only through z
 
 
 def _dense(inputs: tf.Tensor, weight: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
@@ -41,8 +36,8 @@ class Latent(NamedTuple):
     """A stochastic layer's sample, its q, and that q with φ held fixed."""
 
     z: tf.Tensor
-    q: tfd.Normal
-    held: tfd.Normal
+    q: tfd.Distribution
+    held: tfd.Distribution
 
 
 class LinearGaussian:
@@ -106,28 +101,96 @@ class DeepModel:
         return total + _log_prob(tfd.Normal(tf.zeros([], z.dtype), 1), top)
 
 
-def _densities(model: Architecture, weights: Weights) -> LinearGaussian | DeepModel:
-    return (
-        LinearGaussian(model, weights) if isinstance(model, Gaussian) else DeepModel(model, weights)
-    )
+class Mixture:
+    """z is the component's index, with a last axis of one."""
+
+    def __init__(self, model: Gmm, weights: Weights):
+        self.weights = weights
+
+    def infer(self, x: tf.Tensor, eps: tf.Tensor) -> list[Latent]:
+        logits = _dense(x, self.weights["A"], self.weights["b"])[:, :, None, None]
+        below = tf.cumsum(tf.nn.softmax(tf.cast(logits, tf.float64)), -1)[..., :-1]
+        z = tf.reduce_sum(tf.cast(below < uniform(eps)[..., None], tf.int32), -1)
+        return [Latent(z, tfd.Categorical(logits), tfd.Categorical(tf.stop_gradient(logits)))]
+
+    def log_joint(self, x: tf.Tensor, latents: list[Latent]) -> tf.Tensor:
+        z, prior = latents[0].z, tfd.Categorical(self.weights["logits"][:, None, None, None])
+        mean = tf.gather(self.weights["means"], z[..., 0], batch_dims=1)
+        return _log_prob(prior, z) + _log_prob(tfd.Normal(mean, 1), x[:, :, None])
 
 
-def log_weights(model: Architecture, weights: Weights, x: tf.Tensor, eps: tf.Tensor) -> LogWeights:
-    """log w [r, n, s] in float64, for x [r or 1, n, features] and eps [r, n, s, L]."""
-    densities = _densities(model, weights)
+class BeliefNetwork:
+    def __init__(self, model: Sbn, weights: Weights):
+        self.layers, self.weights = model.layers, weights
+
+    def _layer(self, name: str, inputs: tf.Tensor) -> tfd.Bernoulli:
+        r, n, s, _ = tf.unstack(tf.shape(inputs))
+        rows = tf.reshape(inputs, [r, n * s, inputs.shape[-1]])
+        logits = _dense(rows, *(self.weights[f"{name}.{part}"] for part in _PARTS))
+        return tfd.Bernoulli(tf.reshape(logits, [-1, n, s, logits.shape[-1]]), dtype=logits.dtype)
+
+    def infer(self, x: tf.Tensor, eps: tf.Tensor) -> list[Latent]:
+        latents, z = [], x[:, :, None]
+        for i, noise in enumerate(tf.split(eps, self.layers, -1)):
+            q = self._layer(f"encoder.{i}", z)
+            z = tf.cast(uniform(noise) < tf.cast(q.mean(), tf.float64), x.dtype)
+            latents.append(Latent(z, q, q.copy(logits=tf.stop_gradient(q.logits))))
+        return latents
+
+    def log_joint(self, x: tf.Tensor, latents: list[Latent]) -> tf.Tensor:
+        chain = [x[:, :, None], *(one.z for one in latents)]
+        prior = tfd.Bernoulli(self.weights["prior.logits"][:, None, None])
+        terms = [
+            _log_prob(self._layer(f"decoder.{i}", chain[i + 1]), chain[i])
+            for i in range(len(latents))
+        ]
+        return tf.add_n([*terms, _log_prob(prior, chain[-1])])
+
+
+_DENSITIES: dict[type, Any] = {
+    Gaussian: LinearGaussian,
+    Vae: DeepModel,
+    Gmm: Mixture,
+    Sbn: BeliefNetwork,
+}
+
+
+def log_weights(
+    model: Architecture, weights: Weights, x: tf.Tensor, eps: tf.Tensor, scoring: bool = False
+) -> LogWeights:
+    """log w [r, n, s] in float64, for x [r or 1, n, features] and eps [r, n, s, L].
+
+    A user's model reads its own variables, and takes r = 1. For `scoring`, no gradient is needed.
+    """
+    if isinstance(model, Own):
+        return LogWeights(*(one[None] for one in model.handle.log_weights(x[0], eps[0], scoring)))
+    densities = _DENSITIES[type(model)](model, weights)
     latents = densities.infer(x, eps)
-    log_joint = densities.log_joint(x, latents)
-    return LogWeights(
-        total=log_joint - tf.add_n([_log_prob(one.q, one.z) for one in latents]),
-        path=log_joint - tf.add_n([_log_prob(one.held, one.z) for one in latents]),
+    return LogWeights.of(
+        densities.log_joint(x, latents),
+        tf.add_n([_log_prob(one.q, one.z) for one in latents]),
+        tf.add_n([_log_prob(one.held, one.z) for one in latents]),
     )
 
 
 def posterior_means(
     model: Architecture, weights: Weights, x: tf.Tensor, eps: tf.Tensor
 ) -> tf.Tensor:
-    latents = _densities(model, weights).infer(x, eps)
-    return tf.concat([tf.broadcast_to(one.q.loc, tf.shape(one.z)) for one in latents], -1)
+    if isinstance(model, Own):
+        return model.handle.posterior_means(x[0], eps[0])[None]
+    means = [
+        one.q.probs_parameter()[..., 0, :] if isinstance(model, Gmm) else one.q.mean()
+        for one in _DENSITIES[type(model)](model, weights).infer(x, eps)
+    ]
+    return tf.concat([mean + tf.zeros_like(eps[..., :1]) for mean in means], -1)
+
+
+def variables(model: Architecture, values: Weights) -> Weights:
+    """Variables that hold `values`. A user's model has one set, which its callers share."""
+    if isinstance(model, Own):
+        model.handle.assign(values)
+        return dict(model.handle.variables)
+    return {name: tf.Variable(value) for name, value in values.items()}
 
 
 def replicate(parameters: Weights, r: tf.Tensor | int) -> Weights:

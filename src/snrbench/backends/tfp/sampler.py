@@ -1,16 +1,22 @@
 """Per-replicate gradients: one forward pass, then a backward pass for each surrogate."""
 
+import math
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
-from snrbench.architectures import Architecture, Array, Parameters, parameter_count
-from snrbench.backends import Footprint, Pieces
-from snrbench.backends.tfp.estimators import Surrogate, grouped, iwae_bound, surrogate
-from snrbench.backends.tfp.gradients import differentiate
-from snrbench.backends.tfp.models import LogWeights, input_specs, log_weights, replicate
+from snrbench.architectures import Architecture, Array, Own, Parameters, parameter_count
+from snrbench.backends import Drawn, Footprint, Pieces
+from snrbench.backends.tfp.estimators import Surrogate
+from snrbench.backends.tfp.gradients import differentiate, surrogate
+from snrbench.backends.tfp.models import Weights, input_specs, log_weights, replicate
+from snrbench.backends.tfp.weights import LogWeights, weight_summary
 from snrbench.estimators import Estimator
+
+# From flat log weights to each estimator's surrogate, and anything else with an axis of replicates.
+Objectives: TypeAlias = Callable[[LogWeights], tuple[list[Surrogate], list[tf.Tensor]]]
 
 
 class TfpSampler:
@@ -30,92 +36,117 @@ class TfpSampler:
 
         dtype = next(iter(self.parameters.values())).dtype
         inputs = input_specs(model, dtype)
-        slopes = tf.TensorSpec([len(estimators), 2, 2, None], tf.float64)
+        slopes = tf.TensorSpec([len(estimators), 2, len(LogWeights._fields), None], tf.float64)
         self._whole = tf.function(self._whole_block, inputs, autograph=False)
         self._forward = tf.function(self._piece_log_weights, inputs, autograph=False)
         self._backward = tf.function(self._piece_gradients, [*inputs, slopes], autograph=False)
 
-        # The graph may have every estimator's backward pass in flight at once.
+        # The graph may have every estimator's backward pass in flight at once. A user's model
+        # leaves E out, which would move the cuts, and so the draws of a family that makes its own.
         E, C = len(estimators), sum(len(index) for index in kept.values())
+        passes = 4 if isinstance(model, Own) else E
         self.footprint = Footprint(
-            sample=dtype.size * (8 + 3 * E) * model.units + 8 * (8 + 4 * E),
-            point=dtype.size * (4 + 3 * E) * model.units,
+            sample=dtype.size * (8 + 3 * passes) * model.units + 8 * (8 + 4 * passes),
+            point=dtype.size * (4 + 3 * passes) * model.units,
             replicate=dtype.size * (1 + E) * parameter_count(model) + 24 * E * C,
         )
 
-    def gradients(self, x: Array, noise: Pieces) -> tuple[Array, Array]:
+    def gradients(self, x: Array, noise: Pieces) -> Drawn:
         points = self.tensor(x if x.ndim == 3 else x[None])
+        if isinstance(self.model, Own):
+            self.model.handle.assign(self.parameters)
         if len(noise) == 1:
             ((_, eps),) = noise
-            gradients, summary = self._whole(points, eps)
-            return gradients.numpy(), summary.numpy()
+            return Drawn(*(values.numpy() for values in self._whole(points, eps)))
 
         # The samples don't fit at once, so the chain rule is cut at the log weights: one pass
         # finds them, and a second carries the surrogates' slopes back to the parameters.
         values = np.empty((1, 1, self.M * self.K))
         for piece, eps in noise:
             values[..., piece] = self._forward(points, eps)
-        slopes, summary = self._slopes(values)
+        slopes, rest = self._slopes(values)
         total = sum(self._backward(points, eps, slopes[..., piece]).numpy() for piece, eps in noise)
-        return np.asarray(total), summary.numpy()
+        return Drawn(np.asarray(total), *(one.numpy() for one in rest))
 
-    def _whole_block(self, x: tf.Tensor, eps: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        def objectives(flat: LogWeights) -> list[Surrogate]:
-            log_w = grouped(flat, self.M, self.K)
-            return [surrogate(estimator, log_w) for estimator in self.estimators]
+    def _objectives(self, flat: LogWeights) -> tuple[list[Surrogate], list[tf.Tensor]]:
+        log_w = flat.grouped(self.M, self.K)
+        targets, short = zip(*(surrogate(one, log_w) for one in self.estimators), strict=True)
+        counts = tf.reduce_sum(tf.cast(tf.stack(short, 1), tf.int64), [2, 3])
+        return list(targets), [weight_summary(tf.stop_gradient(log_w.total)), counts]
 
-        gradients, log_w = self._differentiate(x, eps, objectives)
-        return gradients, self._summary(log_w)
+    def _whole_block(self, x: tf.Tensor, eps: tf.Tensor) -> list[tf.Tensor]:
+        return self._differentiate(x, eps, self._objectives)
 
     def _piece_log_weights(self, x: tf.Tensor, eps: tf.Tensor) -> tf.Tensor:
-        return log_weights(self.model, replicate(self.parameters, 1), x, eps).total
+        return log_weights(self.model, replicate(self.parameters, 1), x, eps, scoring=True).total
 
-    def _slopes(self, values: Array) -> tuple[Array, tf.Tensor]:
-        """∂surrogate/∂log w as [E, role, kind of log weight, S], and the summary."""
-        flat = LogWeights(tf.constant(values), tf.constant(values))
-        slopes = np.zeros((len(self.estimators), 2, 2, values.size))
+    def _slopes(self, values: Array) -> tuple[Array, list[tf.Tensor]]:
+        """∂surrogate/∂log w as [E, role, kind of log weight, S], and the rest of a `Drawn`."""
+        flat = LogWeights(*map(tf.constant, (values, values, np.zeros_like(values))))
+        slopes = np.zeros((len(self.estimators), 2, len(flat), values.size))
+        counts = []
         for e, estimator in enumerate(self.estimators):
             for role in range(2):
                 with tf.GradientTape() as tape:
                     tape.watch(flat)
-                    target = surrogate(estimator, grouped(flat, self.M, self.K))[role]
-                for kind, slope in enumerate(tape.gradient(target, flat)):
+                    targets, short = surrogate(estimator, flat.grouped(self.M, self.K))
+                for kind, slope in enumerate(tape.gradient(targets[role], flat)):
                     if slope is not None:
                         slopes[e, role, kind] = slope[0, 0]
-        return slopes, self._summary(flat)
+            counts.append(tf.math.count_nonzero(short))
+        return slopes, [weight_summary(flat.grouped(self.M, self.K).total), tf.stack(counts)[None]]
 
     def _piece_gradients(self, x: tf.Tensor, eps: tf.Tensor, slopes: tf.Tensor) -> tf.Tensor:
-        def objectives(log_w: LogWeights) -> list[Surrogate]:
+        def objectives(log_w: LogWeights) -> tuple[list[Surrogate], list[tf.Tensor]]:
             def linearised(slope: tf.Tensor) -> tf.Tensor:
-                return tf.reduce_sum(slope[0] * log_w.total + slope[1] * log_w.path, -1)
+                return tf.reduce_sum(slope * tf.stack(log_w, -2), [-2, -1])
 
-            return [Surrogate(linearised(s[0]), linearised(s[1])) for s in tf.unstack(slopes)]
+            return [Surrogate(linearised(s[0]), linearised(s[1])) for s in tf.unstack(slopes)], []
 
         return self._differentiate(x, eps, objectives)[0]
 
     def _differentiate(
-        self, x: tf.Tensor, eps: tf.Tensor, objectives: Callable[[LogWeights], list[Surrogate]]
-    ) -> tuple[tf.Tensor, LogWeights]:
+        self, x: tf.Tensor, eps: tf.Tensor, objectives: Objectives
+    ) -> list[tf.Tensor]:
+        """The gradients [r, E, C], and what else `objectives` gave."""
         r = tf.shape(eps)[0]
-        weights = replicate(self.parameters, r)
+        if not isinstance(self.model, Own):
+            return self._under_tape(replicate(self.parameters, r), x, eps, objectives)
+        # A user's variables have no axis of replicates, so the whole pass is mapped over them.
+        module = self.model.handle
+
+        def one(inputs: tuple[tf.Tensor, tf.Tensor]) -> list[tf.Tensor]:
+            found = self._under_tape(module.variables, inputs[0][None], inputs[1][None], objectives)
+            return [values[0] for values in found]
+
+        each = tf.broadcast_to(x, [r, tf.shape(x)[1], self.model.features])
+        if tf.executing_eagerly():  # where vectorized_map would compile all the same
+            found = map(one, zip(each, eps, strict=True))
+            return [tf.stack(parts) for parts in zip(*found, strict=True)]
+        return list(tf.vectorized_map(one, (each, eps), warn=False))
+
+    def _under_tape(
+        self, weights: Weights, x: tf.Tensor, eps: tf.Tensor, objectives: Objectives
+    ) -> list[tf.Tensor]:
         with tf.GradientTape(persistent=True) as tape:
             tape.watch(weights)
             log_w = log_weights(self.model, weights, x, eps)
-            targets = objectives(log_w)
+            targets, rest = objectives(log_w)
+        # Where no sample has a weight, none can stand in for the others, and θ's zero may be NaN.
+        lost = tf.reduce_all(log_w.total == -math.inf, [1, 2])[:, None]
+        of_theta = [self.model.role(k) == "theta" for k, index in self.kept.items() for _ in index]
         rows = []
         for target in targets:
             whole = differentiate(tape, target, self.model, weights)
             parts = [
-                tf.gather(tf.reshape(whole[name], [r, -1]), index, axis=1)
-                for name, index in self.kept.items()
+                tf.gather(
+                    tf.reshape(whole[k], [-1, math.prod(self.model.shapes[k])]), index, axis=1
+                )
+                for k, index in self.kept.items()
             ]
             rows.append(tf.concat(parts, 1))
-        return tf.cast(tf.stack(rows, 1), tf.float64), log_w
-
-    def _summary(self, flat: LogWeights) -> tf.Tensor:
-        log_w = grouped(flat, self.M, self.K).total
-        log_sum = tf.reduce_logsumexp(log_w, -1)
-        ess = tf.exp(2 * log_sum - tf.reduce_logsumexp(2 * log_w, -1))
-        largest = tf.exp(tf.reduce_max(log_w, -1) - log_sum)
-        per_point = [iwae_bound(log_w), tf.reduce_mean(ess, -1), tf.reduce_mean(largest, -1)]
-        return tf.reduce_sum(tf.stack(per_point, -1), 1)
+        gradients = tf.cast(tf.stack(rows, 1), tf.float64)
+        return [
+            tf.where(lost[..., None] & np.array(of_theta), tf.zeros([], tf.float64), gradients),
+            *rest,
+        ]

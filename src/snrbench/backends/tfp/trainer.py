@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 import tensorflow as tf
+from tensorflow_probability import math as tfm
 
 from snrbench.architectures import Architecture, Array
 from snrbench.backends import ADAM_BETA1, ADAM_BETA2, ADAM_EPSILON, TrainingState
-from snrbench.backends.tfp.estimators import grouped, iwae_bound, surrogate
-from snrbench.backends.tfp.gradients import differentiate
-from snrbench.backends.tfp.models import input_specs, log_weights, replicate
+from snrbench.backends.tfp.gradients import differentiate, surrogate
+from snrbench.backends.tfp.models import input_specs, log_weights, replicate, variables
 from snrbench.estimators import Estimator
 
 
@@ -23,24 +23,31 @@ class TfpTrainer:
         K: int,
     ):
         self.tensor, self.model, self.estimator, self.M, self.K = tensor, model, estimator, M, K
-        self.parameters, self.first, self.second = (
+        self.parameters = variables(model, {k: tensor(v) for k, v in state.parameters.items()})
+        self.first, self.second = (
             {name: tf.Variable(tensor(value)) for name, value in group.items()}
-            for group in (state.parameters, state.first_moment, state.second_moment)
+            for group in (state.first_moment, state.second_moment)
         )
         self.steps = tf.Variable(state.step, dtype=tf.int64)
         self.dtype = next(iter(self.parameters.values())).dtype
         signature = [*input_specs(model, self.dtype), tf.TensorSpec([], tf.float64)]
-        self._step = tf.function(self._update, signature, autograph=False).get_concrete_function()
+        self._step = tf.function(self._update, signature, autograph=False)
+        if not tf.config.functions_run_eagerly():
+            self._step = self._step.get_concrete_function()
 
-    def step(self, x: Array, eps: tf.Tensor, learning_rate: float) -> tf.Tensor:
-        return self._step(self.tensor(x[None]), eps, tf.constant(learning_rate, tf.float64))
+    def step(self, x: Array, eps: tf.Tensor, learning_rate: float) -> tuple[tf.Tensor, tf.Tensor]:
+        bound, short = self._step(self.tensor(x[None]), eps, tf.constant(learning_rate, tf.float64))
+        return bound, short
 
-    def _update(self, x: tf.Tensor, eps: tf.Tensor, learning_rate: tf.Tensor) -> tf.Tensor:
+    def _update(self, x: tf.Tensor, eps: tf.Tensor, learning_rate: tf.Tensor) -> list[tf.Tensor]:
         with tf.GradientTape(persistent=True) as tape:
             flat = log_weights(self.model, replicate(self.parameters, 1), x, eps)
-            log_w = grouped(flat, self.M, self.K)
-            objective = surrogate(self.estimator, log_w)
+            log_w = flat.grouped(self.M, self.K)
+            objective, short = surrogate(self.estimator, log_w)
         gradients = differentiate(tape, objective, self.model, self.parameters)
+        left_out = tf.cast(short, tf.float64)
+        scale = 1 / (1 - tf.reduce_mean(left_out))
+        gradients = {name: g * tf.cast(scale, self.dtype) for name, g in gradients.items()}
 
         # Kingma and Ba's update, written out: Keras adds ε before the bias correction, not after.
         t = tf.cast(self.steps.assign_add(1), tf.float64)
@@ -55,7 +62,8 @@ class TfpTrainer:
                 self.parameters[name].assign_add(
                     rate * m / (tf.sqrt(v / correction) + ADAM_EPSILON)
                 )
-        return tf.reduce_sum(iwae_bound(log_w.total))
+        bounds = tf.math.multiply_no_nan(tfm.reduce_logmeanexp(log_w.total, -1), 1 - left_out)
+        return [tf.reduce_sum(bounds) * scale / self.M, tf.reduce_sum(left_out)]
 
     def state(self) -> TrainingState:
         parameters, first, second = (

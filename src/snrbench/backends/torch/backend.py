@@ -1,6 +1,7 @@
 """PyTorch behind the backend protocol."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 import torch
@@ -9,8 +10,10 @@ from torch import Tensor
 from snrbench.architectures import Architecture, Array, Parameters
 from snrbench.backends import Backend, use_cuda
 from snrbench.backends.torch.models import draw
+from snrbench.backends.torch.own_estimator import own_coefficients
 from snrbench.backends.torch.sampler import TorchSampler
 from snrbench.backends.torch.trainer import TorchTrainer
+from snrbench.estimators import Estimator
 
 
 class TorchScorer:
@@ -23,11 +26,11 @@ class TorchScorer:
 
     @torch.inference_mode()
     def log_weights(self, x: Array, eps: Tensor) -> Array:
-        return draw(self.model, self.parameters, self.tensor(x), eps).log_w.cpu().numpy()
+        return draw(self.model, self.parameters, self.tensor(x), eps, True).log_w.cpu().numpy()
 
     @torch.inference_mode()
     def posterior_means(self, x: Array, eps: Tensor) -> Array:
-        locs = draw(self.model, self.parameters, self.tensor(x), eps).locs
+        locs = draw(self.model, self.parameters, self.tensor(x), eps, True).locs
         return torch.cat([loc.expand(*eps.shape[:3], -1) for loc in locs], -1).cpu().numpy()
 
 
@@ -63,6 +66,14 @@ class TorchBackend:
     def join(self, parts: Sequence[Tensor], shape: tuple[int, ...]) -> Tensor:
         flat = parts[0] if len(parts) == 1 else torch.cat(list(parts))
         return flat.to(self._dtype).view(shape)
+
+    def uncompiled(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    @torch.no_grad()
+    def coefficients(self, estimator: Estimator, log_w: Array) -> Array:
+        values = torch.tensor(log_w, device=self._generator.device)
+        return torch.stack(own_coefficients(estimator, values)).cpu().numpy()
 
 
 def load(device: str, dtype: str) -> Backend:

@@ -4,17 +4,16 @@ For each sample, G = ∇θ log p(x, z), P is the path derivative of log w with r
 h = ∇φ log q(z|x) at fixed z. An estimator is the mean over the M groups of
 
     Δθ = Σ_k a_k G_k        Δφ = Σ_k (p_k P_k + s_k h_k)
+
+A twin has p + ∂s/∂log w in place of p, and no s.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import hardshrink
-
-from snrbench.estimators import Estimator
 
 
 class Coefficients(NamedTuple):
@@ -27,6 +26,33 @@ def normalise(log_w: Tensor) -> Tensor:
     """v, the weights as shares of their group's sum."""
     # softmax is slow on rows of one, and every cell along the M axis has those.
     return torch.ones_like(log_w) if log_w.shape[-1] == 1 else log_w.softmax(-1)
+
+
+def _log_rest(log_w: Tensor) -> Tensor:
+    """log(1 − v). The largest v may round to 1, so its rest is the sum of the others."""
+    log_v = log_w.log_softmax(-1)
+    top = log_v.argmax(-1, keepdim=True)
+    others = log_v.scatter(-1, top, -math.inf).logsumexp(-1, keepdim=True)
+    return torch.log1p(-log_v.exp()).scatter_(-1, top, others)
+
+
+def _sum_of_others(values: Tensor) -> Tensor:
+    """With no subtraction, which would turn an infinite value into NaN."""
+
+    def before(row: Tensor) -> Tensor:
+        return torch.nn.functional.pad(row.cumsum(-1), (1, -1))
+
+    return before(values) + before(values.flip(-1)).flip(-1)
+
+
+def _jackknife(log_w: Tensor, power: int) -> Tensor:
+    """K·vⁿ less (K − 1) times the mean of vⁿ over the K groups that leave one sample out."""
+    K, v, top = log_w.shape[-1], normalise(log_w), log_w.argmax(-1, keepdim=True)
+    # Leaving sample j out divides the others' v by 1 − v_j, which is safe but for the largest.
+    growth = (1 - v).pow_(-power).scatter_(-1, top, 0)
+    without_top = log_w.scatter(-1, top, -math.inf).softmax(-1)
+    left_out = v**power * (growth.sum(-1, keepdim=True) - growth) + without_top**power
+    return K * v**power - (K - 1) / K * left_out
 
 
 def vae(log_w: Tensor) -> Coefficients:
@@ -44,10 +70,17 @@ def ciwae(log_w: Tensor, beta: float) -> Coefficients:
     return Coefficients(c, c, -c)
 
 
+def ciwae_twin(log_w: Tensor, beta: float) -> Coefficients:
+    v, even = normalise(log_w), beta / log_w.shape[-1]
+    return Coefficients(even + (1 - beta) * v, even + (1 - beta) * v * v, torch.zeros_like(v))
+
+
 def piwae(log_w: Tensor) -> Coefficients:
     v = normalise(log_w)
     pooled = log_w.flatten(-2).softmax(-1).view_as(log_w)
-    return Coefficients(log_w.shape[-2] * pooled, v, -v)
+    # M, but for the groups that are left out for having no weight.
+    groups = (log_w.amax(-1, keepdim=True) != -math.inf).sum(-2, keepdim=True)
+    return Coefficients(groups * pooled, v, -v)
 
 
 def dreg(log_w: Tensor) -> Coefficients:
@@ -60,37 +93,62 @@ def stl(log_w: Tensor) -> Coefficients:
     return Coefficients(v, v, torch.zeros_like(v))
 
 
-def ciwae_twin(log_w: Tensor, beta: float) -> Coefficients:
-    """ciwae with its score term moved onto the path: p + ∂s/∂log w, and s = 0."""
-    v, even = normalise(log_w), beta / log_w.shape[-1]
-    return Coefficients(even + (1 - beta) * v, even + (1 - beta) * v * v, torch.zeros_like(v))
+def rws(log_w: Tensor) -> Coefficients:
+    v = normalise(log_w)
+    return Coefficients(v, torch.zeros_like(v), v)
+
+
+def rws_dreg(log_w: Tensor) -> Coefficients:
+    v = normalise(log_w)
+    return Coefficients(v, v * _log_rest(log_w).exp_(), torch.zeros_like(v))
+
+
+def vr_iwae(log_w: Tensor, alpha: float) -> Coefficients:
+    return iwae((1 - alpha) * log_w)
+
+
+def vr_dreg(log_w: Tensor, alpha: float) -> Coefficients:
+    u = normalise((1 - alpha) * log_w)
+    return Coefficients(u, alpha * u + (1 - alpha) * u * u, torch.zeros_like(u))
+
+
+def jvi(log_w: Tensor) -> Coefficients:
+    c = _jackknife(log_w, 1)
+    return Coefficients(c, c, -c)
+
+
+def jvi_twin(log_w: Tensor) -> Coefficients:
+    return Coefficients(_jackknife(log_w, 1), _jackknife(log_w, 2), torch.zeros_like(log_w))
+
+
+def reinforce(log_w: Tensor) -> Coefficients:
+    v = normalise(log_w)
+    L = log_w.logsumexp(-1, keepdim=True) - math.log(log_w.shape[-1])
+    return Coefficients(v, torch.zeros_like(v), L - v)
+
+
+def vimco(log_w: Tensor) -> Coefficients:
+    """L − L′ is −log(1 − v + g), where g is the geometric mean of the others' v."""
+    v, log_g = normalise(log_w), _sum_of_others(log_w.log_softmax(-1)) / (log_w.shape[-1] - 1)
+    return Coefficients(v, torch.zeros_like(v), -torch.logaddexp(_log_rest(log_w), log_g) - v)
+
+
+def ovis(log_w: Tensor, gamma: float) -> Coefficients:
+    v = normalise(log_w)
+    s = gamma * math.log1p(-1 / log_w.shape[-1]) - _log_rest(log_w) - (1 - gamma) * v
+    return Coefficients(v, torch.zeros_like(v), s)
+
+
+def ovis_twin(log_w: Tensor, gamma: float) -> Coefficients:
+    v = normalise(log_w)
+    return Coefficients(v, gamma * v + (1 - gamma) * v * v, torch.zeros_like(v))
 
 
 RULES: dict[str, Callable[..., Coefficients]] = {
-    rule.__name__: rule for rule in (vae, iwae, ciwae, piwae, dreg, stl, ciwae_twin)
+    rule.__name__: rule
+    for rules in (
+        (vae, iwae, ciwae, piwae, dreg, stl, rws, rws_dreg, vr_iwae, vr_dreg, jvi),
+        (reinforce, vimco, ovis, ciwae_twin, jvi_twin, ovis_twin),
+    )
+    for rule in rules
 }
-
-
-def coefficients(estimators: Sequence[Estimator], log_w: Tensor, dtype: torch.dtype) -> Tensor:
-    """a, p and s, divided by M, as [3, r, E, n, M·K], from log_w [r, n, M, K] in float64."""
-    r, n, M, K = log_w.shape
-    stacked = log_w.new_empty((3, r, len(estimators), n, M, K), dtype=dtype)
-    for e, estimator in enumerate(estimators):
-        for i, values in enumerate(RULES[estimator.name](log_w, **estimator.options)):
-            stacked[i, :, e] = values
-    # Far too small to change a sum, and their products are subnormal numbers, which slow some
-    # processors threefold.
-    negligible = math.sqrt(torch.finfo(dtype).tiny)
-    return hardshrink(stacked.flatten(-2), negligible).div_(M)
-
-
-def bound(log_w: Tensor) -> Tensor:
-    """Each replicate's estimate of L_K [r], summed over the points, from log_w [r, n, M, K]."""
-    return (log_w.logsumexp(-1) - math.log(log_w.shape[-1])).mean(-1).sum(-1)
-
-
-def weight_summary(log_w: Tensor) -> Tensor:
-    """The bound, the effective sample size and the largest weight [r, 3], summed over points."""
-    v = normalise(log_w)
-    ess, largest = v.square().sum(-1).reciprocal(), v.amax(-1)
-    return torch.stack([bound(log_w), ess.mean(-1).sum(-1), largest.mean(-1).sum(-1)], -1)

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable, Sequence
 import torch
 from torch import Tensor
 
-from snrbench.architectures import Architecture, Array, Gaussian, Parameters
-from snrbench.backends import Footprint, Pieces
-from snrbench.backends.torch.estimators import coefficients, weight_summary
+from snrbench.architectures import Architecture, Array, Gaussian, Parameters, Vae, parameter_count
+from snrbench.backends import Drawn, Footprint, Pieces
 from snrbench.backends.torch.linear import PRODUCT_ADVANTAGE
 from snrbench.backends.torch.models import Draw, draw
+from snrbench.backends.torch.surrogate import surrogate_gradients
+from snrbench.backends.torch.weights import coefficients, weight_summary
 from snrbench.estimators import Estimator
 
 
@@ -32,11 +33,21 @@ class TorchSampler:
             for name, value in self.parameters.items()
             if len(kept[name]) < value.numel()
         }
-        self.footprint = self._footprint(sum(len(index) for index in kept.values()))
+        self._coordinates = sum(len(index) for index in kept.values())
+        self.footprint = self._footprint(self._coordinates)
 
     def _footprint(self, C: int) -> Footprint:
         E, units = len(self.estimators), self.model.units
         size = next(iter(self.parameters.values())).element_size()
+        if not isinstance(self.model, Gaussian | Vae) or any(
+            one.surrogate for one in self.estimators
+        ):
+            # Without E, which would move the cuts, and so the draws of a family that makes its own.
+            return Footprint(
+                sample=size * (4 * units + 40) + 32,
+                point=size * 4 * units,
+                replicate=24 * E * C + 3 * size * parameter_count(self.model),
+            )
         gathered = max(map(len, self.kept.values()), default=0)
         sample = 2 * units if isinstance(self.model, Gaussian) else (4 + E) * units + 2 * gathered
         largest = max(math.prod(shape) for shape in self.model.shapes.values())
@@ -47,7 +58,7 @@ class TorchSampler:
         )
 
     @torch.inference_mode()
-    def gradients(self, x: Array, noise: Pieces) -> tuple[Array, Array]:
+    def gradients(self, x: Array, noise: Pieces) -> Drawn:
         points = self.tensor(x)
 
         def forward() -> Iterable[tuple[slice, Draw]]:
@@ -65,11 +76,22 @@ class TorchSampler:
             draws = forward()
 
         log_w = log_w.unflatten(-1, (self.M, self.K))
-        a, p, s = coefficients(self.estimators, log_w, points.dtype)
-        total = None
-        for piece, drawn in draws:
-            parts = drawn.contract(a[..., piece], p[..., piece], s[..., piece], self.kept)
-            flat = torch.cat([parts[name] for name in self.parameters], -1).double()
-            total = flat if total is None else total.add_(flat)
-        assert total is not None
-        return total.cpu().numpy(), weight_summary(log_w).cpu().numpy()
+        shape = (len(log_w), len(self.estimators))
+        total = log_w.new_zeros((*shape, self._coordinates))
+        short = log_w.new_zeros(shape, dtype=torch.int64)
+        rows = [e for e, one in enumerate(self.estimators) if not one.surrogate]
+        if rows:
+            chosen = [self.estimators[e] for e in rows]
+            (a, p, s), left_out = coefficients(chosen, log_w, points.dtype)
+            place = rows if len(rows) < shape[1] else slice(None)
+            short[:, place] = left_out.sum((2, 3))
+            for piece, drawn in draws:
+                parts = drawn.contract(a[..., piece], p[..., piece], s[..., piece], self.kept)
+                total[:, place] += torch.cat([parts[name] for name in self.parameters], -1)
+        for e in (e for e in range(shape[1]) if e not in rows):
+            eps = torch.cat([eps for _, eps in noise], 2).unflatten(2, (self.M, self.K))
+            parts = surrogate_gradients(
+                self.model, self.estimators[e], self.parameters, points, eps, self.kept
+            )
+            total[:, e] = torch.cat([parts[name] for name in self.parameters], -1)
+        return Drawn(*(values.cpu().numpy() for values in (total, weight_summary(log_w), short)))

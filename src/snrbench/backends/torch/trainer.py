@@ -9,8 +9,9 @@ from torch import Tensor
 
 from snrbench.architectures import Architecture, Array, Parameters
 from snrbench.backends import ADAM_BETA1, ADAM_BETA2, ADAM_EPSILON, TrainingState
-from snrbench.backends.torch.estimators import bound, coefficients
 from snrbench.backends.torch.models import draw
+from snrbench.backends.torch.surrogate import surrogate_gradients
+from snrbench.backends.torch.weights import bounds, coefficients
 from snrbench.estimators import Estimator
 
 
@@ -35,19 +36,28 @@ class TorchTrainer:
         self.steps = state.step
 
     @torch.inference_mode()
-    def step(self, x: Array, eps: Tensor, learning_rate: float) -> Tensor:
-        drawn = draw(self.model, self.parameters, self.tensor(x), eps)
-        log_w = drawn.log_w.unflatten(-1, (self.M, self.K))
-        a, p, s = coefficients([self.estimator], log_w, eps.dtype)
-        parts = drawn.contract(a, p, s, {})
-        gradient = torch.cat([parts[name][0, 0] for name in self.parameters])
+    def step(self, x: Array, eps: Tensor, learning_rate: float) -> tuple[Tensor, Tensor]:
+        points, groups = self.tensor(x), (self.M, self.K)
+        drawn = draw(self.model, self.parameters, points, eps, scoring=self.estimator.surrogate)
+        log_w = drawn.log_w.unflatten(-1, groups)
+        if self.estimator.surrogate:
+            short = torch.zeros_like(log_w[0, ..., 0], dtype=torch.bool)
+            parts = surrogate_gradients(
+                self.model, self.estimator, self.parameters, points, eps.unflatten(2, groups), {}
+            )
+        else:
+            (a, p, s), ((short,),) = coefficients([self.estimator], log_w, eps.dtype)
+            parts = drawn.contract(a, p, s, {})
+        left_out = short.sum(dtype=torch.float64)
+        scale = 1 / (1 - left_out / short.numel())
+        gradient = torch.cat([parts[name].flatten() for name in self.parameters]).mul_(scale)
 
         self.steps += 1
         self.first.lerp_(gradient, 1 - ADAM_BETA1)
         self.second.mul_(ADAM_BETA2).addcmul_(gradient, gradient, value=1 - ADAM_BETA2)
-        scale = self.second.sqrt().div_(math.sqrt(1 - ADAM_BETA2**self.steps)).add_(ADAM_EPSILON)
-        self.values.addcdiv_(self.first, scale, value=learning_rate / (1 - ADAM_BETA1**self.steps))
-        return bound(log_w)[0]
+        spread = self.second.sqrt().div_(math.sqrt(1 - ADAM_BETA2**self.steps)).add_(ADAM_EPSILON)
+        self.values.addcdiv_(self.first, spread, value=learning_rate / (1 - ADAM_BETA1**self.steps))
+        return bounds(log_w[0]).masked_fill_(short, 0).sum() * scale / self.M, left_out
 
     def state(self) -> TrainingState:
         def arrays(flat: Tensor) -> Parameters:

@@ -1,0 +1,266 @@
+"""A user's TFP model: any object whose attributes hold its variables, modules or Keras layers.
+
+It sees flat batches: a row for each sample of each point, with the points varying fastest.
+"""
+
+import math
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from tensorflow_probability import distributions as tfd
+
+from snrbench.architectures import Array, Parameters
+from snrbench.backends import Backend
+from snrbench.backends.tfp.latents import Source, centre
+from snrbench.backends.tfp.weights import LogWeights
+from snrbench.errors import UserError
+from snrbench.plugins.errors import check_log_density, check_rows, users_code
+from snrbench.plugins.models import Facts, role_value, stored_name
+
+_MOST_NOISE_UNITS = 10**6
+_MARKED_ROWS = 37  # a size that picks out the tensors with a row for each sample
+
+
+def prepare(seed: int, dtype: tf.DType) -> None:
+    tf.random.set_seed(seed)
+    for keras in filter(None, map(sys.modules.get, ("keras", "tf_keras"))):
+        keras.backend.set_floatx(dtype.name)
+        keras.mixed_precision.set_global_policy(dtype.name)
+
+
+def as_array(x: Any) -> tuple[Array, tf.DType | None]:
+    """x in float64, and its dtype if the model must get that back, as it must for indices."""
+    values = np.asarray(x)
+    return values.astype(np.float64), None if values.dtype.kind == "f" else tf.as_dtype(
+        values.dtype
+    )
+
+
+@contextmanager
+def preserved(model: Any) -> Iterator[None]:
+    """For a caller's model, whose own variables are the ones that run."""
+    before = [(variable, variable.numpy()) for _, variable, _ in _variables(model, "", set())]
+    try:
+        yield
+    finally:
+        for variable, value in before:
+            variable.assign(value)
+
+
+class Inferred(NamedTuple):
+    log_q: tf.Tensor  # reaches φ directly and through z
+    score: tf.Tensor  # the same values, with z held fixed
+    z: list[tf.Tensor]
+    source: Source
+    centres: list[tf.Tensor]
+
+
+class Wrapper:
+    def __init__(self, backend: Backend, model: Any, shape: tuple[int, ...], x: Array, kind: Any):
+        self.tensor, self.model, self.shape, self.kind = backend.tensor, model, shape, kind
+        self._shapes: list[list[int]] = []
+        self.handle, dtype = self, self.tensor(x).dtype
+        self._check_dtype(dtype)
+        self._log_joint(self.tensor(x), self.sample(x))  # Keras makes its variables on first use
+        self._check_dtype(dtype)
+        self.state = {name: v for name, v, _ in _variables(model, "", set())}
+        self.variables = {name: v for name, v, trains in _variables(model, "", set()) if trains}
+
+    def _check_dtype(self, dtype: tf.DType) -> None:
+        for name, variable, trains in _variables(self.model, "", set()):
+            if trains and variable.dtype != dtype:
+                raise UserError(
+                    f"{name} is {variable.dtype.name}, but this job needs {dtype.name}. Let the "
+                    "model's constructor take dtype, and make its variables with it"
+                )
+
+    def assign(self, values: Mapping[str, tf.Tensor]) -> None:
+        for name, value in values.items():
+            self.variables[name].assign(value)
+
+    def _call(self, method: str, x: tf.Tensor, *z: Any) -> Any:
+        with users_code(method, f"Its x has the shape {[x.shape[0], *self.shape]}."):
+            points = tf.reshape(x, [-1, *self.shape])
+            return getattr(self.model, method)(tf.cast(points, self.kind or x.dtype), *z)
+
+    def _layers(self, x: tf.Tensor) -> list[Any]:
+        found = self._call("q", x)
+        self._single = not isinstance(found, tuple | list)
+        return [found] if self._single else list(found)
+
+    def _infer(self, x: tf.Tensor, eps: tf.Tensor, centres: bool = False) -> Inferred:
+        """From x [n, features] and eps [n, s, L]."""
+        eps, layers = tf.transpose(eps, [1, 0, 2]), self._layers(x)
+        if any(map(callable, layers)):
+            # A layer that depends on a sample needs a row of x for each.
+            x, eps = tf.tile(x, [tf.shape(eps)[0], 1]), tf.reshape(eps, [1, -1, eps.shape[-1]])
+            layers = self._layers(x)
+        source, latents, means = Source(eps, self._shapes), list[tf.Tensor](), []
+        rows, log_q, score = tf.shape(eps)[0] * tf.shape(eps)[1], 0.0, 0.0
+        for layer in layers:
+            q = layer(*latents) if callable(layer) else layer
+            if not isinstance(q, tfd.Distribution):
+                raise UserError(
+                    f"q must return a tfp.distributions object, or a tuple of them, not a "
+                    f"{type(q).__name__}. For a mean and a scale, return Normal(mean, scale)"
+                )
+            if tf.executing_eagerly():
+                check_rows(q.batch_shape, q.event_shape, len(x))
+            held = layer(*map(tf.stop_gradient, latents)) if callable(layer) else q
+            z = source.sample(q)
+            log_q += _by_row(q.log_prob(z), rows)
+            score += _by_row(held.log_prob(tf.stop_gradient(z)), rows)
+            units = z.shape[2:]
+            latents.append(
+                tf.reshape(
+                    z,
+                    [rows, *units]
+                    if units.is_fully_defined()
+                    else tf.concat([[rows], tf.shape(z)[2:]], 0),
+                )
+            )
+            means += [centre(q, z, x.dtype)] if centres else []
+        return Inferred(log_q, score, latents, source, means)
+
+    def _log_joint(self, x: tf.Tensor, z: list[tf.Tensor]) -> tf.Tensor:
+        log_p = self._call("log_joint", x, z[0] if self._single else tuple(z))
+        if tf.executing_eagerly():
+            check_log_density(log_p.shape if tf.is_tensor(log_p) else None, len(x))
+        return tf.cast(log_p, tf.float64)
+
+    def log_weights(self, x: tf.Tensor, eps: tf.Tensor, scoring: bool) -> LogWeights:
+        """[n, s]."""
+        found, rows = self._infer(x, eps), tf.tile(x, [tf.shape(eps)[1], 1])
+        log_p = self._log_joint(rows, found.z)
+        if not scoring:
+            # Where log p is −∞, its gradient may be NaN, which a slope of zero can't remove.
+            dead, best = log_p == -math.inf, tf.argmax(log_p)
+
+            def alive(values: tf.Tensor) -> tf.Tensor:
+                mask = dead[(..., *[None] * (values.shape.rank - 1))]
+                return tf.where(mask, tf.stop_gradient(tf.gather(values, best)), values)
+
+            again = self._log_joint(alive(rows), [*map(alive, found.z)])
+            log_p = tf.where(dead, tf.stop_gradient(log_p), again)
+        held = found.log_q - (found.score - tf.stop_gradient(found.score))
+        by_point = (
+            tf.transpose(tf.reshape(values, [tf.shape(eps)[1], tf.shape(eps)[0]]))
+            for values in (log_p, found.log_q, held)
+        )
+        return LogWeights.of(*by_point)
+
+    def posterior_means(self, x: tf.Tensor, eps: tf.Tensor) -> tf.Tensor:
+        means = tf.concat(self._infer(x, eps, centres=True).centres, -1)
+        return tf.transpose(tf.reshape(means, [tf.shape(eps)[1], tf.shape(eps)[0], -1]), [1, 0, 2])
+
+    def parameters(self) -> Parameters:
+        return {name: np.asarray(variable.numpy()) for name, variable in self.variables.items()}
+
+    def members(self, role: str) -> set[str]:
+        value = getattr(self.model, role, None)
+        value = role_value(self.model, role, type(value) if _holds(value) else ())
+        value = list(value) if isinstance(value, Iterator) else value
+        given = {id(variable) for _, variable, _ in _variables(value, "", set())}
+        return {name for name, variable in self.variables.items() if id(variable) in given}
+
+    def load(self, weights: Path) -> None:
+        from safetensors.numpy import load_file
+
+        if weights.suffix.lower() != ".safetensors":
+            raise UserError(f"a TFP model takes its weights as .safetensors, not as {weights.name}")
+        values = {stored_name(name): value for name, value in load_file(weights).items()}
+        if wrong := sorted((self.variables.keys() - values) | (values.keys() - self.state)):
+            raise UserError(
+                f"{weights.name} and the model differ in {', '.join(wrong)}. "
+                f"The model has {', '.join(self.variables)}"
+            )
+        for name, value in values.items():
+            self.state[name].assign(value.astype(self.state[name].dtype.as_numpy_dtype))
+
+    def _trial(self, x: tf.Tensor) -> Inferred:
+        # How much noise a sample takes is not yet known, so every unit of a row shares its own.
+        eps = tf.cast(tf.linspace(-1.0, 1.0, x.shape[0]), x.dtype)[:, None, None]
+        return self._infer(x, tf.tile(eps, [1, 1, _MOST_NOISE_UNITS]))
+
+    def sample(self, x: Array) -> list[Any]:
+        return self._trial(self.tensor(x)).z
+
+    def _at(self, x: Array, z: list[tf.Tensor]) -> list[tf.Tensor]:
+        points, terms = self.tensor(x), []
+        for i, layer in enumerate(self._layers(points)):
+            terms.append(
+                _by_row((layer(*z[:i]) if callable(layer) else layer).log_prob(z[i]), len(x))
+            )
+        return [tf.add_n(terms), self._log_joint(points, z)]
+
+    def densities(self, x: Array, z: list[Any]) -> list[Array]:
+        return [values.numpy() for values in self._at(x, z)]
+
+    def reached(self, x: Array, z: list[Any]) -> list[set[str]]:
+        with tf.GradientTape(persistent=True) as tape:
+            densities = self._at(x, z)
+        slopes = (tape.gradient(values, self.variables) for values in densities)
+        return [{name for name, slope in one.items() if slope is not None} for one in slopes]
+
+    def suspects(self) -> list[str]:
+        return []  # a Keras layer's mode is an argument of each call
+
+    def complaint(self, x: Array, z: list[Any]) -> str:
+        return ""  # TFP validates only where the user asks, and then raises
+
+    def facts(self, x: Array) -> Facts:
+        def both(points: tf.Tensor) -> tf.Tensor:
+            return self._log_joint(points, self._trial(points).z)
+
+        points = self.tensor(x)
+        spec = tf.TensorSpec([_MARKED_ROWS, x.shape[1]], points.dtype)
+        graph = tf.function(both, autograph=False).get_concrete_function(spec).graph
+        shapes = [output.shape for op in graph.get_operations() for output in op.outputs]
+        sizes = [
+            shape.num_elements() // _MARKED_ROWS
+            for shape in shapes
+            if shape.is_fully_defined()
+            and _MARKED_ROWS in shape[:2]
+            and _MOST_NOISE_UNITS not in shape
+        ]
+        source = self._trial(points).source
+        # A layer's product, bias and activation are three tensors.
+        return Facts(source.used, max(sum(sizes) // 3, x.shape[1]), source.discrete)
+
+
+def _by_row(log_prob: tf.Tensor, rows: tf.Tensor | int) -> tf.Tensor:
+    return tf.cast(tf.reduce_sum(tf.reshape(log_prob, [rows, -1]), 1), tf.float64)
+
+
+def _holds(value: Any) -> bool:
+    return isinstance(value, tf.Module) or hasattr(value, "trainable_weights")
+
+
+def _variables(value: Any, path: str, seen: set[int]) -> Iterator[tuple[str, tf.Variable, bool]]:
+    """Each variable once, named by its path of attributes, and whether it trains."""
+    variable = value if isinstance(value, tf.Variable) else getattr(value, "_value", None)
+    key = id(variable if isinstance(variable, tf.Variable) else value)
+    if key in seen:
+        return
+    seen.add(key)
+    children: list[tuple[Any, Any]] = []
+    if isinstance(variable, tf.Variable):  # Keras 3 wraps one
+        yield stored_name(path), variable, value.trainable and variable.dtype.is_floating
+    elif isinstance(value, Mapping):
+        children = list(value.items())
+    elif isinstance(value, list | tuple):
+        children = list(enumerate(value))
+    elif _holds(value) or (not path and hasattr(value, "__dict__")):
+        children = [(name, one) for name, one in vars(value).items() if not name.startswith("_")]
+        children += enumerate(getattr(value, "layers", ()) if hasattr(value, "weights") else ())
+        weights = getattr(value, "weights", ())
+        children += [(w.name.rpartition("/")[2].partition(":")[0], w) for w in weights]
+    frozen = _holds(value) and not getattr(value, "trainable", True)
+    for name, child in children:
+        found = _variables(child, f"{path}.{name}".lstrip("."), seen)
+        yield from ((name, one, trains and not frozen) for name, one, trains in found)

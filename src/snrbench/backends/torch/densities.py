@@ -1,0 +1,103 @@
+"""Running a model that is given as `q(x)` and `log_joint(x, z)`, for one replicate or many.
+
+The model sees flat batches, as an ordinary module expects: a row for each sample of each point.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+from snrbench.backends.torch.latents import Source, centre, seeded, validating
+from snrbench.backends.torch.network import Tensors
+from snrbench.errors import UserError
+from snrbench.plugins.errors import check_log_density, check_rows
+
+T = TypeVar("T")
+
+
+class Densities(Protocol):
+    def q(self, x: Tensor) -> Any:
+        """A distribution, or a tuple of them. A later one may be a function of the latents."""
+
+    def log_joint(self, x: Tensor, z: Any) -> Tensor: ...
+
+
+class Runner:
+    """Applies a function to a model that has the given parameters."""
+
+    def __init__(self, bind: Callable[[Callable[[Densities], Any], Tensors], Any]):
+        self.bind = bind
+        self._batchable: dict[object, bool] = {}
+
+    def over_replicates(
+        self, key: object, work: Callable[..., Sequence[Tensor]], own: Tensors, *inputs: Tensor
+    ) -> Sequence[Tensor]:
+        """`work(model, *inputs)` for each replicate. Every tensor has a first axis of those.
+
+        The last input is the noise. `key` names the work.
+        """
+
+        def one(parameters: Tensors, *rows: Tensor) -> tuple[Tensor, ...]:
+            return tuple(self.bind(lambda model: work(model, *rows), parameters))
+
+        with validating(False):
+            if len(inputs[0]) > 1 and self._batchable.get(key, True):
+                # vmap refuses random numbers, branches on values, and some operations. A real
+                # mistake is raised again below.
+                with suppress(RuntimeError, UserError):
+                    return tuple(torch.vmap(one)(own, *inputs))
+                self._batchable[key] = False
+            results, each = [], {name: value.unbind() for name, value in own.items()}
+            for i, rows in enumerate(zip(*inputs, strict=True)):
+                with seeded(rows[-1]):
+                    results.append(one({name: each[name][i] for name in each}, *rows))
+        return [torch.stack(parts) for parts in zip(*results, strict=True)]
+
+
+class Inferred(NamedTuple):
+    """For s samples of n points, as s·n rows with the points varying fastest."""
+
+    log_q: Tensor  # reaches φ directly and through z
+    score: Tensor  # the same values, with z held fixed
+    z: list[Tensor]
+    single: bool  # whether q is one distribution, not a tuple
+    source: Source
+    centres: list[Tensor]  # if they were asked for
+
+
+def infer(model: Densities, x: Tensor, eps: Tensor, centres: bool = False) -> Inferred:
+    """From x [n, features] and eps [n, s, L]."""
+    eps, found = eps.transpose(0, 1), model.q(x)
+    single = not isinstance(found, tuple | list)
+    if not single and any(map(callable, found)):
+        # A layer that depends on a sample needs a row of x for each.
+        x, eps = x.repeat(len(eps), 1), eps.flatten(0, 1)[None]
+        found = model.q(x)
+    source, latents, means = Source(eps), list[Tensor](), []
+    log_q = score = x.new_zeros(())
+    for layer in [found] if single else found:
+        q = layer(*latents) if callable(layer) else layer
+        if not isinstance(q, Distribution):
+            raise UserError(
+                f"q must return a torch.distributions object, or a tuple of them, not a "
+                f"{type(q).__name__}. For a mean and a scale, return Normal(mean, scale)"
+            )
+        check_rows(q.batch_shape, q.event_shape, len(x))
+        held = layer(*(z.detach() for z in latents)) if callable(layer) else q
+        z = source.sample(q)
+        log_q = log_q + q.log_prob(z).reshape(len(eps) * len(x), -1).sum(1)
+        score = score + held.log_prob(z.detach()).reshape(len(eps) * len(x), -1).sum(1)
+        latents.append(z.flatten(0, 1))
+        means += [centre(q, z).flatten(0, 1).to(x.dtype)] if centres else []
+    return Inferred(log_q, score, latents, single, source, means)
+
+
+def log_joint(model: Densities, x: Tensor, z: Sequence[Tensor], single: bool) -> Tensor:
+    """For rows of x and of each latent."""
+    log_p = model.log_joint(x, z[0] if single else tuple(z))
+    check_log_density(log_p.shape if isinstance(log_p, Tensor) else None, len(x))
+    return log_p

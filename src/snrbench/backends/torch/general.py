@@ -1,0 +1,137 @@
+"""The general path: any model's per-sample terms, by autograd.
+
+Each replicate has its own view of the parameters, so one backward pass gives each its own gradient.
+The decoder is run backwards once for z, and once for each distinct row of a. The encoder is run
+backwards once for each estimator.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from snrbench.architectures import Architecture
+from snrbench.backends.torch.densities import Densities, Runner, infer, log_joint
+from snrbench.backends.torch.linear import Kept, select
+from snrbench.backends.torch.network import Tensors
+
+
+def replicated(parameters: Tensors, r: int) -> Tensors:
+    return {
+        name: value.detach().expand(r, *value.shape).requires_grad_()
+        for name, value in parameters.items()
+    }
+
+
+def pull_back(
+    outputs: Sequence[Tensor], slopes: Sequence[Tensor], own: Tensors, kept: Kept
+) -> Tensors:
+    """Each parameter's gradient [r, C] of Σ slope · output."""
+    live = [pair for pair in zip(outputs, slopes, strict=True) if pair[0].requires_grad]
+    found: Sequence[Tensor] = (
+        [torch.zeros_like(value) for value in own.values()] if not live else []
+    )
+    if live:
+        outputs, slopes = zip(*live, strict=True)
+        found = torch.autograd.grad(
+            outputs, list(own.values()), slopes, retain_graph=True, materialize_grads=True
+        )
+    return {
+        name: select(gradient.reshape(len(gradient), -1), kept.get(name))
+        for name, gradient in zip(own, found, strict=True)
+    }
+
+
+class GeneralDraw:
+    """Rows are (sample, point) pairs, with the points varying fastest."""
+
+    def __init__(
+        self,
+        model: Architecture,
+        runner: Runner,
+        parameters: Tensors,
+        x: Tensor,
+        eps: Tensor,
+        scoring: bool,
+    ):
+        r, n, s, _ = eps.shape
+        self.runner, self.single = runner, True
+        with torch.inference_mode(False), torch.set_grad_enabled(not scoring):
+            self.own, self.eps = replicated(parameters, r), eps.clone()
+            self.roles = {
+                role: {name: value for name, value in self.own.items() if model.role(name) == role}
+                for role in ("theta", "phi")
+            }
+
+            def encode(densities: Densities, x: Tensor, eps: Tensor) -> list[Tensor]:
+                found = infer(densities, x, eps, centres=scoring)
+                self.single, self.latents = found.single, len(found.z)
+                return [found.log_q, found.score, *found.z, *found.centres]
+
+            x = x.clone().expand(r, n, -1)
+            self.log_q, self.score, *rest = runner.over_replicates(
+                "q", encode, self.own, x, self.eps
+            )
+            self.z, rows = rest[: self.latents], x.repeat(1, s, 1)
+            self.locs = [self._by_point(mean) for mean in rest[self.latents :]]
+            log_p = self._decode(rows, self.z)
+            self.log_w = self._by_point(log_p.detach().double() - self.log_q.detach()).contiguous()
+            self.lost: Tensor | None = None
+            if not scoring and log_p.amin() == -math.inf:
+                self._replace_dead(log_p.isneginf(), rows)
+
+    def _by_point(self, rows: Tensor) -> Tensor:
+        return rows.unflatten(1, (-1, self.eps.shape[1])).transpose(1, 2)
+
+    def _decode(self, rows: Tensor, latents: Sequence[Tensor]) -> Tensor:
+        self.cut = [z.detach().requires_grad_(z.requires_grad) for z in latents]
+
+        def decode(densities: Densities, x: Tensor, *rest: Tensor) -> list[Tensor]:
+            return [log_joint(densities, x, rest[:-1], self.single)]
+
+        (self.log_p,) = self.runner.over_replicates(
+            "p", decode, self.own, rows, *self.cut, self.eps
+        )
+        return self.log_p
+
+    def _replace_dead(self, dead: Tensor, rows: Tensor) -> None:
+        """Where log p is −∞, its gradient may be NaN, which a coefficient of zero can't remove."""
+        r, count = dead.shape
+        replicate, row = (torch.arange(size, device=dead.device) for size in (r, count))
+        source = replicate[:, None], torch.where(dead, self.log_p.argmax(1, keepdim=True), row)
+        self._decode(rows[source], [z[source] for z in self.z])
+        self.lost = dead.all(1)
+
+    @torch.inference_mode(False)
+    def contract(self, a: Tensor, p: Tensor, s: Tensor, kept: Kept) -> Tensors:
+        a, p, s = (c.transpose(2, 3).flatten(2).clone() for c in (a, p, s))
+        moving = [(z, cut) for z, cut in zip(self.z, self.cut, strict=True) if z.requires_grad]
+        at_z: Sequence[Tensor] = [torch.zeros_like(z) for z, _ in moving]
+        if moving and self.log_p.requires_grad and p.any():
+            cuts, ones = [cut for _, cut in moving], torch.ones_like(self.log_p)
+            at_z = torch.autograd.grad(
+                self.log_p, cuts, ones, retain_graph=True, materialize_grads=True
+            )
+            at_z = [self._without_lost(slope) for slope in at_z]
+
+        rows: list[Tensors] = []
+        for e in range(a.shape[1]):
+            same = next((rows[i] for i in range(e) if torch.equal(a[:, i], a[:, e])), None)
+            theta = same or pull_back([self.log_p], [a[:, e]], self.roles["theta"], kept)
+            # ∇ log q is the path's term plus h, so P = ∇(log p − log q) + h.
+            slopes = [p[:, e].view(*p[:, e].shape, *[1] * (g.dim() - 2)) * g for g in at_z]
+            phi = pull_back(
+                [*(z for z, _ in moving), self.log_q, self.score],
+                [*slopes, -p[:, e], p[:, e] + s[:, e]],
+                self.roles["phi"],
+                kept,
+            )
+            rows.append({name: self._without_lost(g) for name, g in theta.items()} | phi)
+        return {name: torch.stack([row[name] for row in rows], 1) for name in self.own}
+
+    def _without_lost(self, values: Tensor) -> Tensor:
+        """Zero for the replicates that have no live row in this block."""
+        if self.lost is None:
+            return values
+        return values.masked_fill(self.lost.view(-1, *[1] * (values.dim() - 1)), 0)

@@ -1,0 +1,98 @@
+"""Samples of `torch.distributions` from standard normals.
+
+Noise that comes from outside can be addressed by position and shared between backends. A family
+that isn't known here draws its own samples, from a generator that the noise seeds.
+"""
+
+import math
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import torch
+from torch import Tensor
+from torch import distributions as td
+
+_BY_QUANTILE = (td.Cauchy, td.Exponential, td.Laplace, td.Uniform)
+
+
+class Source:
+    """Deals out the units of eps [s, rows, L], and notes what the latents were like."""
+
+    def __init__(self, eps: Tensor):
+        self.eps, self.used, self.discrete = eps, 0, False
+
+    def take(self, shape: torch.Size) -> Tensor:
+        """[s, *shape], where `shape` starts with the rows."""
+        start, self.used = self.used, self.used + math.prod(shape[1:])
+        return self.eps[..., start : self.used].reshape(len(self.eps), *shape)
+
+    def uniform(self, shape: torch.Size) -> Tensor:
+        """In float64, where none rounds to 0 or 1."""
+        return torch.special.ndtr(self.take(shape).double())
+
+    def sample(self, q: td.Distribution) -> Tensor:
+        """[s, rows, ...]. A subclass that samples in its own way is not taken for its parent."""
+        rsample, sample, shape = type(q).rsample, type(q).sample, q.batch_shape + q.event_shape
+        if rsample is td.Independent.rsample:
+            return self.sample(q.base_dist)  # type: ignore[attr-defined]
+        if isinstance(q, td.TransformedDistribution) and _inherits(q, td.TransformedDistribution):
+            z = self.sample(q.base_dist)
+            for transform in q.transforms:
+                z = transform(z)
+            return z
+        if isinstance(q, td.Normal) and _inherits(q, td.Normal):
+            return q.loc + q.scale * self.take(shape)
+        if _inherits(q, td.MultivariateNormal, td.LowRankMultivariateNormal):
+            return q.mean + (q.scale_tril @ self.take(shape)[..., None])[..., 0]  # type: ignore[attr-defined]
+        if _inherits(q, *_BY_QUANTILE):
+            edge = torch.finfo(self.eps.dtype).eps
+            return q.icdf(self.uniform(shape).clamp(edge, 1 - edge).to(self.eps.dtype))
+
+        # A straight-through family has an rsample, whose gradient is not that of its mean.
+        discrete = not q.has_rsample or isinstance(q, td.OneHotCategorical)
+        self.discrete |= discrete
+        if isinstance(q, td.Bernoulli) and sample is td.Bernoulli.sample:
+            return (self.uniform(shape) < q.probs).to(self.eps.dtype)
+        if isinstance(q, td.Categorical | td.OneHotCategorical):
+            edges = q.probs.double().cumsum(-1)
+            index = (self.uniform(q.batch_shape)[..., None] * edges[..., -1:] > edges).sum(-1)
+            classes = torch.arange(edges.shape[-1], device=edges.device)
+            return (index[..., None] == classes).to(self.eps.dtype) if q.event_shape else index
+        self.used += 2  # enough to seed a generator
+        return (q.sample if discrete else q.rsample)(self.eps.shape[:1])
+
+
+def _inherits(q: td.Distribution, *families: type[td.Distribution]) -> bool:
+    return any(type(q).rsample is family.rsample for family in families)
+
+
+def centre(q: td.Distribution, z: Tensor) -> Tensor:
+    """q's mean as [s, rows, units], or the samples z where there is no formula for it."""
+    while isinstance(q, td.Independent):
+        q = q.base_dist
+    with suppress(NotImplementedError):
+        mean = q.probs if isinstance(q, td.Categorical) else q.mean
+        z = mean.expand(len(z), *mean.shape)
+    return z.reshape(*z.shape[:2], -1)
+
+
+@contextmanager
+def seeded(eps: Tensor) -> Iterator[None]:
+    """Seed the global generator of eps's device from eps, and put it back afterwards."""
+    seed = zlib.crc32(eps.flatten()[:8].float().cpu().numpy().tobytes())
+    with torch.random.fork_rng([eps.device] if eps.is_cuda else []):
+        generators = torch.cuda.default_generators if eps.is_cuda else [torch.default_generator]
+        generators[eps.device.index or 0].manual_seed(seed)
+        yield
+
+
+@contextmanager
+def validating(on: bool) -> Iterator[None]:
+    """Validation can't be batched, and it raises where a run should be found diverged."""
+    before = td.Distribution._validate_args
+    td.Distribution.set_default_validate_args(on)
+    try:
+        yield
+    finally:
+        td.Distribution.set_default_validate_args(before)

@@ -1,0 +1,36 @@
+"""A user's function from log weights to coefficients, and its twin by autograd."""
+
+import torch
+from torch import Tensor
+
+from snrbench.backends.torch.estimators import Coefficients
+from snrbench.estimators import Estimator
+from snrbench.plugins.errors import call_rule
+
+
+def own_coefficients(estimator: Estimator, log_w: Tensor) -> Coefficients:
+    assert estimator.rule is not None
+    if not estimator.rule.derived:
+        return _call(estimator, log_w)
+    with torch.inference_mode(False), torch.enable_grad():
+        log_w = log_w.clone().requires_grad_()
+        a, p, s = _call(estimator, log_w)
+        slope = torch.zeros_like(log_w)
+        # Groups don't depend on each other, so one pass serves a place in all of them.
+        for k in range(log_w.shape[-1]) if s.requires_grad else ():
+            (column,) = torch.autograd.grad(s[..., k].sum(), log_w, retain_graph=True)
+            slope[..., k] = column[..., k]
+    return Coefficients(a.detach(), p.detach() + slope, torch.zeros_like(slope))
+
+
+def _call(estimator: Estimator, log_w: Tensor) -> Coefficients:
+    # A copy, since the other estimators read the same log weights.
+    found = call_rule(estimator, log_w.clone(), Tensor)
+    return Coefficients(
+        *(
+            value.to(log_w).expand_as(log_w)
+            if isinstance(value, Tensor)
+            else torch.full_like(log_w, value)
+            for value in found
+        )
+    )

@@ -1,0 +1,115 @@
+"""The built-in models as ordinary densities, for the general path.
+
+The discrete ones always take it. The others take it under a user's surrogate objective.
+"""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributions import Bernoulli, Normal, OneHotCategorical
+from torch.nn.functional import linear
+
+from snrbench.architectures import Architecture, Gaussian, Gmm, Own, Sbn, Vae
+from snrbench.backends.torch.densities import Densities, Runner
+from snrbench.backends.torch.network import Network, Tensors
+
+
+def _standard(z: Tensor, mean: Tensor | float = 0) -> Tensor:
+    return Normal(mean, z.new_ones(())).log_prob(z).sum(-1)
+
+
+class PlainGaussian:
+    def __init__(self, model: Gaussian, parameters: Tensors):
+        self.scale, self.parameters = model.variance**0.5, parameters
+
+    def q(self, x: Tensor) -> Normal:
+        return Normal(linear(x, self.parameters["A"], self.parameters["b"]), self.scale)
+
+    def log_joint(self, x: Tensor, z: Tensor) -> Tensor:
+        return _standard(z, self.parameters["mu"]) + _standard(x, z)
+
+
+class PlainVae:
+    def __init__(self, model: Vae, parameters: Tensors):
+        self.model, self.parameters = model, parameters
+
+    def _network(self, name: str, inputs: Tensor) -> Network:
+        widths = self.model.top_hidden if name.endswith("top") else self.model.hidden
+        return Network(self.parameters, name, len(widths), inputs)
+
+    def _normal(self, name: str, inputs: Tensor) -> Normal:
+        network = self._network(name, inputs)
+        return Normal(network.output("loc"), network.output("log_scale").exp())
+
+    def q(self, x: Tensor) -> Any:
+        lower = self._normal("encoder", x)
+        return (lower, partial(self._normal, "encoder_top")) if self.model.top_latent else lower
+
+    def log_joint(self, x: Tensor, z: Any) -> Tensor:
+        if self.model.top_latent:
+            z, top = z
+            prior = self._normal("decoder_top", top).log_prob(z).sum(-1) + _standard(top)
+        else:
+            prior = _standard(z)
+        decoder = self._network("decoder", z)
+        if self.model.likelihood == "bernoulli":
+            return prior + Bernoulli(logits=decoder.output("logits")).log_prob(x).sum(-1)
+        scale = self.parameters["decoder.log_scale"].exp()
+        return prior + Normal(decoder.output("loc"), scale).log_prob(x).sum(-1)
+
+
+class PlainGmm:
+    """z is one-hot, so that a relaxation of it also has a log density."""
+
+    def __init__(self, model: Gmm, parameters: Tensors):
+        self.parameters = parameters
+
+    def q(self, x: Tensor) -> OneHotCategorical:
+        return OneHotCategorical(logits=linear(x, self.parameters["A"], self.parameters["b"]))
+
+    def log_joint(self, x: Tensor, z: Tensor) -> Tensor:
+        prior = z @ self.parameters["logits"].log_softmax(-1)
+        return prior + _standard(x, z @ self.parameters["means"])
+
+
+class PlainSbn:
+    def __init__(self, model: Sbn, parameters: Tensors):
+        self.depth, self.parameters = len(model.layers), parameters
+
+    def _layer(self, name: str, *inputs: Tensor) -> Bernoulli:
+        weight, bias = self.parameters[f"{name}.weight"], self.parameters[f"{name}.bias"]
+        return Bernoulli(logits=linear(inputs[-1], weight, bias))
+
+    def q(self, x: Tensor) -> Any:
+        above = (partial(self._layer, f"encoder.{i}") for i in range(1, self.depth))
+        first = self._layer("encoder.0", x)
+        return (first, *above) if self.depth > 1 else first
+
+    def log_joint(self, x: Tensor, z: Any) -> Tensor:
+        chain = [x, *z] if self.depth > 1 else [x, z]
+        terms = [self._layer(f"decoder.{i}", chain[i + 1]) for i in range(self.depth)]
+        terms.append(Bernoulli(logits=self.parameters["prior.logits"]))
+        return torch.stack([p.log_prob(v).sum(-1) for p, v in zip(terms, chain, strict=True)]).sum(
+            0
+        )
+
+
+_PLAIN: dict[type, Callable[..., Densities]] = {
+    Gaussian: PlainGaussian,
+    Vae: PlainVae,
+    Gmm: PlainGmm,
+    Sbn: PlainSbn,
+}
+
+
+def runner(model: Architecture) -> Runner:
+    found: Runner = model.handle if isinstance(model, Own) else _built_in(model)
+    return found
+
+
+@cache
+def _built_in(model: Architecture) -> Runner:
+    return Runner(lambda work, parameters: work(_PLAIN[type(model)](model, parameters)))

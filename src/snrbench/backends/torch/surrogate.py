@@ -1,0 +1,85 @@
+"""A user's surrogate objective, for what three coefficients can't express."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from snrbench.architectures import Architecture
+from snrbench.backends.torch.densities import Densities, infer, log_joint
+from snrbench.backends.torch.general import pull_back, replicated
+from snrbench.backends.torch.linear import Kept
+from snrbench.backends.torch.network import Tensors
+from snrbench.backends.torch.plain import runner
+from snrbench.errors import UserError
+from snrbench.estimators import Estimator
+from snrbench.plugins.errors import users_code
+
+
+class LogWeights(NamedTuple):
+    """Each is [N, M, K], in float64."""
+
+    total: Tensor  # log w, with its whole gradient
+    path: Tensor  # log w, with q's parameters held fixed inside log q
+    log_q: Tensor  # with z held fixed
+
+
+class Draw:
+    """What a surrogate objective is given: N points, and their samples' noise [N, M, K, L]."""
+
+    def __init__(self, model: Densities, x: Tensor, noise: Tensor):
+        self._model, self.x, self.noise = model, x, noise
+
+    def log_weights(self, noise: Tensor | None = None) -> LogWeights:
+        noise = self.noise if noise is None else noise
+        N, M, K, _ = noise.shape
+        found = infer(self._model, self.x, noise.flatten(1, 2))
+        log_p = log_joint(self._model, self.x.repeat(M * K, 1), found.z, found.single)
+        total, score = log_p.double() - found.log_q, found.score.double()
+        rows = total, total + (score - score.detach()), score
+        return LogWeights(*(values.view(M, K, N).permute(2, 0, 1) for values in rows))
+
+    def q(self) -> Any:
+        return self._model.q(self.x)
+
+    def log_joint(self, z: Any) -> Tensor:
+        """[M, K, N], for z [M, K, N, ...] as `q().sample((M, K))` gives it, or a tuple of those."""
+        single = isinstance(z, Tensor)
+        latents = [z] if single else z
+        M, K, N = latents[0].shape[:3]
+        rows = [latent.flatten(0, 2) for latent in latents]
+        return log_joint(self._model, self.x.repeat(M * K, 1), rows, single).view(M, K, N)
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def surrogate_gradients(
+    model: Architecture,
+    estimator: Estimator,
+    parameters: Tensors,
+    x: Tensor,
+    eps: Tensor,
+    kept: Kept,
+) -> Tensors:
+    """Each parameter's gradient [r, C], summed over the points, for eps [r, n, M, K, L]."""
+    r, n, M = eps.shape[:3]
+
+    def objectives(densities: Densities, x: Tensor, eps: Tensor) -> list[Tensor]:
+        assert estimator.rule and estimator.rule.function
+        with users_code(estimator.label):
+            found = estimator.rule.function(Draw(densities, x, eps), **estimator.options)
+        pair = list(found) if isinstance(found, tuple | list) else [found, found]
+        if [getattr(one, "shape", None) for one in pair] != [(n, M)] * 2:
+            raise UserError(
+                f"{estimator.label} must return an objective for each group, of shape [N, M], "
+                "or a pair of them for θ and φ"
+            )
+        return pair
+
+    own, inputs = replicated(parameters, r), (x.clone().expand(r, n, -1), eps.clone())
+    targets = runner(model).over_replicates(estimator, objectives, own, *inputs)
+    gradients: Tensors = {}
+    for role, target in zip(("theta", "phi"), targets, strict=True):
+        sources = {name: value for name, value in own.items() if model.role(name) == role}
+        gradients |= pull_back([target], [torch.full_like(target, 1 / M)], sources, kept)
+    return gradients

@@ -1,0 +1,52 @@
+"""From a block's log weights [r, n, M, K], in float64, to coefficients and summaries."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import hardshrink
+
+from snrbench.backends.torch.estimators import RULES, normalise
+from snrbench.backends.torch.own_estimator import own_coefficients
+from snrbench.estimators import Estimator
+
+
+def coefficients(
+    estimators: Sequence[Estimator], log_w: Tensor, dtype: torch.dtype
+) -> tuple[Tensor, Tensor]:
+    """a, p and s, divided by M, as [3, r, E, n, M·K], and the short groups [r, E, n, M].
+
+    A group is short if it has too few finite weights for the estimator. Its coefficients are zero,
+    and the caller leaves it out of the mean.
+    """
+    r, n, M, K = log_w.shape
+    stacked = log_w.new_empty((3, r, len(estimators), n, M, K), dtype=dtype)
+    for e, one in enumerate(estimators):
+        found = own_coefficients(one, log_w) if one.rule else RULES[one.name](log_w, **one.options)
+        for i, values in enumerate(found):
+            stacked[i, :, e] = values
+    short = stacked.new_zeros(stacked.shape[1:-1], dtype=torch.bool)
+    if log_w.amin() == -math.inf:
+        dead = log_w.isneginf().unsqueeze(1)
+        # A sample with no weight has no G or P, so nothing can be asked of those.
+        failed = (dead & (stacked[:2] != 0).any(0)) | ~stacked.isfinite().all(0)
+        short = dead.all(-1) | (dead.any(-1) & failed.any(-1))
+        stacked.masked_fill_(short.unsqueeze(-1), 0)
+    # Far too small to change a sum, and their products are subnormal numbers, which slow some
+    # processors threefold.
+    negligible = math.sqrt(torch.finfo(dtype).tiny)
+    return hardshrink(stacked.flatten(-2), negligible).div_(M), short
+
+
+def bounds(log_w: Tensor) -> Tensor:
+    """Each group's estimate of L_K."""
+    return log_w.logsumexp(-1) - math.log(log_w.shape[-1])
+
+
+def weight_summary(log_w: Tensor) -> Tensor:
+    """The `WEIGHT_SUMMARIES` [r, 4], summed over the points."""
+    v = normalise(log_w)
+    dead = log_w.isneginf().sum(-1, dtype=v.dtype) / log_w.shape[-1]
+    by_group = [bounds(log_w), v.square().sum(-1).reciprocal(), v.amax(-1), dead]
+    return torch.stack([values.mean(-1).sum(-1) for values in by_group], -1)

@@ -1,0 +1,1 @@
+"""The user's own models and estimators: finding, loading and checking them."""

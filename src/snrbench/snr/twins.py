@@ -1,0 +1,101 @@
+"""Which twin an estimator has in a cell, and the test that a user's must pass."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from snrbench.architectures import Architecture, Gaussian
+from snrbench.backends import Backend
+from snrbench.backends.noise import Noise
+from snrbench.estimators import Estimator
+from snrbench.plugins.rules import check_coefficients
+from snrbench.snr.coordinates import kept_coordinates
+from snrbench.snr.declined import declined
+from snrbench.snr.sampling import Problem, Replicates
+from snrbench.streams import stream_key
+
+# Deriving a twin takes K backward passes, so N·M·K² operations in a replicate.
+DERIVATION_LIMIT = 10**8
+
+# One latent unit, with q off the posterior: there both means are sharp. A rule such as a top 10
+# does nothing at the small K, so there is a larger one too.
+_BENCH = Gaussian(1, variance=1.0)
+_BENCH_PARAMETERS = {"mu": np.zeros(1), "A": np.zeros((1, 1)), "b": np.full(1, 0.7)}
+_BENCH_REPLICATES = {2: 50_000, 3: 50_000, 5: 50_000, 8: 50_000, 32: 10_000}
+_STANDARD_ERRORS = 5
+_ROUNDING = 1e-5
+
+
+class Twin(NamedTuple):
+    estimator: Estimator | None
+    reason: str = ""  # why there is none
+
+
+def unbiased_estimator(model: Architecture, K: int) -> Estimator:
+    """Its mean is ∇L_K, against which every estimator's bias is measured."""
+    if not model.discrete:
+        return Estimator("iwae")
+    return Estimator("ovis" if K > 1 else "reinforce")
+
+
+def find_twin(backend: Backend, problem: Problem, estimator: Estimator, M: int, K: int) -> Twin:
+    twin, rule = estimator.twin, estimator.rule
+    if rule is None:
+        if not problem.model.discrete:
+            return Twin(twin)
+        if estimator.unbiased:
+            quietest = unbiased_estimator(problem.model, K)
+            return Twin(estimator if estimator.name == quietest.name else quietest)
+        return Twin(None, "on discrete latents, only the unbiased estimators have one")
+    if twin == estimator:
+        return Twin(None, "a surrogate objective has one only if it declares it")
+    if rule.twin is None:
+        if problem.model.discrete:
+            return Twin(None, "on discrete latents, it has one only if it declares it")
+        if len(problem.x) * M * K**2 > DERIVATION_LIMIT:
+            return Twin(None, "deriving it would take too long at this K. Declare it")
+    if reason := declined(backend, problem.model, problem.parameters, twin, M, K):
+        return Twin(None, f"its twin is declined: {reason}")
+    reason = refusal(backend, estimator)
+    return Twin(None, reason) if reason else Twin(twin)
+
+
+def refusal(backend: Backend, estimator: Estimator) -> str:
+    """Why a user's estimator and its twin don't have one mean for φ, or nothing if they do."""
+    problem = Problem(_BENCH, _BENCH_PARAMETERS, np.zeros((1, 1)), kept_coordinates(_BENCH, 0))
+    pair, (b,), tested = [estimator, estimator.twin], problem.parts["b"], False
+    for K, R in _BENCH_REPLICATES.items():
+        if any(declined(backend, _BENCH, _BENCH_PARAMETERS, one, 2, K) for one in pair):
+            continue
+        replicates = Replicates(problem, Noise(backend, stream_key(0, "twin test", K)), pair, 2, K)
+        with backend.uncompiled():
+            own, twin = np.concatenate([d.gradients[..., b] for d in replicates.blocks(0, R)]).T
+        gap, error = abs((own - twin).mean()), (own - twin).std() / math.sqrt(R)
+        if not gap <= _STANDARD_ERRORS * error + _ROUNDING * abs(own).mean():
+            assert estimator.rule is not None
+            cause = (
+                "It is not the twin"
+                if estimator.rule.twin
+                else "A jump in s, or a detach, does that"
+            )
+            return (
+                f"its twin is refused: at K = {K}, their means are {own.mean():.3g} and "
+                f"{twin.mean():.3g}, with an error of {error:.1g}. {cause}"
+            )
+        tested = True
+    return "" if tested else "its twin can't be tested, since it runs at no K up to 32"
+
+
+def check_estimator(backend: Backend, own: Estimator) -> str:
+    """Raises on a mistake in a user's estimator. Otherwise says what becomes of its twin.
+
+    A surrogate objective may suit only some models, so its cells are what try it.
+    """
+    if not own.surrogate:
+        check_coefficients(backend, own)
+    if own.twin == own:
+        return f"{own.label} is a surrogate objective, and declares no twin"
+    assert own.rule is not None
+    passed = f"its {'declared' if own.rule.twin else 'derived'} twin has the same mean"
+    return f"{own.label} runs on {backend.name}, and {refusal(backend, own) or passed}"

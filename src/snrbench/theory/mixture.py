@@ -1,0 +1,106 @@
+"""The Gaussian mixture's exact gradient moments, by enumeration.
+
+An estimator treats its K samples alike, so it depends only on how many fell in each component.
+Those counts are multinomial.
+"""
+
+import math
+
+import numpy as np
+from scipy.special import gammaln, log_softmax, logsumexp
+
+from snrbench.architectures import Array, Parameters
+from snrbench.estimators import Estimator
+from snrbench.theory.moments import GradientMoments, Unsolved
+
+MOST_COUNTS, MOST_TERMS = 10**6, 10**8  # ways to deal out K samples, and that times the points
+_NEGLIGIBLE = -50  # the log chance of counts that are left out
+_WIDEST = 600  # the range of log w that float64 can exponentiate
+
+
+class MixtureTheory:
+    def __init__(self, parameters: Parameters, x: Array):
+        self.x, self.prior = x, np.exp(log_softmax(parameters["logits"]))
+        self.residual = x[:, None] - parameters["means"]  # [N, C, 2]
+        log_likelihood = -(self.residual**2).sum(-1) / 2 - math.log(2 * math.pi)
+        self.log_joint = log_softmax(parameters["logits"]) + log_likelihood
+        self.log_q = log_softmax(x @ parameters["A"].T + parameters["b"], -1)
+
+    @property
+    def log_likelihood(self) -> float:
+        """log p(x), averaged over the batch."""
+        return float(logsumexp(self.log_joint, -1).mean())
+
+    @property
+    def true_gradient(self) -> Parameters:
+        """∇ log p(x), averaged over the batch."""
+        posterior = np.exp(log_softmax(self.log_joint, -1))
+        zeros = np.zeros_like(posterior)
+        return self._batch(np.stack([posterior, zeros]), np.stack([zeros, zeros])).mean
+
+    def exact(self, estimator: Estimator, M: int, K: int) -> GradientMoments:
+        N, C = self.log_q.shape
+        ways = math.comb(K + C - 1, K)
+        if ways > MOST_COUNTS or N * ways > MOST_TERMS:
+            raise Unsolved(f"at K = {K:,}, the samples fall in too many ways to enumerate")
+        log_w = self.log_joint - self.log_q
+        if not np.ptp(log_w, axis=1).max() < _WIDEST:
+            raise Unsolved("the log weights range too widely")
+        counts = _deal(K, C)
+        log_ways = gammaln(K + 1) - gammaln(counts + 1).sum(1)
+        mean, variance = np.empty((2, 2, N, C))
+        for i, log_q in enumerate(self.log_q):
+            log_chance = log_ways + counts @ log_q
+            likely = log_chance > _NEGLIGIBLE
+            n, chance = counts[likely], np.exp(log_chance[likely])
+            with np.errstate(all="ignore"):  # a component with no sample has no coefficients
+                a, s = (np.where(n > 0, n * c, 0) for c in _coefficients(estimator, n, log_w[i]))
+            # Each component's share of θ's weight, and the gradient at q's logits.
+            values = np.stack([a, s - s.sum(1, keepdims=True) * np.exp(log_q)])
+            mean[:, i] = chance @ values / chance.sum()
+            variance[:, i] = chance @ (values - mean[:, i, None]) ** 2 / chance.sum()
+        return self._batch(mean, variance / M)
+
+    def _batch(self, mean: Array, variance: Array) -> GradientMoments:
+        """From those of the shares and of the logits' gradient, each [2, N, C]."""
+
+        def total(values: Array, power: int) -> Parameters:
+            shares, logits = values
+            return {
+                "logits": shares.sum(0),
+                "means": (shares[..., None] * self.residual**power).sum(0),
+                "A": logits.T @ self.x**power,
+                "b": logits.sum(0),
+            }
+
+        N = len(self.x)
+        means = {name: value / N for name, value in total(mean, 1).items()}
+        means["logits"] -= self.prior
+        return GradientMoments(means, {k: np.sqrt(v) / N for k, v in total(variance, 2).items()})
+
+
+def _deal(K: int, C: int) -> Array:
+    """Every way [ways, C] to deal K samples to C components."""
+    counts = np.zeros((1, 0), np.intp)
+    for _ in range(C - 1):
+        choices = K + 1 - counts.sum(1)
+        each = np.arange(choices.sum()) - np.repeat(np.cumsum(choices) - choices, choices)
+        counts = np.column_stack([np.repeat(counts, choices, 0), each])
+    return np.column_stack([counts, K - counts.sum(1)]).astype(float)
+
+
+def _coefficients(estimator: Estimator, n: Array, log_w: Array) -> tuple[Array, Array]:
+    """a and s of a sample in each component [ways, C], straight from the definitions."""
+    K, top = n[0].sum(), log_w.max()
+    w = np.exp(log_w - top)
+    total = (n @ w)[:, None]
+    v, others = w / total, n @ (w[:, None] * (1 - np.eye(len(w)))) + (n - 1) * w
+    if estimator.name == "rws":
+        return v, v
+    if estimator.name == "reinforce":
+        return v, np.log(total / K) + top - v
+    if estimator.name == "vimco":
+        geometric = np.exp(((n @ np.log(w))[:, None] - np.log(w)) / (K - 1))
+        return v, np.log(total / (others + geometric)) - v
+    gamma = estimator.options["gamma"]
+    return v, gamma * math.log1p(-1 / K) + np.log1p(w / others) - (1 - gamma) * v
