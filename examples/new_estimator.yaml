@@ -2,7 +2,7 @@
 backends: [torch]
 experiments:
   mine:
-    model: {name: gaussian, dim: 5, points: 8, offset: 0.1}
+    model: {name: gaussian, dim: 5, points: 8, offset: 0.03}
     snr:
       estimators:
         - iwae

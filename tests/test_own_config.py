@@ -128,6 +128,11 @@ def test_the_check_command_takes_a_config_or_a_name(folder, capsys):
 
     assert "769 parameters in θ and 1,168 in φ" in check(folder / "conv_vae.yaml")
     assert "its derived twin has the same mean" in check(folder / BLEND)
+    assert "K = 1 is declined: failed at new_estimator.py" in check(folder / "new_estimator.yaml")
+    path = folder / "new_estimator.py"
+    path.write_text(path.read_text().replace(".total", ".totl"))
+    with pytest.raises(UserError, match=r"(?s)antithetic runs in no cell.*no attribute 'totl'"):
+        check(folder / "new_estimator.py:antithetic")
     path = folder / "conv_vae.py"
     path.write_text(path.read_text().replace("log_prob(x).sum(1)", "log_prob(x).sum()"))
     with pytest.raises(UserError, match=r"ConvVae:\n  log_joint couples the samples"):

@@ -1,12 +1,12 @@
 """Loading the user's code in a job, and the jobs that check it before anything is computed."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
-from snrbench.architectures import Array, Own, Parameters
+from snrbench.architectures import Architecture, Array, Own, Parameters
 from snrbench.backends import Backend, load_backend
 from snrbench.config.own import Code, OwnModel
 from snrbench.data import Data
@@ -73,9 +73,12 @@ def checked_model(backend: Backend, model: OwnModel, x: Array, seed: int) -> Own
         raise UserError(f"{name}:\n  " + str(error).replace("\n", "\n  ")) from None
 
 
-def check_same(model: OwnModel, first: Mapping[str, object], second: Own) -> None:
-    """`first` has each parameter's shape and role in PyTorch."""
-    own = {name: (shape, second.role(name)) for name, shape in second.shapes.items()}
+def layout(model: Architecture) -> dict[str, object]:
+    return {name: (shape, model.role(name)) for name, shape in model.shapes.items()}
+
+
+def check_same(model: OwnModel, first: Mapping[str, object], own: Mapping[str, object]) -> None:
+    """From each backend's `layout`."""
     if differing := sorted(name for name in {*first, *own} if first.get(name) != own.get(name)):
         lines = (f"  {k}: {first.get(k, 'none')} against {own.get(k, 'none')}" for k in differing)
         heading = f"{model.name} and {model.tfp} must have the same parameters, shapes and roles"
@@ -90,7 +93,9 @@ def check_model(job: CheckModelJob) -> xr.Dataset:
     own = checked_model(backend, model, some_points(read_data(setup.data.output)), job.seed)
     if job.first != job:
         stored = read_dataset(job.first.output)
-        check_same(model, {str(k): (v.shape, v.attrs["role"]) for k, v in stored.items()}, own)
+        check_same(
+            model, {str(k): (v.shape, v.attrs["role"]) for k, v in stored.items()}, layout(own)
+        )
     attrs = {"long_name": "starting value", "units": "1"}
     variables = {
         name: (
@@ -103,9 +108,9 @@ def check_model(job: CheckModelJob) -> xr.Dataset:
     return xr.Dataset(variables, attrs=provenance(job.to_json(), job.seed, backend))
 
 
-def check_estimator(job: CheckEstimatorJob, show: Callable[[str], None] = print) -> str:
+def check_estimator(job: CheckEstimatorJob) -> str:
     backend = load_backend(job.code.backend, "cpu", "float64")
     (estimator,) = load_estimators([job.estimator], {job.name: job.code}, backend.name)
     summary = check_loaded(backend, estimator)
-    show(summary)
+    print(summary)
     return summary + "\n"

@@ -115,10 +115,11 @@ def _ranking(rows: pd.DataFrame, budget: str, name: str, scores: xr.Dataset | No
         rank, tied = ranks(rows, role)
         rows = rows.assign(**{f"{role}_rank": rank, f"{role}_tied": tied})
     rows = rows.sort_values(["phi_rank", "theta_rank", "phi_value"], ascending=[True, True, False])
-    roles = [f"for {symbol} {_leaders(rows, role)}" for role, symbol in SYMBOLS.items()]
-    sentence = (
-        f"Within {budget}, the highest {name} {roles[0]}; {roles[1]}; {_outcome(rows, scores)}."
-    )
+    theta, phi = (_leaders(rows, role) for role in SYMBOLS)
+    clauses = [f"Within {budget}, the highest {name} for θ {theta}", f"for φ it {phi}"]
+    if rows["K"][(rows["theta_rank"] == 1) | (rows["phi_rank"] == 1)].min() < rows["K"].max():
+        clauses.append(f"the bound is tighter at K = {rows['K'].max():,}")
+    sentence = "; ".join([*clauses, _outcome(rows, scores)]) + "."
 
     header = ["estimator", "M", "K", *(f"{name}\nof {s}" for s in SYMBOLS.values())]
     header += [*(f"bias\nof {s}" for s in SYMBOLS.values()), "gap of L_K,\nnats", "ms a\nstep"]
@@ -145,9 +146,9 @@ def _who(best: pd.DataFrame) -> str:
     names = [_choice(row) for _, row in best.iterrows()]
     if len(names) == 1:
         return f"that of {names[0]}"
-    return (
-        f"a tie of {' and '.join(names) if len(names) <= _MOST_NAMED else f'{len(names)} choices'}"
-    )
+    if len(names) > _MOST_NAMED:
+        return f"a tie of {len(names)} choices"
+    return f"a tie of {', '.join(names[:-1])} and {names[-1]}"
 
 
 def _leaders(rows: pd.DataFrame, role: str) -> str:

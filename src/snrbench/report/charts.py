@@ -1,16 +1,16 @@
-"""The charts, as Vega-Lite specifications. One that would have no marks is None."""
+"""The charts of the SNR. One that would have no marks is None."""
 
 import altair as alt
 import pandas as pd
 
 from snrbench.report.frames import OTHER_AXIS, ROLES
-from snrbench.report.marks import Menus, Specification, coloured, panel
+from snrbench.report.marks import Chart, Menus, coloured, panel
 
 SNR_TITLE = "SNR, mean over coordinates"
 NATS = "nats per point"
 
 
-def by_role(frame: pd.DataFrame, axis: str, y_title: str, lead: str = "") -> Specification | None:
+def by_role(frame: pd.DataFrame, axis: str, y_title: str, lead: str = "") -> Chart | None:
     """θ beside φ. A sweep's `frame` has a column `setting`, and shows one estimator at a time."""
     frame = frame[frame["value"] > 0]
     if frame.empty:
@@ -30,7 +30,7 @@ def by_role(frame: pd.DataFrame, axis: str, y_title: str, lead: str = "") -> Spe
     )
 
 
-def bound_chart(bounds: pd.DataFrame, snr: pd.DataFrame) -> Specification | None:
+def bound_chart(bounds: pd.DataFrame, snr: pd.DataFrame) -> Chart | None:
     """The bound against K, beside the SNR(φ) of the estimator in `snr`."""
     if bounds.empty:
         return None
@@ -41,7 +41,7 @@ def bound_chart(bounds: pd.DataFrame, snr: pd.DataFrame) -> Specification | None
     return menus.finish(panels)
 
 
-def side_by_side(frames: dict[tuple[str, str], pd.DataFrame]) -> Specification | None:
+def side_by_side(frames: dict[tuple[str, str], pd.DataFrame]) -> Chart | None:
     """A panel against K for each title and axis title, with a line for each role if it has any."""
     frames = {titles: own for titles, f in frames.items() if len(own := f[f["value"] > 0])}
     if not frames:
@@ -59,7 +59,7 @@ def side_by_side(frames: dict[tuple[str, str], pd.DataFrame]) -> Specification |
     return menus.finish(panels)
 
 
-def histogram_chart(frame: pd.DataFrame, axis: str, lead: str) -> Specification | None:
+def histogram_chart(frame: pd.DataFrame, axis: str, lead: str) -> Chart | None:
     if frame.empty:
         return None
     menus = Menus(frame, "model", "estimator", estimator=lead)

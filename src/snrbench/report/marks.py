@@ -10,7 +10,7 @@ import pandas as pd
 from snrbench.estimators import KINDS
 from snrbench.report.frames import guide_frame
 
-Specification: TypeAlias = dict[str, Any]
+Chart: TypeAlias = alt.HConcatChart
 
 HEIGHT, FULL_WIDTH = 270, 740
 # Okabe and Ito's colours, then Paul Tol's: each set is safe for colour-blind readers.
@@ -63,16 +63,19 @@ class Menus:
         )
         return alt.Chart(short).transform_filter(self._test)
 
-    def finish(self, panels: Sequence[Any]) -> Specification:
+    def finish(self, panels: Sequence[Any]) -> Chart:
         """The panels side by side."""
         size = {"width": min(FULL_WIDTH // len(panels) - 10 * len(panels), 480), "height": HEIGHT}
         chart = alt.hconcat(*(panel.properties(**size) for panel in panels), spacing=28)
         chart = chart.add_params(*self.parameters)
         chart = chart.configure_axis(gridColor="#eee", titleFontSize=12, titleFontWeight="normal")
-        chart = chart.configure_legend(orient="bottom", labelLimit=300, labelFontSize=12)
-        with alt.data_transformers.disable_max_rows():
-            # Checking against Vega-Lite's schema takes seconds a chart. The tests draw them all.
-            return dict(chart.to_dict(validate=False))
+        return chart.configure_legend(orient="bottom", labelLimit=300, labelFontSize=12)
+
+
+def specification(chart: Chart) -> dict[str, Any]:
+    with alt.data_transformers.disable_max_rows():
+        # Checking against Vega-Lite's schema takes seconds a chart. The tests draw them all.
+        return dict(chart.to_dict(validate=False))
 
 
 def panel(

@@ -5,7 +5,6 @@ import xarray as xr
 
 from snrbench.errors import UserError
 from snrbench.report import snr_sections, training_sections
-from snrbench.report.marks import Specification
 
 
 def charts(snr: xr.Dataset) -> dict[str, alt.HConcatChart]:
@@ -22,12 +21,4 @@ def charts(snr: xr.Dataset) -> dict[str, alt.HConcatChart]:
         found |= {f"{name}_{axis}": chart for axis, chart in details[name].items()}
     if "epoch" in snr.dims:
         found |= {f"training_{k}": chart for k, chart in training_sections.checkpoints(snr).items()}
-    return {name: _as_object(chart) for name, chart in found.items() if chart}
-
-
-def _as_object(specification: Specification) -> alt.HConcatChart:
-    """Not `from_dict`, which takes seconds a chart."""
-    chart = alt.HConcatChart()
-    for key in specification.keys() - {"$schema"}:
-        chart[key] = specification[key]
-    return chart
+    return {name: chart for name, chart in found.items() if chart is not None}

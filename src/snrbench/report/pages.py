@@ -22,6 +22,7 @@ from snrbench.report import (
     tables,
     training_sections,
 )
+from snrbench.report.marks import specification
 
 Datasets: TypeAlias = Mapping[
     str, xr.Dataset
@@ -40,6 +41,7 @@ def _templates() -> Environment:
     # Vega is inlined, so that a page opens offline.
     vega = vl_convert.javascript_bundle()  # type: ignore[call-arg]  # its stub lacks the default
     templates.globals.update(vega=vega, probe=crosscheck)
+    templates.filters["specification"] = specification
     return templates
 
 

@@ -9,7 +9,7 @@ import xarray as xr
 
 from snrbench.report.charts import NATS, SNR_TITLE
 from snrbench.report.frames import ROLES, with_interval
-from snrbench.report.marks import Menus, Specification, coloured, distinct, tight_scale
+from snrbench.report.marks import Chart, Menus, coloured, distinct, tight_scale
 
 _MOST_EPOCHS = 200
 _KINDS = {"snr_mean": "fixed", "snr_total_mean": "fresh (total)"}
@@ -35,9 +35,7 @@ def _epochs(frame: pd.DataFrame) -> alt.X:
     return alt.X("epoch:Q", scale=tight_scale(kind), axis=axis)
 
 
-def curve_chart(
-    curves: dict[tuple[str, str], xr.DataArray], log: bool = False
-) -> Specification | None:
+def curve_chart(curves: dict[tuple[str, str], xr.DataArray], log: bool = False) -> Chart | None:
     """A panel for each title and axis title, with a line for each run, backend and seed."""
     menus, panels = Menus(pd.DataFrame()), []
     for (title, y_title), values in curves.items():
@@ -91,9 +89,7 @@ def own_gradients(frame: pd.DataFrame) -> pd.DataFrame:
     return frame[own].drop_duplicates(["model", "epoch", "part", "backend", "batch"])
 
 
-def _snr_chart(
-    frame: pd.DataFrame, x: Any, colour: str, *picks: str, **starts: Any
-) -> Specification:
+def _snr_chart(frame: pd.DataFrame, x: Any, colour: str, *picks: str, **starts: Any) -> Chart:
     menus, colours, panels = Menus(frame, *picks, **starts), coloured(frame, colour), []
     kinds = list(_KINDS.values())
     y = alt.Y("value:Q", title=SNR_TITLE, **_LOG)  # type: ignore[arg-type]
@@ -118,7 +114,7 @@ def _snr_chart(
     return menus.finish(panels)
 
 
-def snr_over_epochs(frame: pd.DataFrame, colour: str) -> Specification | None:
+def snr_over_epochs(frame: pd.DataFrame, colour: str) -> Chart | None:
     """`colour` is `run` for each run's own gradient, or `estimator` for one run at a time."""
     frame = frame[frame["part"].isin(ROLES)]
     if frame["epoch"].nunique() < 2:
@@ -127,7 +123,7 @@ def snr_over_epochs(frame: pd.DataFrame, colour: str) -> Specification | None:
     return _snr_chart(frame, _epochs(frame), colour, *picks, cell=_largest_K(frame))
 
 
-def snr_by_layer(frame: pd.DataFrame) -> Specification | None:
+def snr_by_layer(frame: pd.DataFrame) -> Chart | None:
     frame = frame[~frame["part"].isin(ROLES)]
     if frame.empty:
         return None

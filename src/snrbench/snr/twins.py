@@ -90,7 +90,7 @@ def refusal(backend: Backend, estimator: Estimator) -> str:
 def check_estimator(backend: Backend, own: Estimator) -> str:
     """Raises on a mistake in a user's estimator. Otherwise says what becomes of its twin.
 
-    A surrogate objective may suit only some models, so its cells are what try it.
+    A surrogate objective may suit only some models, so it is for its cells to try it.
     """
     if not own.surrogate:
         check_coefficients(backend, own)
