@@ -39,7 +39,7 @@ def test_a_cell_has_the_documented_layout(tmp_path):
     assert cell.grad_kurtosis.isnull().all()
     assert cell.snr.dims == cell.snr_low.dims == cell.snr_exact.dims == cell.grad_mean.dims
     assert cell.snr_low.isnull().all()
-    assert cell.snr_exact.notnull().all("coordinate").values.ravel().tolist() == [True, False]
+    assert cell.snr_exact.notnull().all("coordinate").values.ravel().tolist() == [True, True]
     assert all({"long_name", "units"} <= set(v.attrs) for v in cell.variables.values())
     assert {"format_version", "config", "seed", "git_commit", "device"} <= set(cell.attrs)
     assert "torch" in json.loads(cell.attrs["versions"])

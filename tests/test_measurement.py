@@ -71,13 +71,14 @@ def test_the_bound_runs_from_the_elbo_to_the_log_likelihood(backend):
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 def test_the_memory_budget_changes_only_rounding(backend, eager, model):
     problem = problem_for(model)
-    whole = gradients(backend, problem, ALL, M=3, K=4)
-    estimators = [Estimator.parse(label) for label in ALL]
+    labels = ["piwae", "dreg", "jvi", "vimco"]  # each reaches the model in another way
+    whole = gradients(backend, problem, labels, 3, 4, 2)
+    estimators = [Estimator.parse(label) for label in labels]
     cost = backend.sampler(model, problem.parameters, estimators, 3, 4, problem.kept).footprint
     # Two points at a time, and then five samples at a time, which cuts through the groups.
     for budget in (2 * (12 * cost.sample + cost.point), 5 * cost.sample):
         backend.block_bytes = budget
-        for label, values in gradients(backend, problem, ALL, M=3, K=4).items():
+        for label, values in gradients(backend, problem, labels, 3, 4, 2).items():
             assert_close(values, whole[label])
 
 

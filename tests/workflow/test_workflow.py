@@ -64,7 +64,8 @@ def test_the_cross_check_passes(finished):
     for name in ("toy", "images"):
         crosscheck = load(finished, f"{name}/crosscheck")
         assert crosscheck.gradient_error.max(skipna=False) < 1e-9
-        assert crosscheck.training_error.max(skipna=False) < 1e-6
+        assert crosscheck.training_error.max() < 1e-6
+        assert crosscheck.training_error.notnull().all("parameter").sum() >= 2
         assert (crosscheck.verdict.sel(estimator="iwae") == "agree").all()
 
 

@@ -67,7 +67,8 @@ def pareto_k(backend: Backend, problem: Problem, seed: int) -> float:
         problem.parameters, problem.x[:_TAIL_POINTS], _TAIL_SAMPLES
     ):
         # Weights that are equal but for rounding have no tail to fit.
-        for log_w in block[np.isfinite(block).all(1) & (block.std(1) > 1e-4)]:
+        finite = block[np.isfinite(block).all(1)]
+        for log_w in finite[finite.std(1) > 1e-4]:
             with np.errstate(all="ignore"):
                 shape = float(array_stats.psislw(-log_w)[1])  # it takes log likelihoods, −log w
             # The fit fails where all weights but the largest underflow.

@@ -99,29 +99,37 @@ def _moments(distance: float, dim: int, variance: float, K: int, sums: Sums) -> 
     def mean(n: int, g: Array) -> float:
         return float(STEP * K / math.gamma(n) * (f(n, g) @ but_one)) if n else 0
 
-    def variance_of(terms: dict[int, float], g: Array | None, squares: Array) -> float:
-        """Of Σ_k Σ_n terms[n] v_kⁿ g_k. Across δ, g is None: it has no mean at any weight."""
-        terms = {n: share for n, share in terms.items() if share}
-        firsts = {} if g is None else {n: (f(n, g), mean(n, g)) for n in terms}
+    def along(terms: dict[int, tuple[float, float]]) -> float:
+        """The variance of Σ_n Σ_k v_kⁿ (a + b·e_k), where terms[n] is (a, b)."""
+        linear = {n: a * mass.one + b * mass.e for n, (a, b) in terms.items() if a or b}
+        firsts = {n: (f(n, g), mean(n, g)) for n, g in linear.items()}
         total = 0.0
-        for m, n in product(terms, repeat=2):
-            covariance = mean(m + n, squares) if m + n else K
-            if firsts and m + n:
-                pairs = (
-                    STEP * K * (K - 1) / math.gamma(m + n) * (firsts[m][0] * firsts[n][0] @ but_two)
-                )
-                covariance += pairs - firsts[m][1] * firsts[n][1]
-            total += terms[m] * terms[n] * covariance
+        for m, n in product(firsts, repeat=2):
+            (a, b), (a2, b2) = terms[m], terms[n]
+            if m + n == 0:
+                total += K * b * b2
+                continue
+            both = a * a2 * mass.one + (a * b2 + a2 * b) * mass.e + b * b2 * mass.e2
+            pairs = STEP * K * (K - 1) / math.gamma(m + n) * (firsts[m][0] * firsts[n][0] @ but_two)
+            total += mean(m + n, both) + (pairs - firsts[m][1] * firsts[n][1])
         return total
 
-    path = -2 * distance * mass.one + c * mass.e
-    path2 = 4 * distance**2 * mass.one - 4 * distance * c * mass.e + c**2 * mass.e2
-    T, Q = {0: sums.even / K, 1: 1 - sums.even}, {1: sums.linear, 2: sums.square}
+    def across(shares: dict[int, float]) -> float:
+        """The same across δ, where the noise has no mean at any weight."""
+        used = [n for n, share in shares.items() if share]
+        return sum(
+            shares[m] * shares[n] * (mean(m + n, mass.rest2) if m + n else K)
+            for m, n in product(used, repeat=2)
+        )
+
+    T = {0: sums.even / K, 1: 1 - sums.even}
+    # Σ v is 1, so P's constant adds no noise there, and leaving it out saves a cancellation.
+    Q = {1: (0.0, sums.linear * c), 2: (-2 * distance * sums.square, sums.square * c)}
     return (
         2 - c * mean(1, mass.e) / distance,
-        variance_of(T, mass.e, mass.e2),
-        variance_of(T, None, mass.rest2),
-        -mean(2, path) / distance,
-        variance_of(Q, path, path2),
-        variance_of(Q, None, mass.rest2),
+        along({n: (0, share) for n, share in T.items()}),
+        across(T),
+        -mean(2, -2 * distance * mass.one + c * mass.e) / distance,
+        along(Q),
+        across({1: sums.linear, 2: sums.square}),
     )
