@@ -65,11 +65,16 @@ class Menus:
 
     def finish(self, panels: Sequence[Any]) -> Chart:
         """The panels side by side."""
-        size = {"width": min(FULL_WIDTH // len(panels) - 10 * len(panels), 480), "height": HEIGHT}
-        chart = alt.hconcat(*(panel.properties(**size) for panel in panels), spacing=28)
-        chart = chart.add_params(*self.parameters)
-        chart = chart.configure_axis(gridColor="#eee", titleFontSize=12, titleFontWeight="normal")
-        return chart.configure_legend(orient="bottom", labelLimit=300, labelFontSize=12)
+        width = min(FULL_WIDTH // len(panels) - 10 * len(panels), 480)
+        # In one step, since each of Altair's chained calls copies every layer.
+        config = alt.Config(
+            axis=alt.AxisConfig(gridColor="#eee", titleFontSize=12, titleFontWeight="normal"),
+            legend=alt.LegendConfig(orient="bottom", labelLimit=300, labelFontSize=12),
+        )
+        for panel in panels:
+            panel.width, panel.height = width, HEIGHT
+        params: Any = [one.param for one in self.parameters] or alt.Undefined
+        return alt.HConcatChart(hconcat=panels, spacing=28, params=params, config=config)
 
 
 def specification(chart: Chart) -> dict[str, Any]:

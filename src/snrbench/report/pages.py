@@ -3,6 +3,8 @@
 import json
 from collections.abc import Iterable, Mapping
 from functools import cache
+from importlib import metadata
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import pandas as pd
@@ -23,10 +25,19 @@ from snrbench.report import (
     training_sections,
 )
 from snrbench.report.marks import specification
+from snrbench.results.files import write_text
 
 Datasets: TypeAlias = Mapping[
     str, xr.Dataset
 ]  # those of snr, cost, training and crosscheck that exist
+
+
+def _vega() -> str:
+    """Inlined, so that a page opens offline. Bundling it takes seconds, so a study keeps it."""
+    kept = Path("results", f".vega-{metadata.version('vl-convert-python')}.js")
+    if not kept.exists():
+        write_text(vl_convert.javascript_bundle(), kept)  # type: ignore[call-arg]
+    return kept.read_text(encoding="utf-8")
 
 
 @cache
@@ -38,9 +49,7 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    # Vega is inlined, so that a page opens offline.
-    vega = vl_convert.javascript_bundle()  # type: ignore[call-arg]  # its stub lacks the default
-    templates.globals.update(vega=vega, probe=crosscheck)
+    templates.globals.update(vega=_vega(), probe=crosscheck)
     templates.filters["specification"] = specification
     return templates
 
