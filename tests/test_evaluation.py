@@ -126,13 +126,14 @@ def test_the_learning_rate_is_chosen_in_validation_and_never_by_the_test(validat
 
 @pytest.mark.parametrize("model", EVERY_MODEL.values(), ids=EVERY_MODEL)
 @pytest.mark.parametrize("block_bytes", [2**24, 2000])
-def test_each_replicate_takes_its_own_fresh_batch(backend, model, block_bytes):
+def test_each_replicate_takes_its_own_fresh_batch(backend, eager, model, block_bytes):
     backend.block_bytes = block_bytes
     fresh = partial(data_for(model, 9).fresh_batches, 3, 0)
     problem, estimators = replace(problem_for(model, 3), fresh=fresh), [Estimator("dreg")]
 
     def drawn(problem, start, stop, fresh):
-        replicates = Replicates(problem, Noise(backend, 0), estimators, 2, 2, fresh)
+        replicates = Replicates(problem, Noise(backend, 0), estimators, 2, 2)
+        replicates = replicates.fresh(Noise(backend, 0)) if fresh else replicates
         return np.concatenate([block.gradients for block in replicates.blocks(start, stop)])
 
     last = replace(problem, x=fresh(slice(2, 3))[0])

@@ -62,8 +62,7 @@ def measure_cell(
         variables |= _twins(measured) | _theory(problem, estimators, M, K)
         if problem.fresh:
             noise = Noise(backend, stream_key(seed, "total snr noise", M, K))
-            as_many = Sampling(measured.count)
-            variables |= _total(Measurement(problem, noise, estimators, M, K, as_many, fresh=True))
+            variables |= _total(measured.on_fresh_batches(noise))
     if lost:
         variables |= {"replicates": ((), 0), "stopped_by": ((), "diverged")}
     cell = xr.Dataset(

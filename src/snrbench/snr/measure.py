@@ -1,6 +1,7 @@
 """Measuring one cell: Δ_{M,K} for several estimators and their twins, from the same draws."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,7 +38,7 @@ class Sampling:
 
 
 class Measurement:
-    """Draws a cell's replicates when it is made: on the fixed batch, or on `fresh` ones."""
+    """Draws a cell's replicates when it is made, on the fixed batch."""
 
     def __init__(
         self,
@@ -47,7 +48,6 @@ class Measurement:
         M: int,
         K: int,
         sampling: Sampling,
-        fresh: bool = False,
     ):
         self.problem, self.estimators = problem, estimators
         self.unbiased = unbiased_estimator(problem.model, K)
@@ -57,14 +57,24 @@ class Measurement:
         }
         twins = [twin.estimator for twin in self._twins.values() if twin.estimator]
         self._drawn = list(dict.fromkeys([*self._twins, *twins]))
+        self._title = f"SNR on {noise.backend.name}, M={M}, K={K}"
+        self._replicates = Replicates(problem, noise, self._drawn, M, K)
+        self._draw(self._replicates, sampling, self._title)
+
+    def on_fresh_batches(self, noise: Noise) -> "Measurement":
+        """As many replicates again, with the samplers that are already compiled."""
+        other = copy(self)
+        other._draw(self._replicates.fresh(noise), Sampling(self.count), f"Total {self._title}")
+        return other
+
+    def _draw(self, replicates: Replicates, sampling: Sampling, title: str) -> None:
+        problem, estimators = self.problem, self.estimators
         self.gradients = Moments((len(self._drawn), len(problem.names)))
         self.weights = Moments((len(WEIGHT_SUMMARIES),))
         self.short = np.zeros(len(self._drawn), np.int64)
         self.stopped_by = "count" if sampling.precision is None else "cap"
 
-        replicates = Replicates(problem, noise, self._drawn, M, K, fresh)
         work, E = sampling.replicates * len(problem.x), len(estimators)
-        title = f"{'Total SNR' if fresh else 'SNR'} on {noise.backend.name}, M={M}, K={K}"
         with progress(title, work, "point") as bar:
             for stage, end in enumerate(sampling.stages):
                 if stage:

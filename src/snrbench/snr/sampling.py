@@ -1,7 +1,8 @@
 """Blocks of per-replicate gradients, from any backend."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -79,9 +80,9 @@ class Replicates:
         estimators: Sequence[Estimator],
         M: int,
         K: int,
-        fresh: bool = False,
     ):
-        model, self.x, self._fresh = problem.model, problem.x, problem.fresh if fresh else None
+        model, self.x, self._problem = problem.model, problem.x, problem
+        self._fresh: Callable[[slice], Array] | None = None
         self._samplers = [
             noise.backend.sampler(model, problem.parameters, estimators[turn], M, K, problem.kept)
             for turn in spans(len(estimators), max(1, _COEFFICIENTS_AT_ONCE // (M * K)))
@@ -90,13 +91,18 @@ class Replicates:
         self._blocks = Blocks(noise, len(self.x), M * K, model, footprint)
         self._M = M
 
+    def fresh(self, noise: Noise) -> "Replicates":
+        """With a batch of its own for each replicate."""
+        other = copy(self)
+        other._fresh, other._blocks = self._problem.fresh, replace(self._blocks, noise=noise)
+        return other
+
     def blocks(
         self, start: int, stop: int, advance: Callable[[int], None] = lambda _: None
     ) -> Iterator[Drawn]:
         """Gradients and the weights' summaries, averaged over the batch.
 
         A gradient is the mean over the groups that aren't short. If all are, it is `missing`.
-
         `advance` is told how many (replicate, point) pairs were just finished.
         """
         for span in self._blocks.replicate_spans(start, stop):
