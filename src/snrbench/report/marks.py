@@ -45,6 +45,8 @@ class Menus:
     """A menu for each of the columns that has a choice."""
 
     def __init__(self, frame: pd.DataFrame, *columns: str, **starts: Any):
+        # Of the whole chart, since a panel may lack one that declined its estimator.
+        self.backends = distinct(frame, "backend") if "backend" in frame else []
         self.parameters, tests = [], ["true"]
         for column in columns:
             options = distinct(frame, column)
@@ -148,7 +150,7 @@ def panel(
     if has("plugin"):
         layers.append(base.mark_text(text="×", fontSize=11, opacity=0.7).encode(y("plugin")))
 
-    shapes = alt.Scale(domain=distinct(frame, "backend"), range=["circle", "diamond"])
+    shapes = alt.Scale(domain=menus.backends, range=["circle", "diamond"])
     names = ["estimator", "setting", "backend", "M", "K"]
     numbers = ["value", "low", "high", "exact", "plugin"]
     tooltip: list[Any] = [f"{name}:N" for name in names if name in frame]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from snrbench.crosscheck import DISAGREE, INCONCLUSIVE, TOLERANCES, UNCHECKED
+from snrbench.crosscheck import AGREE, DISAGREE, INCONCLUSIVE, TOLERANCES, UNCHECKED
 from snrbench.report.frames import relative, tidy, with_interval
 from snrbench.snr.laws import QUANTITIES
 
@@ -105,14 +105,15 @@ def crosscheck_table(crosscheck: xr.Dataset) -> Table:
         row = [estimator]
         for check in TOLERANCES:
             verdicts = own["verdict"].sel(check=check)
-            error = float(own[f"{check}_error"].max(skipna=False))
+            errors = own[f"{check}_error"]
             if (verdicts == DISAGREE).any():
-                row.append(f"DISAGREE: {error:.1e}")
-            elif (verdicts == UNCHECKED).all():
-                row.append("not used here")
+                row.append(f"DISAGREE: {float(errors.max(skipna=False)):.1e}")
+            elif (verdicts == AGREE).any():
+                rest = ", but some overflow" if (verdicts == INCONCLUSIVE).any() else ""
+                row.append(f"agree: {float(errors.max()):.1e}{rest}")
             else:
                 row.append(
-                    f"agree: {error:.1e}" if np.isfinite(error) else "inconclusive: overflow"
+                    "not used here" if (verdicts == UNCHECKED).all() else "inconclusive: overflow"
                 )
         rows.append([*row, _moments_summary(own)])
     return Table(["estimator", "gradients", "twins", "training", "moments"], rows)

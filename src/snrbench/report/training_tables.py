@@ -57,7 +57,7 @@ def score_table(training: xr.Dataset, brief: bool = False) -> Table:
             notes = [f"seed {seed} diverged at step {n:,}" for seed, n in steps.items() if n]
             notes += [f"declined: {reason}" for reason in set(run["declined"].values) if reason]
             if short := int(run["short_groups"].sum()):
-                notes.append(f"{short:,} groups left out: too few finite weights")
+                notes.append(f"groups left out, with too few finite weights: {short:,}")
             rows.append(["\n".join([label, *notes]), backend, *(_score(run, n) for n in names)])
             if choosing:
                 chosen = "\nchosen" if run["selected"] else ""
