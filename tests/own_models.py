@@ -56,7 +56,7 @@ class Layered(Linear):
         return (
             MultivariateNormal(loc, scale_tril=tril),
             Independent(LogNormal(loc / 4, 0.5), 1),
-            lambda first, second: Laplace(first[:, 0] * self.b[0], self.b[1].exp()),
+            lambda first, second: Laplace(2 * first[:, 0] + self.b[0], self.b[1].exp()),
         )
 
     def log_joint(self, x, z):

@@ -41,7 +41,7 @@ class Layered(Linear):
         return (
             tfd.MultivariateNormalTriL(self.loc(x), tf.eye(x.shape[1], dtype=x.dtype) + below),
             tfd.Independent(tfd.LogNormal(self.loc(x) / 4, 0.5), 1),
-            lambda first, second: tfd.Laplace(first[:, 0] * self.b[0], tf.exp(self.b[1])),
+            lambda first, second: tfd.Laplace(2 * first[:, 0] + self.b[0], tf.exp(self.b[1])),
         )
 
     def log_joint(self, x, z):

@@ -3,7 +3,18 @@
 import pytest
 import torch
 import xarray as xr
-from helpers import ALL, DISCRETE, EVERY_MODEL, cell_of, data_for, parsed, problem_for
+from helpers import (
+    ALL,
+    DISCRETE,
+    EVERY_MODEL,
+    assert_close,
+    cell_of,
+    data_for,
+    gradients,
+    own_problem,
+    parsed,
+    problem_for,
+)
 
 from snrbench.backends import load_backend
 from snrbench.crosscheck.compare import compare
@@ -31,3 +42,10 @@ def test_the_devices_pass_the_cross_check(model):
     result = compare(*probes, xr.concat(cells, "backend", data_vars="minimal"), "float32")
     assert (result.verdict != "disagree").all()
     assert (result.verdict.drop_sel(check="moments") == "agree").all()
+
+
+def test_a_users_model_gives_the_same_gradients():
+    backends = [load_backend("torch", device, "float64") for device in ("cpu", "cuda")]
+    cpu, cuda = (gradients(one, own_problem(one, "Layered"), ALL, 2, 3) for one in backends)
+    for label in ALL:
+        assert_close(cuda[label], cpu[label], 1e-9)

@@ -236,3 +236,20 @@ def test_the_start_depends_on_the_seed_alone(torch32):
     first, again, other = (checked(torch32, Sound, seed=seed).parameters for seed in (1, 1, 2))
     np.testing.assert_equal(first, again)
     assert not np.allclose(first["encoder.weight"], other["encoder.weight"])
+
+
+def test_a_run_from_an_installed_module_resumes_to_the_same_result(torch32):
+    named, data = source.Named("own_models", "Rates"), data_for(MODELS["gaussian"])
+
+    def trained(start, epochs):
+        problem = checked(torch32, source.load(named, source.locate(named)), data.train)
+        start = start or Checkpoint.start(problem.parameters)
+        recipe = Recipe("dreg", 2, 3, 0.01, "constant", 2, 0)
+        return train(torch32, problem.model, data, recipe, start, epochs)
+
+    whole, resumed = (
+        trained(None, 4),
+        trained(to_checkpoint(checkpoint_dataset(trained(None, 2))), 4),
+    )
+    np.testing.assert_equal(resumed.state.parameters, whole.state.parameters)
+    assert len(set(whole.train_bound)) == 4

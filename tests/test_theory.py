@@ -87,3 +87,12 @@ def test_past_the_stated_distance_there_is_a_reason_and_still_a_measurement(torc
 def test_the_theorem_needs_four_moments():
     with pytest.raises(Unsolved, match="3/8"):
         theory_of(drawn_problem(2, 1, variance=0.375)).leading(1, 10)
+
+
+@pytest.mark.parametrize("label", [*ALL[:9], "rws", "vr_iwae:alpha=0", "vr_dreg:alpha=0"])
+def test_the_predicted_exponents_are_the_exact_solutions(label):
+    estimator, theory = Estimator.parse(label), theory_of(drawn_problem(2, 1, 0.1))
+    few, many = (theory.exact(estimator, 1, K) for K in (10**4, 10**5))
+    for role, name in {"theta": "mu", "phi": "b"}.items():
+        slopes = [np.log10(b[name][0] / a[name][0]) for a, b in zip(few, many, strict=True)]
+        assert slopes == pytest.approx(estimator.exponents(role, "K"), abs=0.01)
