@@ -8,7 +8,7 @@ import yaml
 from snrbench.architectures import Architecture, Array
 from snrbench.backends import Backend, load_backend
 from snrbench.config.load import load_study
-from snrbench.config.own import Code, Folders, OwnModel
+from snrbench.config.own import OwnModel
 from snrbench.errors import UserError
 from snrbench.jobs import own
 from snrbench.jobs.grid import Grid
@@ -40,7 +40,9 @@ def _experiment(target: str, data: str | None) -> dict[str, Any]:
     named = rules.own_name(target)
     if named is None:
         raise UserError(f"give a config, or a name such as 'mine.py:MyModel', not {target!r}")
-    if isinstance(source.load(named, Code.of(named, Folders()).found), type):
+    found = source.locate(named)
+    load_backend(found.backend, "cpu", "float32")  # which quietens it, or names what is missing
+    if isinstance(source.load(named, found), type):
         return {"model": target, "data": data}
     return {"model": "gaussian", "snr": {"estimators": target, "M": 3, "K": [2, 5, 64]}}
 

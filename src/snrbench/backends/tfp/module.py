@@ -75,8 +75,8 @@ class Wrapper:
         for name, variable, trains in _variables(self.model, "", set()):
             if trains and variable.dtype != dtype:
                 raise UserError(
-                    f"{name} is {variable.dtype.name}, but this job needs {dtype.name}. Set dtype to "
-                    "match, or let the model's constructor take dtype"
+                    f"{name} is {variable.dtype.name}, but this job needs {dtype.name}. Set dtype "
+                    "to match, or let the model's constructor take dtype"
                 )
 
     def assign(self, values: Mapping[str, tf.Tensor]) -> None:
