@@ -1,5 +1,5 @@
 # The five runs of the paper's Table 1, for the first three stages of the schedule.
-# An epoch of one run takes 75 to 125 s on a CPU core.
+# docs/mnist-study.md has its results and its time.
 backends: [torch]
 
 experiments:
