@@ -2,15 +2,19 @@ PYTHON ?= python3
 VENV := .venv
 READY := $(VENV)/.installed
 ACTIVATE := . $(VENV)/bin/activate &&
+PYTEST := $(ACTIVATE) pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: run test lint install
+.PHONY: run test test-slow lint install
 
 run: $(READY)
 	$(ACTIVATE) snakemake --cores all
 	@echo "Open reports/index.html"
 
 test: $(READY)
-	$(ACTIVATE) pytest --numprocesses 2 --dist loadgroup
+	$(PYTEST) -m "not slow"
+
+test-slow: $(READY)
+	$(PYTEST) -m slow
 
 lint: $(READY)
 	$(ACTIVATE) ruff check .

@@ -1,4 +1,4 @@
-# Discrete latents: VIMCO's SNR(φ) falls with K while that of OVIS rises, and what that does in training.
+# VIMCO's SNR(φ) falls with K while that of OVIS rises. docs/discrete-study.md has the results.
 backends: [torch]
 
 experiments:
@@ -9,6 +9,20 @@ experiments:
     snr:
       estimators: [reinforce, vimco, ovis, rws]
       K: [1, 3, 10, 30, 100, 300, 1000]
+
+  # What that does to q. The gap between log p(x) and the ELBO is KL(q ‖ posterior).
+  fitting:
+    model: {name: gmm, components: 3, points: 64, offset: 1}
+    train:
+      runs:
+        - {estimator: vimco, K: 3}
+        - {estimator: vimco, K: 300}
+        - {estimator: ovis, K: 3}
+        - {estimator: ovis, K: 300}
+      epochs: 400
+      batch_size: 64
+      learning_rate: 3e-2
+      seeds: [0, 1, 2]
 
   belief:
     model: {name: sbn, layers: [16]}

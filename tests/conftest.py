@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -7,6 +8,8 @@ from snrbench.backends import load_backend
 
 # The tests' tensors are small, and threads only slow them down.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# The frameworks hold millions of objects, and scanning them often takes much of a test's time.
+gc.set_threshold(200_000)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")

@@ -17,7 +17,7 @@ from snrbench.snr.measure import Measurement, Sampling
 from snrbench.snr.signal import QUANTILES
 from snrbench.streams import stream, stream_key
 
-pytestmark = pytest.mark.xdist_group("coverage")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("coverage")]
 
 CASES, REPLICATES = 4000, 400
 SOLVED, UNBIASED = ("vae", "iwae", "piwae", "dreg", "stl"), Estimator("iwae")

@@ -155,6 +155,7 @@ print(next(line for line in open("/proc/self/status") if "VmHWM" in line).split(
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("name", ["torch", "tfp"])
 def test_a_million_samples_fit_in_two_gigabytes(name, request):

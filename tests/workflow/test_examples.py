@@ -12,8 +12,6 @@ from helpers import ROOT, planned_data
 import snrbench
 from snrbench.plugins import source
 
-pytestmark = pytest.mark.xdist_group("examples")
-
 
 def snakemake(folder, config, *arguments):
     command = [sys.executable, "-m", "snakemake", *arguments, "--cores", "all"]
@@ -28,6 +26,7 @@ def folder(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_the_convolutional_vae_and_the_python_call_on_its_checkpoint(folder):
     import torch
 

@@ -49,6 +49,7 @@ def wait_for(workspace, process, pattern):
 
 
 @pytest.mark.parametrize("backend", ["torch", "tfp"])
+@pytest.mark.slow
 def test_after_kill_9_the_same_command_gives_an_unbroken_runs_result(empty, backend):
     empty.config = study(backend, minutes=0.002)
     with empty.start(TARGET) as process:
@@ -62,6 +63,7 @@ def test_after_kill_9_the_same_command_gives_an_unbroken_runs_result(empty, back
     assert_as_unbroken(empty)
 
 
+@pytest.mark.slow
 def test_sigterm_saves_the_run_and_a_second_study_is_kept_out(empty):
     empty.config = study("torch", minutes=60)
     with empty.start(TARGET) as process:

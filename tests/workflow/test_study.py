@@ -1,10 +1,12 @@
 """A training study with a rate that diverges, on a small stand-in for MNIST."""
 
 import numpy as np
+import pytest
 import xarray as xr
 from helpers import idx
 
 
+@pytest.mark.slow
 def test_a_diverged_run_is_recorded_and_the_rest_of_the_study_finishes(empty):
     random = np.random.default_rng(0)
     for name, count in (("train", 60), ("t10k", 10)):

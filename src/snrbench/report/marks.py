@@ -144,8 +144,11 @@ def panel(
         )
         layers.append(dotted.encode(y("leading")))
     if has("exact"):
+        # An exact zero, such as that of rws at K = 1, may come out as a rounding error.
         layers.append(
-            base.transform_filter("datum.exact > 0").mark_line(strokeWidth=1.6).encode(y("exact"))
+            base.transform_filter("datum.exact > 1e-12")
+            .mark_line(strokeWidth=1.6)
+            .encode(y("exact"))
         )
     if has("plugin"):
         layers.append(base.mark_text(text="×", fontSize=11, opacity=0.7).encode(y("plugin")))
