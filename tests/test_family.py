@@ -96,8 +96,8 @@ def wide_decoder():
     return problem
 
 
-# Each has its K, and the error allowed. That is ten times the rounding of a float32 log weight,
-# which is near −10⁴ in the deep cases and −10³ in the dominant one.
+# Each has its K, and the error allowed. That is a few times the rounding of a float32 log weight,
+# which is near −10⁴ in the deep cases and −2300 in the dominant one.
 EXTREMES = {
     "deep": (lambda _: far_point(), 8, 1e-2),
     "deep network": (lambda _: wide_decoder(), 8, 1e-2),
