@@ -17,6 +17,8 @@ Array: TypeAlias = NDArray[Any]
 Parameters: TypeAlias = dict[str, Array]
 Shapes: TypeAlias = dict[str, tuple[int, ...]]
 
+ROLES = ("theta", "phi")
+
 
 @dataclass(frozen=True)
 class Gaussian:

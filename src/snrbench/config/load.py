@@ -42,6 +42,13 @@ class Study(NamedTuple):
     sweeps: dict[str, dict[str, str]]  # each sweep's experiments, and the values that they take
 
 
+def read_yaml(path: Path) -> Any:
+    try:
+        return yaml.safe_load(path.read_bytes())
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {error}") from None
+
+
 def load_study(
     given: dict[str, Any], default_file: Path | None = None, beside: Sequence[Path] = ()
 ) -> Study:
@@ -51,12 +58,8 @@ def load_study(
     """
     raw = _section(given, Config, [])
     if default_file is not None:
-        try:
-            defaults = yaml.safe_load(default_file.read_bytes())
-        except yaml.YAMLError as error:
-            raise UserError(f"{default_file} is not valid YAML: {error}") from None
         beside = beside if "experiments" in raw else [default_file.parent]
-        raw = _section(defaults or {}, Config, []) | raw
+        raw = _section(read_yaml(default_file) or {}, Config, []) | raw
     if not raw.get("experiments") or not isinstance(raw["experiments"], dict):
         raise UserError("experiments: name at least one, as in {toy: {model: {name: gaussian}}}")
 

@@ -3,11 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from snrbench.architectures import Architecture, Array
 from snrbench.backends import Backend, load_backend
-from snrbench.config.load import load_study
+from snrbench.config.load import load_study, read_yaml
 from snrbench.config.own import OwnModel
 from snrbench.errors import UserError
 from snrbench.jobs import own
@@ -22,11 +20,8 @@ def check(target: str, data: str | None) -> None:
     if target.lower().endswith((".yaml", ".yml", ".json")):
         if data:
             raise UserError("a config names its own data. Leave out --data")
-        try:
-            given = yaml.safe_load(Path(target).read_bytes())
-        except yaml.YAMLError as error:
-            raise UserError(f"{target} is not valid YAML: {error}") from None
-        config = load_study(given, beside=[Path(target).resolve().parent]).config
+        file = Path(target)
+        config = load_study(read_yaml(file), beside=[file.resolve().parent]).config
     else:
         config = load_study({"experiments": {"check": _experiment(target, data)}}).config
     for name, experiment in config.experiments.items():

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-import numpy as np
 import xarray as xr
 
 from snrbench.architectures import Architecture, Array, Own, Parameters
@@ -15,6 +14,7 @@ from snrbench.estimators import Estimator, Rule
 from snrbench.jobs.prepare import read_data
 from snrbench.jobs.specs import CheckEstimatorJob, CheckModelJob, Setup
 from snrbench.plugins import models, rules, source
+from snrbench.results.checkpoints import tensor_variable
 from snrbench.results.files import read_dataset
 from snrbench.results.provenance import provenance
 from snrbench.snr.twins import check_estimator as check_loaded
@@ -96,13 +96,8 @@ def check_model(job: CheckModelJob) -> xr.Dataset:
         check_same(
             model, {str(k): (v.shape, v.attrs["role"]) for k, v in stored.items()}, layout(own)
         )
-    attrs = {"long_name": "starting value", "units": "1"}
     variables = {
-        name: (
-            [f"{name}.axis{i}" for i in range(np.ndim(value))],
-            value,
-            attrs | {"role": own.role(name)},
-        )
+        name: tensor_variable(name, value, "starting value", role=own.role(name))
         for name, value in own.start(job.seed).items()
     }
     return xr.Dataset(variables, attrs=provenance(job.to_json(), job.seed, backend))

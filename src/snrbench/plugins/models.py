@@ -10,14 +10,14 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from snrbench import limits
-from snrbench.architectures import Array, Own, Parameters, parameter_count
+from snrbench.architectures import ROLES, Array, Own, Parameters, parameter_count
 from snrbench.backends import Backend
 from snrbench.errors import UserError, check_limit
 from snrbench.plugins.errors import users_code
 from snrbench.streams import stream_key
 
 ROWS = 7  # of x, in the checks
-ROLES = ("theta", "phi")
+MOST_NOISE_UNITS = 10**6  # of a sample
 _DENSITIES = ("q", "log_joint")
 # What a dataset that names parameters already uses.
 _TAKEN = {*ROLES, "bound", "epoch", "parameter", "distance", "declined", "short_groups"}

@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 
+from snrbench.architectures import Array
 from snrbench.backends import TrainingState
 from snrbench.results.layout import describe
 from snrbench.training.loop import Checkpoint
@@ -25,15 +26,20 @@ def curves_dataset(checkpoint: Checkpoint) -> xr.Dataset:
     return describe(dataset)
 
 
+def tensor_variable(name: str, value: Array, meaning: str, **attrs: str) -> xr.Variable:
+    """In the shape of the parameter `name`, on dimensions of that parameter's own."""
+    dims = [f"{name}.axis{axis}" for axis in range(value.ndim)]
+    return xr.Variable(dims, value, {"long_name": meaning, "units": "1"} | attrs)
+
+
 def checkpoint_dataset(checkpoint: Checkpoint) -> xr.Dataset:
     dataset = curves_dataset(checkpoint).assign_attrs(
         step=checkpoint.state.step, batch=checkpoint.batch, bound_sum=float(checkpoint.bound_sum)
     )
     for group, prefix in _GROUPS.items():
         for name, value in getattr(checkpoint.state, group).items():
-            dims = [f"{name}.axis{axis}" for axis in range(value.ndim)]
             meaning = f"Adam's {group.replace('_', ' ')} of {name}" if prefix else name
-            dataset[prefix + name] = dims, value, {"long_name": meaning, "units": "1"}
+            dataset[prefix + name] = tensor_variable(name, value, meaning)
     return dataset
 
 

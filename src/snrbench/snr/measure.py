@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from snrbench.architectures import Own
+from snrbench.architectures import ROLES, Own
 from snrbench.backends import WEIGHT_SUMMARIES
 from snrbench.backends.noise import Noise
 from snrbench.estimators import Estimator
 from snrbench.progress import progress
 from snrbench.snr.intervals import FEWEST_REPLICATES, critical_value
 from snrbench.snr.moments import Moments, Summary
-from snrbench.snr.sampling import ROLES, Problem, Replicates
+from snrbench.snr.sampling import Problem, Replicates
 from snrbench.snr.shapes import Shapes
 from snrbench.snr.signal import Series, Signal, differ
 from snrbench.snr.twins import Twin, find_twin, unbiased_estimator

@@ -7,15 +7,13 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from snrbench.architectures import Architecture, Array, Parameters
+from snrbench.architectures import ROLES, Architecture, Array, Parameters
 from snrbench.backends import Drawn, Footprint
 from snrbench.backends.blocks import Blocks, spans
 from snrbench.backends.noise import Noise
 from snrbench.data import Data
 from snrbench.estimators import Estimator
 from snrbench.snr.coordinates import kept_coordinates
-
-ROLES = ("theta", "phi")
 
 # One point's M·K coefficients are held whole for each estimator. Past this many in all, the
 # estimators take turns, on the same noise.

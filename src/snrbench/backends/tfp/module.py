@@ -20,9 +20,8 @@ from snrbench.backends.tfp.latents import Source, centre
 from snrbench.backends.tfp.weights import LogWeights
 from snrbench.errors import UserError
 from snrbench.plugins.errors import check_log_density, check_rows, users_code
-from snrbench.plugins.models import Facts, role_value, stored_name
+from snrbench.plugins.models import MOST_NOISE_UNITS, Facts, role_value, stored_name
 
-_MOST_NOISE_UNITS = 10**6
 _MARKED_ROWS = 37  # a size that picks out the tensors with a row for each sample
 
 
@@ -185,7 +184,7 @@ class Wrapper:
     def _trial(self, x: tf.Tensor) -> Inferred:
         # How much noise a sample takes is not yet known, so every unit of a row shares its own.
         eps = tf.cast(tf.linspace(-1.0, 1.0, x.shape[0]), x.dtype)[:, None, None]
-        return self._infer(x, tf.tile(eps, [1, 1, _MOST_NOISE_UNITS]))
+        return self._infer(x, tf.tile(eps, [1, 1, MOST_NOISE_UNITS]))
 
     def sample(self, x: Array) -> list[Any]:
         return self._trial(self.tensor(x)).z
@@ -226,7 +225,7 @@ class Wrapper:
             for shape in shapes
             if shape.is_fully_defined()
             and _MARKED_ROWS in shape[:2]
-            and _MOST_NOISE_UNITS not in shape
+            and MOST_NOISE_UNITS not in shape
         ]
         source = self._trial(points).source
         # A layer's product, bias and activation are three tensors.

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from snrbench.architectures import Architecture
+from snrbench.architectures import ROLES, Architecture
 from snrbench.backends.torch.densities import Densities, Runner, infer, log_joint
 from snrbench.backends.torch.linear import Kept, select
 from snrbench.backends.torch.network import Tensors
@@ -61,7 +61,7 @@ class GeneralDraw:
             self.own, self.eps = replicated(parameters, r), eps.clone()
             self.roles = {
                 role: {name: value for name, value in self.own.items() if model.role(name) == role}
-                for role in ("theta", "phi")
+                for role in ROLES
             }
 
             def encode(densities: Densities, x: Tensor, eps: Tensor) -> list[Tensor]:

@@ -17,9 +17,8 @@ from snrbench.backends.torch.latents import seeded, validating
 from snrbench.backends.torch.network import Tensors
 from snrbench.errors import UserError
 from snrbench.plugins.errors import users_code
-from snrbench.plugins.models import Facts, role_value, stored_name
+from snrbench.plugins.models import MOST_NOISE_UNITS, Facts, role_value, stored_name
 
-_MOST_NOISE_UNITS = 10**6
 _IN_TRAINING = (nn.modules.dropout._DropoutNd, nn.modules.batchnorm._BatchNorm)
 
 
@@ -112,7 +111,7 @@ class Wrapper:
         points = self.tensor(x)
         # How much noise a sample takes is not yet known, so every unit of a row shares its own.
         eps = (
-            torch.linspace(-1, 1, len(x)).to(points)[:, None, None].expand(-1, 1, _MOST_NOISE_UNITS)
+            torch.linspace(-1, 1, len(x)).to(points)[:, None, None].expand(-1, 1, MOST_NOISE_UNITS)
         )
         with validating(False), seeded(eps[:1, :, :1]):
             return self._bind(

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from snrbench.architectures import Architecture
+from snrbench.architectures import ROLES, Architecture
 from snrbench.backends.torch.densities import Densities, infer, log_joint
 from snrbench.backends.torch.general import pull_back, replicated
 from snrbench.backends.torch.linear import Kept
@@ -79,7 +79,7 @@ def surrogate_gradients(
     own, inputs = replicated(parameters, r), (x.clone().expand(r, n, -1), eps.clone())
     targets = runner(model).over_replicates(estimator, objectives, own, *inputs)
     gradients: Tensors = {}
-    for role, target in zip(("theta", "phi"), targets, strict=True):
+    for role, target in zip(ROLES, targets, strict=True):
         sources = {name: value for name, value in own.items() if model.role(name) == role}
         gradients |= pull_back([target], [torch.full_like(target, 1 / M)], sources, kept)
     return gradients
