@@ -6,7 +6,7 @@ import sys
 import time
 from importlib import import_module
 
-PARTS = ("snr", "precision", "training", "shares", "tfp", "scaling", "memory", "startup")
+PARTS = ("snr", "paths", "precision", "training", "shares", "tfp", "scaling", "memory", "startup")
 
 
 def main() -> None:

@@ -12,8 +12,8 @@ from torch.func import functional_call, vjp, vmap
 from benchmarks.modules import module_for
 from benchmarks.problems import shared_noise
 from benchmarks.race import Work
-from snrbench.backends import Backend
-from snrbench.snr.sampling import Problem
+from snrbench.backends.protocol import Backend
+from snrbench.measurement.problem import Problem
 
 # From log w [n, K], and the same with q held, to a value for each point.
 OBJECTIVES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {

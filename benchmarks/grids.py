@@ -10,9 +10,10 @@ from pathlib import Path
 import yaml
 
 from snrbench.config.load import load_study
-from snrbench.jobs.plan import CollectSnrJob, Plan
-from snrbench.jobs.run import RULE_NAMES, run_job
-from snrbench.results.files import read_dataset, write_dataset
+from snrbench.jobs.run import run_job
+from snrbench.plan.results import CollectSnrJob
+from snrbench.plan.study import Plan
+from snrbench.store.files import read_dataset, write_dataset
 
 ROOT = Path(__file__).parents[1]
 
@@ -42,7 +43,7 @@ def collection(config: dict) -> tuple[int, float]:
     planned = Plan(load_study(config | only))
     cells = planned.grids["gaussian"].snr_jobs()
     for job in (*cells[0].needs, cells[0]):
-        run_job(RULE_NAMES[type(job)], job.to_json())
+        run_job(job.rule, job.to_json())
     real = read_dataset(cells[0].output)
     for job in cells:
         labels = {"backend": [job.setup.backend], "M": [job.M], "K": [job.K]}

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.distributions import Normal
 from torch.nn.functional import binary_cross_entropy_with_logits, linear
 
-from snrbench.architectures import Gaussian, Vae
-from snrbench.snr.sampling import Problem
+from snrbench.core.models import Gaussian, Vae
+from snrbench.measurement.problem import Problem
 
 
 def log_standard(z: Tensor) -> Tensor:

@@ -10,11 +10,12 @@ from scipy import optimize, stats
 from benchmarks import snr
 from benchmarks.problems import gaussian
 from benchmarks.race import duration, race, table
-from snrbench.architectures import Array
 from snrbench.backends import load_backend
 from snrbench.backends.noise import Noise
-from snrbench.estimators import Estimator
-from snrbench.snr.measure import Measurement, Sampling
+from snrbench.core.estimators import Estimator
+from snrbench.core.models import Array
+from snrbench.measurement.problem import Cell
+from snrbench.measurement.sampling import Measurement
 from snrbench.theory import exact_theory
 
 K, ERROR = 1000, 0.05
@@ -34,7 +35,7 @@ def row(device: str, points: int, loops: int) -> list[str]:
     problem, iwae = gaussian(points), Estimator("iwae")
     noise, phi = Noise(load_backend("torch", device, "float32"), 0), problem.parts["phi"]
     start = time.perf_counter()
-    measured = Measurement(problem, noise, [iwae], 1, K, Sampling(102_400, ERROR))
+    measured = Measurement(problem, noise, [iwae], Cell(1, K, 102_400, ERROR))
     value, low, high = measured.signals([iwae])[0].summaries(phi)["snr_mean"]
     seconds = time.perf_counter() - start
     assert measured.stopped_by == "precision"

@@ -8,16 +8,18 @@ from itertools import count
 import numpy as np
 
 from benchmarks.race import Work
-from snrbench.architectures import Array, Gaussian, Vae
-from snrbench.backends import Backend, load_backend
+from snrbench.backends import load_backend
 from snrbench.backends.noise import Noise
+from snrbench.backends.protocol import Backend
+from snrbench.core.estimators import Estimator
+from snrbench.core.models import Array, Gaussian, Vae
 from snrbench.data import Data
-from snrbench.data.gaussian import draw_points
-from snrbench.estimators import Estimator
-from snrbench.snr.measure import Measurement, Sampling
-from snrbench.snr.moments import Moments
-from snrbench.snr.sampling import Problem, Replicates
-from snrbench.training.loop import Checkpoint
+from snrbench.data.synthetic import draw_points
+from snrbench.measurement.problem import Cell, Problem
+from snrbench.measurement.replicates import Replicates
+from snrbench.measurement.sampling import Measurement
+from snrbench.stats.moments import Moments
+from snrbench.training.checkpoints import Checkpoint
 
 BURDA = Vae(784, 50, (200, 200))
 BATCH, RATE = 20, 1e-3
@@ -70,7 +72,7 @@ def cell(
 
     def run() -> None:
         with np.errstate(all="ignore"):  # one replicate has no spread
-            Measurement(problem, Noise(backend, 0), estimators, M, K, Sampling(R))
+            Measurement(problem, Noise(backend, 0), estimators, Cell(M, K, R))
 
     return Work(run)
 

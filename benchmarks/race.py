@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from snrbench.architectures import Array
+from snrbench.core.models import Array
 
 ROUNDS = 7
 TOLERANCE = 1e-3  # between two contenders' results in float32, relative to their norm

@@ -17,10 +17,10 @@ import yaml
 from playwright.sync_api import sync_playwright
 
 from snrbench.config.load import Study, load_study
-from snrbench.jobs.grid import Grid
 from snrbench.jobs.publish import write_partial
-from snrbench.results.files import read_dataset
-from snrbench.results.layout import MISSING
+from snrbench.plan.grid import Grid
+from snrbench.store.files import read_dataset
+from snrbench.store.layout import MISSING
 
 CONFIGS = Path(__file__).parents[1] / "config"
 DRAWN = "[...document.querySelectorAll('.chart')].every(c => c.querySelector('svg.marks'))"
@@ -65,7 +65,7 @@ def snr_of(grid, source):
     if not grid.trainings:
         return tiled(source, **axes)
     # One coordinate for each tensor, since a page shows only their means.
-    model = grid.experiment.model.architecture(784)
+    model = grid.experiment.model.build(784)
     tensors = list(model.shapes)
     roles = [model.role(name) for name in tensors]
     runs, settings = along_runs(grid.measured, "train_")

@@ -8,7 +8,7 @@ from benchmarks import snr
 from benchmarks.problems import training
 from benchmarks.race import Work, table
 
-KINDS = {
+BUILT_IN = {
     "normals": {"normal_"},
     "matrix products": {"mm", "addmm", "bmm", "mv"},
     "gathering the kept entries": {"index_select", "index", "_embedding_bag_forward_only"},
@@ -25,7 +25,7 @@ def shares(work: Work) -> list[str]:
     spent = {
         one.key.removeprefix("aten::"): one.self_cpu_time_total for one in profiler.key_averages()
     }
-    parts = [sum(spent.get(name, 0) for name in names) for names in KINDS.values()]
+    parts = [sum(spent.get(name, 0) for name in names) for names in BUILT_IN.values()]
     parts += [sum(spent.values()) - sum(parts), whole - sum(spent.values())]
     return [f"{part / whole:.0%}" for part in parts]
 
@@ -36,4 +36,4 @@ def tables(device: str) -> list[str]:
         rows.append(
             [f"A training step, K = {K}", *shares(training("torch", device, "iwae", 1, K, steps))]
         )
-    return [table(["work", *KINDS, "other operations", "NumPy and Python"], rows)]
+    return [table(["work", *BUILT_IN, "other operations", "NumPy and Python"], rows)]

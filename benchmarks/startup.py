@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.race import figure, table
 from snrbench.config.load import load_study
-from snrbench.jobs.grid import Grid
+from snrbench.plan.grid import Grid
 
 _REPORT = """
 import atexit, sys
@@ -19,7 +19,7 @@ atexit.register(lambda: print("\\n" + ", ".join({"torch", "tensorflow"} & set(sy
 COMMAND = _REPORT + "from snrbench.cli import main; main()"
 PLANNING = f"""{_REPORT}
 from snrbench.config.load import load_study
-from snrbench.jobs.plan import Plan
+from snrbench.plan.study import Plan
 import yaml
 Plan(load_study(yaml.safe_load(sys.argv[1]))).targets
 """

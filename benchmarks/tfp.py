@@ -8,8 +8,9 @@ import numpy as np
 
 from benchmarks.problems import BATCH, BURDA, RATE, burda, checked_noise, measuring, training
 from benchmarks.race import Work, duration, gigabytes, race, ratio, table
-from snrbench.backends import ADAM_EPSILON, load_backend
+from snrbench.backends import load_backend
 from snrbench.backends.noise import Noise
+from snrbench.backends.protocol import ADAM_EPSILON
 
 
 def _gradients(device: str, K: int) -> tuple[Callable[..., list[Any]], dict[str, Any]]:

@@ -13,9 +13,10 @@ from torch import Tensor
 from benchmarks.modules import module_for
 from benchmarks.problems import BATCH, BURDA, RATE, burda, checked_noise, training
 from benchmarks.race import Work, duration, gigabytes, race, ratio, table
-from snrbench.architectures import Sbn
-from snrbench.backends import ADAM_EPSILON, load_backend
-from snrbench.snr.sampling import Problem
+from snrbench.backends import load_backend
+from snrbench.backends.protocol import ADAM_EPSILON
+from snrbench.core.models import Sbn
+from snrbench.measurement.problem import Problem
 
 
 def with_pyro(device: str, K: int, steps: int) -> Work:

@@ -11,7 +11,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from snrbench.config.data import NAMES
 from snrbench.config.schema import Config
-from snrbench.estimators import KINDS
+from snrbench.core.estimator_records import BUILT_IN
 
 SCHEMA = ROOT / "config" / "schema.json"
 # Under which heading of the README, and under which paragraph of it, a class's keys stand.
@@ -69,7 +69,7 @@ def as_typed(schema, key):
         item = as_typed(schema["items"], key)
         return either(item, {"type": "array", "items": item})
     if key in ("estimator", "estimators"):
-        return either({"enum": list(KINDS)}, {"type": "string"})
+        return either({"enum": list(BUILT_IN)}, {"type": "string"})
     if key in ("drop", "keep"):
         return {"type": ["string", "integer"]}
     if schema.get("type") in ("integer", "number"):

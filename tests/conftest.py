@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 
 import pytest
 from hypothesis import settings
@@ -40,3 +41,27 @@ def torch64():
 @pytest.fixture
 def tfp64():
     return load_backend("tfp", "cpu", "float64")
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory):
+    """The study of fixtures/tiny.yaml. Its tests share the xdist group "study"."""
+    from workspace import Workspace
+
+    workspace = Workspace(tmp_path_factory.mktemp("the study's é"))
+    workspace.run_here()
+    workspace.snakemake("--touch", "--forceall")  # to record each job's settings, as a run would
+    return workspace
+
+
+@pytest.fixture
+def copy(finished, tmp_path):
+    """A finished study that a test may change."""
+    return type(finished)(shutil.copytree(finished.path, tmp_path / "copy"))
+
+
+@pytest.fixture
+def empty(tmp_path):
+    from workspace import Workspace  # here, since a bare GPU machine can't import it
+
+    return Workspace(tmp_path)

@@ -2,25 +2,29 @@
 
 import json
 import struct
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 
-from snrbench.architectures import Gaussian, Gmm, Sbn, Vae
+from snrbench.backends.model_checks import check_wrapped
 from snrbench.backends.noise import Noise
+from snrbench.backends.own_model import as_model, construct
+from snrbench.core.estimators import Estimator
+from snrbench.core.models import Gaussian, Gmm, Sbn, Vae
 from snrbench.data import Data
-from snrbench.data.gaussian import draw_points, read_problem
-from snrbench.estimators import Estimator
-from snrbench.plugins import models, rules
-from snrbench.results.cells import measure_cell
-from snrbench.snr import reference as references
-from snrbench.snr.coordinates import kept_coordinates
-from snrbench.snr.measure import Sampling
-from snrbench.snr.sampling import Problem, Replicates
+from snrbench.data.problem_file import read_problem
+from snrbench.data.synthetic import draw_points
+from snrbench.measurement import reference as references
+from snrbench.measurement.cells import measure_cell
+from snrbench.measurement.problem import Cell, Problem, kept_coordinates
+from snrbench.measurement.replicates import Replicates
+from snrbench.plugins.estimators import with_function
+from snrbench.store.layout import describe
 from snrbench.theory import exact_theory
 
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parent / "fixtures"
 ROOT = Path(__file__).parents[1]
 PAPER = ["vae", "iwae", "ciwae:beta=0.3", "piwae", "dreg", "stl"]
 SCORED = ["rws", "reinforce", "vimco", "ovis:gamma=0.3"]  # those that discrete latents allow
@@ -70,10 +74,9 @@ def gradients(backend, problem, labels, M, K, replicates=3):
 
 
 def cell_of(backend, problem, labels, M, K, replicates, seed=0, precision=None, reference_K=None):
-    shared = references.reference(backend, problem, reference_K, seed)
-    return measure_cell(
-        backend, problem, parsed(labels), M, K, Sampling(replicates, precision), seed, shared
-    )
+    problem, cell = replace(problem, seed=seed), Cell(M, K, replicates, precision)
+    shared = references.reference(backend, problem, reference_K)
+    return describe(measure_cell(backend, problem, parsed(labels), cell, shared))
 
 
 def drawn_problem(dim, points, offset=0.01, variance=2 / 3, seed=0):
@@ -94,8 +97,8 @@ def planned_data(section, seed=0, **model):
     """What the workflow makes of a config's data section."""
     # Imported here, since the other helpers must work without pydantic.
     from snrbench.config.load import load_study
-    from snrbench.jobs.grid import Grid
     from snrbench.jobs.prepare import make_data
+    from snrbench.plan.grid import Grid
 
     experiment = {"model": {"name": "vae", **model}, "data": section}
     study = load_study({"seed": seed, "experiments": {"e": experiment}})
@@ -111,14 +114,12 @@ def own_problem(backend, name, points=4, **args):
     """One of own_models.py's, on `backend`, with parameters that don't depend on the backend."""
     factory = getattr(import_module("own_models" + "_tfp" * (backend.name == "tfp")), name)
     x = data_for(MODELS["gaussian"], points).train
-    module = models.make(backend, factory, args, None, x, 0)
-    models.check(module, x)
+    module = construct(backend, factory, args, None, x, 0)
+    check_wrapped(module, x)
     start = problem_for(MODELS["gaussian"], points).parameters
-    model = models.describe(module, x, lambda _: start)
+    model = as_model(module, x, lambda _: start)
     return Problem(model, start, x, kept_coordinates(MODELS["gaussian"], 0))
 
 
 def own_estimator(function, backend="torch", **options):
-    return rules.with_function(
-        Estimator(function.__name__, tuple(options.items())), function, backend
-    )
+    return with_function(Estimator(function.__name__, tuple(options.items())), function, backend)

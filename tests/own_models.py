@@ -48,7 +48,7 @@ class Walled(Linear):
 
 
 class Layered(Linear):
-    """A tuple of latents of several families, of which the last depends on the first."""
+    """A tuple of latents of several distributions, of which the last depends on the first."""
 
     def q(self, x):
         loc = x @ self.A.T + self.b

@@ -1,4 +1,4 @@
-"""The stored results in tests/data, and how they are made.
+"""The stored results in tests/fixtures, and how they are made.
 
 python tests/stored.py format   writes the files of a new format version
 python tests/stored.py seeded   records the seeded results of a new revision
@@ -16,12 +16,13 @@ from helpers import ALL, DATA, SCORED
 
 from snrbench import cli
 from snrbench.config.load import load_study
-from snrbench.jobs.grid import Grid
-from snrbench.jobs.plan import dataset_jobs
-from snrbench.jobs.run import RULES, run_job
-from snrbench.results.files import read_dataset
-from snrbench.results.layout import FORMAT_VERSION
-from snrbench.results.revision import REVISION
+from snrbench.jobs.run import run_job
+from snrbench.plan.grid import Grid
+from snrbench.plan.results import dataset_jobs
+from snrbench.plan.study import JOB_KINDS, Plan
+from snrbench.store.files import read_dataset
+from snrbench.store.layout import FORMAT_VERSION
+from snrbench.store.revision import REVISION
 
 SEEDED = DATA / "seeded.json"
 
@@ -31,9 +32,14 @@ def make(job):
     if not job.output.exists():
         for needed in job.follows + job.needs:
             make(needed)
-        (rule,) = (name for name, (kind, *_) in RULES.items() if kind is type(job))
-        run_job(rule, job.to_json())
+        run_job(job.rule, job.to_json())
     return job.output
+
+
+def run_study(study):
+    """Every job of the study, in this process."""
+    for job in sorted(Plan(study).jobs.values(), key=lambda job: JOB_KINDS.index(type(job))):
+        run_job(job.rule, job.to_json())
 
 
 def config_of(experiment, **top):
@@ -129,7 +135,7 @@ def record_seeded():
         with TemporaryDirectory() as folder, chdir(folder):
             cases[case] = seeded_results(case)
         if old["revision"] == REVISION and changed(case, old["cases"].get(case, {}), cases[case]):
-            sys.exit(f"{case} has changed. First raise REVISION in results/revision.py")
+            sys.exit(f"{case} has changed. First raise REVISION in store/revision.py")
     rounded = json.loads(json.dumps(cases), parse_float=lambda text: float(f"{float(text):.10g}"))
     lines = ",\n".join(f'"{case}": {json.dumps(sums)}' for case, sums in rounded.items())
     SEEDED.write_text(f'{{"revision": {REVISION}, "cases": {{\n{lines}\n}}}}\n')

@@ -15,7 +15,8 @@ from snrbench import cli
 from snrbench.config.files import read_yaml
 from snrbench.config.load import load_study, workflow_study
 from snrbench.config.schema import Config, Experiment
-from snrbench.jobs.plan import Plan, dataset_jobs
+from snrbench.plan.results import dataset_jobs
+from snrbench.plan.study import Plan
 
 PAGES = sorted(
     str(page.relative_to(ROOT))

@@ -48,7 +48,7 @@ local-cores: 1 # the login node only fetches the data
 retries: 3
 latency-wait: 60
 show-failed-logs: true
-# Outputs are written atomically, so those that a failed group leaves are whole.
+# Outputs are written atomically, so those that a failed bundle leaves are whole.
 keep-incomplete: true
 # Small jobs share a submission. They take turns, on one GPU and in one job's memory.
 group-components: {small: 50}

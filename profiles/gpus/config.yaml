@@ -2,7 +2,7 @@
 # A workstation: each job that asks for a GPU has one to itself. CUDA_VISIBLE_DEVICES picks which.
 __use_yte__: true
 __definitions__:
-  - from snrbench.study.devices import visible_gpus
+  - from snrbench.jobs.gpus import visible_gpus
 
 cores: all
 config: [gpu=true]

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from snrbench.scaffold import write_workflow
+from snrbench.workflow.scaffold import write_workflow
 
 QUICK = ["--seconds-between-status-checks", "1", "--latency-wait", "2"]
 SLURM = ["--profile", "profiles/slurm", *QUICK, "--slurm-init-seconds-before-status-checks", "1"]

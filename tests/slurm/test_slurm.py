@@ -10,10 +10,11 @@ import xarray as xr
 
 from snrbench.backends import load_backend
 from snrbench.config.load import load_study
-from snrbench.jobs.grid import Grid
-from snrbench.jobs.own import load_estimators
 from snrbench.jobs.prepare import make_data
-from snrbench.training.loop import Checkpoint, train
+from snrbench.plan.grid import Grid
+from snrbench.plugins.estimators import load_estimators
+from snrbench.training.checkpoints import Checkpoint
+from snrbench.training.loop import train
 
 pytestmark = pytest.mark.slurm
 
@@ -44,7 +45,7 @@ def saved_step(study):
 def assert_as_unbroken(study):
     training = the_training(study)
     setup, recipe = training.setup, training.recipe
-    data, model = make_data(setup.data), setup.model.architecture(2)
+    data, model = make_data(setup.data), setup.model.build(2)
     start = Checkpoint.start(model.initial(data.train, recipe.seed))
     (iwae,) = load_estimators(["iwae"], None, "torch")
     backend = load_backend("torch", "cpu", "float32")

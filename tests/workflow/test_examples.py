@@ -10,7 +10,7 @@ import xarray as xr
 from helpers import ROOT, planned_data
 
 import snrbench
-from snrbench.plugins import source
+from snrbench.plugins.code import Named, load_code, locate_code
 
 
 def snakemake(folder, config, *arguments):
@@ -39,8 +39,8 @@ def test_the_convolutional_vae_and_the_python_call_on_its_checkpoint(folder):
     assert "of the 2 that were trained" in (folder / "study/reports/conv.html").read_text()
 
     path = folder / "my files/conv_vae.py"
-    named = source.Named(str(path), "ConvVae")
-    model = source.load(named, source.locate(named))(64, latent=4)
+    named = Named(str(path), "ConvVae")
+    model = load_code(named, locate_code(named))(64, latent=4)
     stored = xr.load_dataset(folder / "study" / training.checkpoint.values.flat[0])
     model.load_state_dict({name: torch.tensor(stored[name].values) for name in model.state_dict()})
     batch = planned_data("digits").fixed_batch(20, 0)

@@ -12,9 +12,10 @@ from helpers import ROOT
 
 from snrbench.backends import load_backend
 from snrbench.config.load import load_study
-from snrbench.jobs.grid import Grid
 from snrbench.jobs.prepare import make_data
-from snrbench.training.loop import Checkpoint, train
+from snrbench.plan.grid import Grid
+from snrbench.training.checkpoints import Checkpoint
+from snrbench.training.loop import train
 
 TARGET = "results/e/training.nc"
 
@@ -29,7 +30,7 @@ def study(backend, minutes):
 def assert_as_unbroken(workspace):
     (training,) = Grid(load_study(workspace.config).config).trainings
     setup, recipe = training.setup, training.recipe
-    data, model = make_data(setup.data), setup.model.architecture(64)
+    data, model = make_data(setup.data), setup.model.build(64)
     start = Checkpoint.start(model.initial(data.train, recipe.seed))
     expected = train(load_backend(setup.backend, "cpu", "float32"), model, data, recipe, start, 3)
     stored = xr.load_dataset(workspace.path / training.checkpoint(3))

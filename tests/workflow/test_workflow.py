@@ -9,9 +9,9 @@ import pytest
 import xarray as xr
 
 from snrbench import cli
-from snrbench.errors import UserError
+from snrbench.core.errors import UserError
 
-pytestmark = pytest.mark.xdist_group("workflow")
+pytestmark = pytest.mark.xdist_group("study")
 
 
 def load(workspace, name):

@@ -1,19 +1,19 @@
 rule check_model:
     """Look for mistakes in the user's model, and store its starting parameters."""
     input:
-        JOBS.inputs(specs.CheckModelJob),
+        JOBS.inputs(checks.CheckModelJob),
     output:
-        specs.CheckModelJob.pattern,
+        checks.CheckModelJob.pattern,
     log:
         "logs/{experiment}/check_model/{backend}/{job}.log",
     priority: 2
     conda:
-        JOBS.environment(specs.CheckModelJob)
-    threads: JOBS.threads(specs.CheckModelJob)
+        JOBS.environment(checks.CheckModelJob)
+    threads: JOBS.threads(checks.CheckModelJob)
     resources:
-        **JOBS.resources(specs.CheckModelJob),
+        **JOBS.resources(checks.CheckModelJob),
     params:
-        settings=JOBS.settings(specs.CheckModelJob),
+        settings=JOBS.settings(checks.CheckModelJob),
     shell:
         "snrbench job check_model {params.settings:q} --log {log:q} --gpus {resources.gpu} "
         "2>&1 | tee {log:q} >&2"
@@ -22,19 +22,19 @@ rule check_model:
 rule check_estimator:
     """Look for mistakes in the user's estimator, and test its twin."""
     input:
-        JOBS.inputs(specs.CheckEstimatorJob),
+        JOBS.inputs(checks.CheckEstimatorJob),
     output:
-        specs.CheckEstimatorJob.pattern,
+        checks.CheckEstimatorJob.pattern,
     log:
         "logs/{experiment}/check_estimator/{backend}/{job}.log",
     priority: 2
     conda:
-        JOBS.environment(specs.CheckEstimatorJob)
-    threads: JOBS.threads(specs.CheckEstimatorJob)
+        JOBS.environment(checks.CheckEstimatorJob)
+    threads: JOBS.threads(checks.CheckEstimatorJob)
     resources:
-        **JOBS.resources(specs.CheckEstimatorJob),
+        **JOBS.resources(checks.CheckEstimatorJob),
     params:
-        settings=JOBS.settings(specs.CheckEstimatorJob),
+        settings=JOBS.settings(checks.CheckEstimatorJob),
     shell:
         "snrbench job check_estimator {params.settings:q} --log {log:q} --gpus {resources.gpu} "
         "2>&1 | tee {log:q} >&2"

@@ -2,9 +2,9 @@ import re
 import sys
 from pathlib import Path
 
-from snrbench.errors import UserError
-from snrbench.jobs import plan, specs
-from snrbench.study.workflow import Rules
+from snrbench.core.errors import UserError
+from snrbench.plan import checks, compute, results, setup
+from snrbench.workflow.rules import Rules
 
 try:
     JOBS = Rules(workflow, Path(str(workflow.current_basedir)).parents[1])

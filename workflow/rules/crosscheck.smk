@@ -1,18 +1,18 @@
 rule probe_backend:
     """Take gradients and training steps on noise that the backends share."""
     input:
-        JOBS.inputs(specs.ProbeJob),
+        JOBS.inputs(compute.ProbeJob),
     output:
-        specs.ProbeJob.pattern,
+        compute.ProbeJob.pattern,
     log:
         "logs/{experiment}/probe_backend/{backend}/{job}.log",
     conda:
-        JOBS.environment(specs.ProbeJob)
-    threads: JOBS.threads(specs.ProbeJob)
+        JOBS.environment(compute.ProbeJob)
+    threads: JOBS.threads(compute.ProbeJob)
     resources:
-        **JOBS.resources(specs.ProbeJob),
+        **JOBS.resources(compute.ProbeJob),
     params:
-        settings=JOBS.settings(specs.ProbeJob),
+        settings=JOBS.settings(compute.ProbeJob),
     shell:
         "snrbench job probe_backend {params.settings:q} --log {log:q} --gpus {resources.gpu} "
         "2>&1 | tee {log:q} >&2"
@@ -21,17 +21,17 @@ rule probe_backend:
 rule compare_backends:
     """Compare the probes, and the moments that each backend measured."""
     input:
-        JOBS.inputs(plan.CompareJob),
+        JOBS.inputs(results.CompareJob),
     output:
-        plan.CompareJob.pattern,
+        results.CompareJob.pattern,
     log:
         "logs/{experiment}/compare_backends.log",
     conda:
         "../../envs/report.yaml"
     resources:
-        **JOBS.resources(plan.CompareJob),
+        **JOBS.resources(results.CompareJob),
     params:
-        settings=JOBS.settings(plan.CompareJob),
+        settings=JOBS.settings(results.CompareJob),
     shell:
         "snrbench job compare_backends {params.settings:q} --log {log:q} 2>&1 | tee {log:q} >&2"
 
@@ -39,16 +39,16 @@ rule compare_backends:
 rule check_agreement:
     """Fail if the backends disagree, once the report is written."""
     input:
-        JOBS.inputs(plan.VerdictJob),
+        JOBS.inputs(results.VerdictJob),
     output:
-        plan.VerdictJob.pattern,
+        results.VerdictJob.pattern,
     log:
         "logs/check_agreement.log",
     conda:
         "../../envs/report.yaml"
     resources:
-        **JOBS.resources(plan.VerdictJob),
+        **JOBS.resources(results.VerdictJob),
     params:
-        settings=JOBS.settings(plan.VerdictJob),
+        settings=JOBS.settings(results.VerdictJob),
     shell:
         "snrbench job check_agreement {params.settings:q} --log {log:q} 2>&1 | tee {log:q} >&2"

@@ -1,9 +1,9 @@
 rule prepare_data:
     """Turn a data set into arrays. It may download, and compute nodes are often offline."""
     input:
-        JOBS.inputs(specs.DataJob),
+        JOBS.inputs(setup.DataJob),
     output:
-        specs.DataJob.pattern,
+        setup.DataJob.pattern,
     log:
         "logs/{experiment}/prepare_data/{job}.log",
     priority: 2
@@ -11,6 +11,6 @@ rule prepare_data:
     conda:
         "../../envs/report.yaml"
     params:
-        settings=JOBS.settings(specs.DataJob),
+        settings=JOBS.settings(setup.DataJob),
     shell:
         "snrbench job prepare_data {params.settings:q} --log {log:q} 2>&1 | tee {log:q} >&2"

@@ -1,18 +1,18 @@
 rule render_page:
     """Write an experiment's page, and copy the datasets that it links to."""
     input:
-        JOBS.inputs(plan.PageJob),
+        JOBS.inputs(results.PageJob),
     output:
-        report(plan.PageJob.pattern, category="Experiments", labels={"name": "{experiment}"}),
+        report(results.PageJob.pattern, category="Experiments", labels={"name": "{experiment}"}),
         directory("reports/{experiment}"),
     log:
         "logs/{experiment}/render_page.log",
     conda:
         "../../envs/report.yaml"
     resources:
-        **JOBS.resources(plan.PageJob),
+        **JOBS.resources(results.PageJob),
     params:
-        settings=JOBS.settings(plan.PageJob),
+        settings=JOBS.settings(results.PageJob),
     shell:
         "snrbench job render_page {params.settings:q} --log {log:q} 2>&1 | tee {log:q} >&2"
 
@@ -20,18 +20,18 @@ rule render_page:
 rule render_sweep:
     """Write the page that compares a sweep's experiments."""
     input:
-        JOBS.inputs(plan.SweepPageJob),
+        JOBS.inputs(results.SweepPageJob),
     output:
-        report(plan.SweepPageJob.pattern, category="Sweeps", labels={"name": "{sweep}"}),
+        report(results.SweepPageJob.pattern, category="Sweeps", labels={"name": "{sweep}"}),
         directory("reports/{sweep}"),
     log:
         "logs/{sweep}/render_sweep.log",
     conda:
         "../../envs/report.yaml"
     resources:
-        **JOBS.resources(plan.SweepPageJob),
+        **JOBS.resources(results.SweepPageJob),
     params:
-        settings=JOBS.settings(plan.SweepPageJob),
+        settings=JOBS.settings(results.SweepPageJob),
     shell:
         "snrbench job render_sweep {params.settings:q} --log {log:q} 2>&1 | tee {log:q} >&2"
 
@@ -39,16 +39,16 @@ rule render_sweep:
 rule render_index:
     """Write the index."""
     input:
-        JOBS.inputs(plan.IndexJob),
+        JOBS.inputs(results.IndexJob),
     output:
-        report(plan.IndexJob.pattern, category="Summary"),
+        report(results.IndexJob.pattern, category="Summary"),
     log:
         "logs/render_index.log",
     conda:
         "../../envs/report.yaml"
     resources:
-        **JOBS.resources(plan.IndexJob),
+        **JOBS.resources(results.IndexJob),
     params:
-        settings=JOBS.settings(plan.IndexJob),
+        settings=JOBS.settings(results.IndexJob),
     shell:
         "snrbench job render_index {params.settings:q} --log {log:q} 2>&1 | tee {log:q} >&2"

@@ -1,20 +1,20 @@
 rule measure_reference:
     """Find what a model's cells share: log p(x), its gradient, and the weights' tail."""
     input:
-        JOBS.inputs(specs.ReferenceJob),
+        JOBS.inputs(compute.ReferenceJob),
     output:
-        specs.ReferenceJob.pattern,
+        compute.ReferenceJob.pattern,
     log:
         "logs/{experiment}/measure_reference/{backend}/{job}.log",
     group:
-        JOBS.group(specs.ReferenceJob)
+        JOBS.group(compute.ReferenceJob)
     conda:
-        JOBS.environment(specs.ReferenceJob)
-    threads: JOBS.threads(specs.ReferenceJob)
+        JOBS.environment(compute.ReferenceJob)
+    threads: JOBS.threads(compute.ReferenceJob)
     resources:
-        **JOBS.resources(specs.ReferenceJob),
+        **JOBS.resources(compute.ReferenceJob),
     params:
-        settings=JOBS.settings(specs.ReferenceJob),
+        settings=JOBS.settings(compute.ReferenceJob),
     shell:
         "snrbench job measure_reference {params.settings:q} --log {log:q} --gpus {resources.gpu} "
         "2>&1 | tee {log:q} >&2"
@@ -23,20 +23,20 @@ rule measure_reference:
 rule measure_snr:
     """Measure every estimator at one M and K, on the same draws."""
     input:
-        JOBS.inputs(specs.SnrJob),
+        JOBS.inputs(compute.SnrJob),
     output:
-        specs.SnrJob.pattern,
+        compute.SnrJob.pattern,
     log:
         "logs/{experiment}/measure_snr/{backend}/{job}.log",
     group:
-        JOBS.group(specs.SnrJob)
+        JOBS.group(compute.SnrJob)
     conda:
-        JOBS.environment(specs.SnrJob)
-    threads: JOBS.threads(specs.SnrJob)
+        JOBS.environment(compute.SnrJob)
+    threads: JOBS.threads(compute.SnrJob)
     resources:
-        **JOBS.resources(specs.SnrJob),
+        **JOBS.resources(compute.SnrJob),
     params:
-        settings=JOBS.settings(specs.SnrJob),
+        settings=JOBS.settings(compute.SnrJob),
     shell:
         "snrbench job measure_snr {params.settings:q} --log {log:q} --gpus {resources.gpu} "
         "2>&1 | tee {log:q} >&2"
@@ -45,18 +45,18 @@ rule measure_snr:
 rule measure_cost:
     """Time a training step with each estimator, at each M and K."""
     input:
-        JOBS.inputs(specs.CostJob),
+        JOBS.inputs(compute.CostJob),
     output:
-        specs.CostJob.pattern,
+        compute.CostJob.pattern,
     log:
         "logs/{experiment}/measure_cost.log",
     conda:
-        JOBS.environment(specs.CostJob)
-    threads: JOBS.threads(specs.CostJob)
+        JOBS.environment(compute.CostJob)
+    threads: JOBS.threads(compute.CostJob)
     resources:
-        **JOBS.resources(specs.CostJob),
+        **JOBS.resources(compute.CostJob),
     params:
-        settings=JOBS.settings(specs.CostJob),
+        settings=JOBS.settings(compute.CostJob),
     shell:
         "snrbench job measure_cost {params.settings:q} --log {log:q} --gpus {resources.gpu} "
         "2>&1 | tee {log:q} >&2"
@@ -65,16 +65,16 @@ rule measure_cost:
 rule collect_snr:
     """Join the cells into one dataset, and fit their laws."""
     input:
-        JOBS.inputs(plan.CollectSnrJob),
+        JOBS.inputs(results.CollectSnrJob),
     output:
-        plan.CollectSnrJob.pattern,
+        results.CollectSnrJob.pattern,
     log:
         "logs/{experiment}/collect_snr.log",
     conda:
         "../../envs/report.yaml"
     resources:
-        **JOBS.resources(plan.CollectSnrJob),
+        **JOBS.resources(results.CollectSnrJob),
     params:
-        settings=JOBS.settings(plan.CollectSnrJob),
+        settings=JOBS.settings(results.CollectSnrJob),
     shell:
         "snrbench job collect_snr {params.settings:q} --log {log:q} 2>&1 | tee {log:q} >&2"

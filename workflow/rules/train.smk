@@ -1,19 +1,19 @@
 rule train_model:
     """Train one run with one seed. Its checkpoints lie beside the output."""
     input:
-        JOBS.inputs(specs.TrainJob),
+        JOBS.inputs(compute.TrainJob),
     output:
-        specs.TrainJob.pattern,
+        compute.TrainJob.pattern,
     log:
         "logs/{experiment}/train_model/{backend}/{job}.log",
     priority: 1  # the longest chains start here
     conda:
-        JOBS.environment(specs.TrainJob)
-    threads: JOBS.threads(specs.TrainJob)
+        JOBS.environment(compute.TrainJob)
+    threads: JOBS.threads(compute.TrainJob)
     resources:
-        **JOBS.resources(specs.TrainJob),
+        **JOBS.resources(compute.TrainJob),
     params:
-        settings=JOBS.settings(specs.TrainJob),
+        settings=JOBS.settings(compute.TrainJob),
     shell:
         "snrbench job train_model {params.settings:q} --log {log:q} --gpus {resources.gpu} "
         "2>&1 | tee {log:q} >&2"
@@ -22,20 +22,20 @@ rule train_model:
 rule evaluate_model:
     """Score a trained model on the test set."""
     input:
-        JOBS.inputs(specs.EvaluateJob),
+        JOBS.inputs(compute.EvaluateJob),
     output:
-        specs.EvaluateJob.pattern,
+        compute.EvaluateJob.pattern,
     log:
         "logs/{experiment}/evaluate_model/{backend}/{job}.log",
     group:
-        JOBS.group(specs.EvaluateJob)
+        JOBS.group(compute.EvaluateJob)
     conda:
-        JOBS.environment(specs.EvaluateJob)
-    threads: JOBS.threads(specs.EvaluateJob)
+        JOBS.environment(compute.EvaluateJob)
+    threads: JOBS.threads(compute.EvaluateJob)
     resources:
-        **JOBS.resources(specs.EvaluateJob),
+        **JOBS.resources(compute.EvaluateJob),
     params:
-        settings=JOBS.settings(specs.EvaluateJob),
+        settings=JOBS.settings(compute.EvaluateJob),
     shell:
         "snrbench job evaluate_model {params.settings:q} --log {log:q} --gpus {resources.gpu} "
         "2>&1 | tee {log:q} >&2"
@@ -44,16 +44,16 @@ rule evaluate_model:
 rule collect_training:
     """Join the runs into one dataset."""
     input:
-        JOBS.inputs(plan.CollectTrainingJob),
+        JOBS.inputs(results.CollectTrainingJob),
     output:
-        plan.CollectTrainingJob.pattern,
+        results.CollectTrainingJob.pattern,
     log:
         "logs/{experiment}/collect_training.log",
     conda:
         "../../envs/report.yaml"
     resources:
-        **JOBS.resources(plan.CollectTrainingJob),
+        **JOBS.resources(results.CollectTrainingJob),
     params:
-        settings=JOBS.settings(plan.CollectTrainingJob),
+        settings=JOBS.settings(results.CollectTrainingJob),
     shell:
         "snrbench job collect_training {params.settings:q} --log {log:q} 2>&1 | tee {log:q} >&2"

@@ -4,16 +4,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from snrbench.architectures import Architecture, Own
-from snrbench.backends import Footprint, Tensor, is_out_of_memory
+from snrbench.backends.devices import is_out_of_memory
 from snrbench.backends.noise import Noise
-from snrbench.errors import UserError
+from snrbench.backends.protocol import Footprint, Tensor
+from snrbench.core.errors import UserError
+from snrbench.core.models import Model
 
 T = TypeVar("T")
-
-# A user's model pays autograd's overhead on each block, so its blocks are larger.
-OWN_BLOCK_BYTES = 2**27
-SURROGATE_VALUES = 2**27  # activations of one point, which a surrogate objective holds whole
 
 
 def spans(stop: int, size: int, start: int = 0) -> Iterator[slice]:
@@ -31,17 +28,15 @@ class Blocks:
     noise: Noise
     points: int
     samples: int
-    model: Architecture
+    model: Model
     footprint: Footprint
     _halvings: int = field(default=0, init=False)
 
     @property
     def shape(self) -> tuple[int, int, int]:
         """The replicates, points and samples of a full block."""
-        budget, cost = self.noise.backend.block_bytes, self.footprint
-        if isinstance(self.model, Own):
-            budget = max(budget, OWN_BLOCK_BYTES)
-        budget >>= self._halvings
+        budget = max(self.noise.backend.block_bytes, self.model.least_block_bytes) >> self._halvings
+        cost = self.footprint
         point = self.samples * cost.sample + cost.point
         return (
             max(1, budget // (self.points * point + cost.replicate)),
@@ -75,7 +70,7 @@ class Blocks:
                 start = end
 
     def _halve(self, axis: int, failed: int) -> None:
-        """Until a block is smaller than the one that failed, which may not have been full."""
+        """Halve the budget until a block is smaller than the failed one, which may be short."""
         inner = self.shape[axis + 1 :]
         if max(failed, *inner) == 1:
             raise UserError(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from snrbench.backends import CHUNK, Backend, Tensor
+from snrbench.backends.protocol import CHUNK, Backend, Tensor
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Noise:
                 draws = [np.random.default_rng(self._seed(i)).standard_normal(size) for i in wanted]
                 values = self.backend.tensor(np.concatenate(draws))
             else:
-                # Reading goes on in the chunk where it stopped.
+                # The last read may have ended inside this one's first chunk, which is then reused.
                 head = [values[-size:]] if wanted[0] in held[-1:] else []
                 values = self.backend.normals(head, [*map(self._seed, wanted[len(head) :])])
             held, _ = self._held = wanted, values

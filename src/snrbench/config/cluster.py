@@ -6,7 +6,7 @@ from pydantic import Field
 
 from snrbench.config.fields import Count, Section, Text
 
-# These go into a scheduler's command line.
+# These names go into a scheduler's command line, so their characters are restricted.
 _Name = Annotated[Text, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.,-]*$")]
 
 

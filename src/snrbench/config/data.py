@@ -6,9 +6,10 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import AfterValidator, model_validator
 
 from snrbench.config.fields import Count, Distinct, Listed, Placed, Positive, Text, Whole
+from snrbench.core.errors import UserError, folded, unknown
+from snrbench.data import Data
 from snrbench.data.published import PUBLISHED
 from snrbench.data.sources import DIGITS, OWN, Source
-from snrbench.errors import UserError, folded, unknown
 
 NAMES = (DIGITS, *PUBLISHED, OWN)
 
@@ -32,7 +33,7 @@ Columns = Annotated[
 ]
 
 
-def spelt_out(text: str) -> dict[str, str]:
+def data_shorthand(text: str) -> dict[str, str]:
     """The section that `data: mnist` or `data: points.csv` stands for."""
     return {"path" if re.search(r"[./]", text) else "name": text}
 
@@ -55,7 +56,7 @@ class DataSet(Placed):
     @classmethod
     def _shorthand(cls, given: Any) -> Any:
         if isinstance(given, str):
-            given = spelt_out(given)
+            given = data_shorthand(given)
         if isinstance(given, dict):
             keys = {folded(key) for key, value in given.items() if value is not None}
             if "path" in keys and "name" not in keys:
@@ -79,3 +80,6 @@ class DataSet(Placed):
         return Source(
             binary=binary, **self.model_dump(exclude={"validation", "binarize", "fingerprint"})
         )
+
+    def load(self, binary: bool) -> Data:
+        return self.source(binary).load(self.validation, self.fingerprint)

@@ -21,9 +21,9 @@ from pydantic import (
     model_validator,
 )
 
-from snrbench import limits
-from snrbench.errors import UserError, folded, unknown
-from snrbench.plugins import rules
+from snrbench.core import limits
+from snrbench.core.errors import UserError, folded, unknown
+from snrbench.plugins.estimators import parse_estimator
 
 T = TypeVar("T")
 
@@ -54,8 +54,8 @@ class Section(BaseModel):
         return canonical_keys(given, cls.model_fields) if isinstance(given, dict) else given
 
 
-# Serialised in this context, a file is its content, wherever that lies. So moving it, or
-# downloading it instead, keeps a run's checkpoints.
+# The context in which a section is serialised for a digest. Paths are then left out, so a file
+# counts by its content alone, and moving it keeps a run's checkpoints.
 IDENTITY = "identity"
 
 
@@ -69,7 +69,7 @@ class Placed(Section):
 
 
 class Dotted(float):
-    """Written like 10.000, which much of the world reads as ten thousand."""
+    """A number written like 10.000, which much of the world reads as ten thousand."""
 
 
 _SCALED = re.compile(r"(.+?)\s*(?:(/|\^|\*\*)\s*(.+)|([k%]))", re.IGNORECASE)
@@ -77,7 +77,7 @@ _GROUPED = re.compile(r"[1-9]\d{0,2}([,'’\s])\d{3}(\1\d{3})*")  # thousands
 
 
 def plain_number(text: str) -> Any:
-    """YAML leaves 1e-3 as text. What is no number stays as it is."""
+    """Text such as 1e-3, which YAML leaves as it is, as a number. Other text stays text."""
     for kind in (int, float):
         with suppress(ValueError):
             return kind(text)
@@ -85,7 +85,7 @@ def plain_number(text: str) -> Any:
 
 
 def number(value: Any) -> Any:
-    """Also 2/3, 10^4, 10k and 5%."""
+    """A number, which may be typed as 2/3, 10^4, 10k or 5%."""
     if isinstance(value, bool):
         raise UserError(f"must be a number, not {str(value).lower()}")
     if not isinstance(value, str):
@@ -109,7 +109,7 @@ def number(value: Any) -> Any:
 
 
 def whole(value: Any) -> Any:
-    """Also 10,000."""
+    """A whole number, which may also be typed as 10,000."""
     if isinstance(value, Dotted):
         raise UserError(f"the point in {value:.3f} may mark thousands. Write the number without it")
     if isinstance(value, str) and _GROUPED.fullmatch(value.strip()):
@@ -158,7 +158,7 @@ def _text(value: Any) -> str:
 
 
 def _one_of(kind: str, **choices: tuple[str, ...]) -> BeforeValidator:
-    """Each choice has its other names."""
+    """Accepts one of `choices`, each of which lists its other spellings."""
     spellings = {typed: name for name, others in choices.items() for typed in (name, *others)}
 
     def choose(value: Any) -> str:
@@ -188,11 +188,11 @@ def _auto(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
     return "auto" if lower(value) == "auto" else handler(value)
 
 
-# Not a union, whose errors would list every alternative.
+# A union of the two would give errors that list both alternatives.
 ReplicatesOrAuto = Annotated[Replicates, WrapValidator(_auto), PlainSerializer(lambda value: value)]
 
 EstimatorLabel = Annotated[
-    str, BeforeValidator(_estimator), AfterValidator(lambda text: rules.parse(text).label)
+    str, BeforeValidator(_estimator), AfterValidator(lambda text: parse_estimator(text).label)
 ]
 BackendName = Annotated[
     Literal["torch", "tfp"],

@@ -11,11 +11,11 @@ from typing import Any
 
 import yaml
 
-from snrbench import limits
-from snrbench.config.data import spelt_out
+from snrbench.config.data import data_shorthand
 from snrbench.config.fields import Dotted
+from snrbench.core import limits
+from snrbench.core.errors import UserError, check_limit, folded
 from snrbench.data.formats import reading
-from snrbench.errors import UserError, check_limit, folded
 
 _TAG = "tag:yaml.org,2002:"
 _ALL_DEFAULTS = ("snr", "train")  # sections that ask for jobs, even with nothing under them
@@ -127,7 +127,7 @@ def _read(path: Path) -> tuple[Any, Any]:
             line = data.count(b"\n", 0, error.start) + 1
             raise UserError(f"line {line:,} is not UTF-8. Save the file as UTF-8") from None
         try:
-            # JSON is YAML, but for its tabs and some of its escapes.
+            # JSON is valid YAML, except for its tabs and some of its escapes.
             loader = _Loader(text.expandtabs() if text.lstrip().startswith("{") else text)
             if (node := loader.get_single_node()) is None:
                 raise UserError("is empty. Give it experiments, or another of the config's keys")
@@ -176,7 +176,7 @@ def layers(merged: Mapping[str, Any], files: Sequence[Path]) -> tuple[dict[str, 
 
 
 def _update(below: Any, above: Any) -> Any:
-    """As Snakemake merges."""
+    """Merge two configs key by key, as Snakemake does."""
     if not isinstance(above, Mapping):
         return above
     below = below if isinstance(below, Mapping) else {}
@@ -210,7 +210,7 @@ def overlay(below: Any, above: Any, where: tuple[str, ...] = ()) -> Any:
     if not isinstance(above, Mapping):
         return above
     if isinstance(below, str) and where[2:] in (("model",), ("data",)):
-        below = {"name": below} if where[-1] == "model" else spelt_out(below)
+        below = {"name": below} if where[-1] == "model" else data_shorthand(below)
     below = below if isinstance(below, Mapping) else {}
     # An experiment's name is the user's own: a-b is not a_b.
     spellings = {} if where == ("experiments",) else {folded(key): key for key in below}

@@ -6,17 +6,16 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from snrbench import limits
-from snrbench.architectures import Gmm, parameter_count
 from snrbench.config.data import DataSet
 from snrbench.config.files import layers, overlay, read_yaml
-from snrbench.config.models import GaussianModel, Synthetic, binary
-from snrbench.config.own import Folders, OwnModel, estimator_code
+from snrbench.config.own import estimator_code
+from snrbench.config.paths import Folders
 from snrbench.config.schema import Config, Experiment
 from snrbench.config.sweeps import expand
 from snrbench.config.validation import known_keys, located, validate
+from snrbench.core import limits
+from snrbench.core.errors import UserError, check_limit, folded
 from snrbench.data.sources import Source, Summary
-from snrbench.errors import UserError, check_limit, folded
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,100}")
 _EXAMPLE = "{toy: {model: {name: gaussian}}}"
@@ -77,7 +76,7 @@ def load_study(given: dict[str, Any], beside: Sequence[Path] = ()) -> Study:
             if values:
                 _claim(member, pages)
                 sweeps.setdefault(name, {})[member] = values
-            # The plan counts every job. This stops a sweep of large grids before it is all read.
+            # The plan checks this limit exactly. Here it stops a sweep of large grids early.
             cells += len(experiment.snr.cells) if experiment.snr else 0
             check_limit("the number of jobs", cells, limits.JOBS, "Make the grid smaller")
             size = len(experiment.model_dump_json(exclude_none=True).encode())
@@ -100,29 +99,27 @@ def _with_files(experiment: Experiment, folders: Folders, backends: Sequence[str
         update["data"] = data.model_copy(
             update={k: folders.resolve(v) for k, v in paths.items() if v}
         )
+    model = update["model"] = model.located(folders)
+    usable = tuple(name for name in asked if name in model.backends)
+    # A stored config names the backends of a user's model, even where it has all that were asked.
+    update["backends"] = usable if model.record.users_code else experiment.backends
     written = {name: [code.backend] for name, code in (update["code"] or {}).items()}
-    if isinstance(model, OwnModel):
-        model = update["model"] = model.located(folders)
-        written = {model.name: model.backends} | written
-        update["backends"] = tuple(name for name in asked if name in model.backends)
+    written = {model.name: model.backends} | written
     for name, own in written.items():
         if not set(own) & set(asked):
             raise UserError(f"{name} is written for {own[0]}, but this runs on {asked[0]} alone")
-        asked = update.get("backends", asked)
+        asked = usable
     return experiment.model_copy(update=update)
 
 
 def _with_data(experiment: Experiment, summarise: Callable[[Source], Summary]) -> Experiment:
     """Read the experiment's files, check its sizes against them, and note their fingerprint."""
     model, snr = experiment.model, experiment.snr
-    if isinstance(model, Synthetic):
-        features, points = (
-            model.dim if isinstance(model, GaussianModel) else Gmm.features,
-            model.points,
-        )
+    if drawn := model.drawn_points(0):
+        features, points = drawn.features, drawn.points
     else:
         data = experiment.data or DataSet()
-        features, points, found = summarise(data.source(binary(model, data)))
+        features, points, found = summarise(data.source(model.binary(data)))
         if data.fingerprint not in (None, found):
             raise UserError(
                 f"{data.path or data.name} is not the data that this config was made with. "
@@ -136,8 +133,7 @@ def _with_data(experiment: Experiment, summarise: Callable[[Source], Summary]) -
         points -= data.validation
         data = data.model_copy(update={"fingerprint": found})
         experiment = experiment.model_copy(update={"data": data})
-    count = 0 if isinstance(model, OwnModel) else parameter_count(model.architecture(features))
-    check_limit("the model's number of parameters", count, limits.PARAMETERS, "Make it smaller")
+    model.check_size(features)
     if snr and (snr.batch_size or 0) > points:
         raise UserError(
             f"snr.batch_size is {snr.batch_size}, but there are only {points} training points. "

@@ -1,6 +1,8 @@
-"""The config's model section."""
+"""The config's model section, with a class for each model family."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
+from functools import reduce
+from operator import or_
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import (
     Discriminator,
@@ -10,25 +12,33 @@ from pydantic import (
     model_validator,
 )
 
-from snrbench import limits
-from snrbench.architectures import Gaussian, Gmm, Sbn, Vae
 from snrbench.config.data import DataSet
-from snrbench.config.fields import Count, Likelihood, Listed, Positive, Real, Section
-from snrbench.config.own import OwnModel
-from snrbench.data.sources import OWN
-from snrbench.errors import UserError, check_limit
+from snrbench.config.fields import Count, Likelihood, Listed, Positive, Real
+from snrbench.config.model_section import ModelSection
+from snrbench.config.own_model import OwnModel
+from snrbench.config.points import GaussianPoints, MixturePoints
+from snrbench.core import limits
+from snrbench.core.errors import UserError, check_limit
+from snrbench.core.models import Gaussian, Gmm, Own, Sbn, Vae
 
 
-class GaussianModel(Section):
-    discrete: ClassVar[bool] = False
+class GaussianModel(ModelSection):
+    record = Gaussian
     name: Literal["gaussian"]
     dim: Count = 20
     points: Count = 1024
     offset: Annotated[Real, Field(ge=0)] = Gaussian.offset
     variance: Positive = Gaussian.variance
 
-    def architecture(self, features: int) -> Gaussian:
+    def build(self, features: int) -> Gaussian:
         return Gaussian(features, self.variance, self.offset)
+
+    def drawn_points(self, seed: int) -> GaussianPoints:
+        return GaussianPoints(dim=self.dim, points=self.points, seed=seed)
+
+    @property
+    def width(self) -> int:
+        return self.dim
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
@@ -36,16 +46,24 @@ class GaussianModel(Section):
         return self
 
 
-class GmmModel(Section):
-    discrete: ClassVar[bool] = True
+class GmmModel(ModelSection):
+    record = Gmm
     name: Literal["gmm"]
     components: Annotated[Count, Field(ge=2, le=limits.COMPONENTS)] = Gmm.components
     points: Count = 64
     separation: Positive = Gmm.separation
     offset: Annotated[Real, Field(ge=0)] = Gmm.offset
 
-    def architecture(self, features: int) -> Gmm:
+    def build(self, features: int) -> Gmm:
         return Gmm(self.components, self.separation, self.offset)
+
+    def drawn_points(self, seed: int) -> MixturePoints:
+        sizes = self.model_dump(include={"components", "separation", "points"})
+        return MixturePoints(**sizes, seed=seed)
+
+    @property
+    def width(self) -> int:
+        return self.components
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
@@ -54,17 +72,17 @@ class GmmModel(Section):
         return self
 
 
-class SbnModel(Section):
-    discrete: ClassVar[bool] = True
+class SbnModel(ModelSection):
+    record, unswept = Sbn, ("layers",)
     name: Literal["sbn"]
     layers: Annotated[Listed[Count], Field(min_length=1)] = (200,)
 
-    def architecture(self, features: int) -> Sbn:
+    def build(self, features: int) -> Sbn:
         return Sbn(features, self.layers)
 
 
-class VaeModel(Section):
-    discrete: ClassVar[bool] = False
+class VaeModel(ModelSection):
+    record, unswept = Vae, ("hidden", "top_hidden", "likelihood")
     name: Literal["vae"]
     stochastic_layers: Annotated[Count, Field(le=2)] = 1
     latent: Count | None = None
@@ -85,39 +103,28 @@ class VaeModel(Section):
         unset = {key: size for key, size in sizes.items() if getattr(model, key) is None}
         return model.model_copy(update=unset)
 
-    def architecture(self, features: int) -> Vae:
+    def build(self, features: int) -> Vae:
         assert self.latent is not None
         top = self.top_latent or 0, self.top_hidden or ()
         return Vae(features, self.latent, self.hidden, *top, self.likelihood)
 
+    def binary(self, data: DataSet) -> bool:
+        return self.likelihood == "bernoulli"
 
-# These draw their own points, and their log p(x) is exact.
-Synthetic: TypeAlias = GaussianModel | GmmModel
-MODELS: dict[str, type[Section]] = {
-    "gaussian": GaussianModel,
-    "gmm": GmmModel,
-    "vae": VaeModel,
-    "sbn": SbnModel,
+
+# The built-in ones, by the name that a config gives.
+MODELS: dict[str, type[ModelSection]] = {
+    section.record.family: section for section in (GaussianModel, GmmModel, VaeModel, SbnModel)
 }
 
 
-def _kind(model: Any) -> str:
+def _family(model: Any) -> str:
     name = model.get("name") if isinstance(model, dict) else model.name
-    return str(name) if name in MODELS else "own"
+    return str(name) if name in MODELS else Own.family
 
 
-Model: TypeAlias = Annotated[
-    Annotated[GaussianModel, Tag("gaussian")]
-    | Annotated[GmmModel, Tag("gmm")]
-    | Annotated[VaeModel, Tag("vae")]
-    | Annotated[SbnModel, Tag("sbn")]
-    | Annotated[OwnModel, Tag("own")],
-    Discriminator(_kind),
-]
-
-
-def binary(model: Model, data: DataSet) -> bool:
-    """Whether the points are intensities, from which binary pixels are drawn."""
-    if isinstance(model, OwnModel):
-        return data.name != OWN if data.binarize is None else data.binarize
-    return not isinstance(model, VaeModel) or model.likelihood == "bernoulli"
+if TYPE_CHECKING:
+    AnyModelSection: TypeAlias = ModelSection
+else:
+    _TAGGED = (Annotated[one, Tag(one.record.family)] for one in (*MODELS.values(), OwnModel))
+    AnyModelSection = Annotated[reduce(or_, _TAGGED), Discriminator(_family)]

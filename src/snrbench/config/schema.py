@@ -4,7 +4,6 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from snrbench import limits
 from snrbench.config.cluster import Cluster
 from snrbench.config.data import DataSet
 from snrbench.config.fields import (
@@ -24,10 +23,13 @@ from snrbench.config.fields import (
     Sorted,
     Whole,
 )
-from snrbench.config.models import Model, Synthetic
-from snrbench.config.own import Code, OwnModel
-from snrbench.errors import UserError, check_limit, folded
-from snrbench.estimators import rank
+from snrbench.config.model_section import ModelSection
+from snrbench.config.models import AnyModelSection
+from snrbench.config.own import Code
+from snrbench.core import limits
+from snrbench.core.errors import UserError, check_limit, folded
+from snrbench.core.estimators import labelled, table_order
+from snrbench.measurement.problem import Cell
 
 REFERENCE_K = 5000
 _TRAINING_K = 8
@@ -44,10 +46,12 @@ class Objective(Section):
 
     @property
     def key(self) -> tuple[str, int, int]:
-        return self.estimator, self.M, self.K
+        return labelled(self.estimator).key, self.M, self.K
 
     def __lt__(self, other: Self) -> bool:
-        first, second = ((rank(o.estimator), o.M, o.K, o.model_dump_json()) for o in (self, other))
+        first, second = (
+            (table_order(o.estimator), o.M, o.K, o.model_dump_json()) for o in (self, other)
+        )
         return first < second
 
 
@@ -77,13 +81,12 @@ class Snr(Section):
             and (self.grid == "full" or self.M[0] == M or self.K[0] == K)
         ]
 
-    def sampling(self, M: int, K: int) -> tuple[int, float | None]:
-        """The most replicates that a cell draws, and the precision at which it stops sooner."""
+    def cell(self, M: int, K: int) -> Cell:
         auto = isinstance(self.replicates, str)
         most = self.max_replicates or 100_000 if auto else self.replicates
         if self.max_draws:
             most = min(most, self.max_draws // (M * K))
-        return most, self.precision or 0.05 if auto else None
+        return Cell(M, K, most, self.precision or 0.05 if auto else None)
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
@@ -146,7 +149,7 @@ def _defaulted(given: Any, defaults: dict[str, Any]) -> Any:
 
 
 class Experiment(Section):
-    model: Model
+    model: AnyModelSection
     backends: Backends | None = None
     data: DataSet | None = None
     train: Train | None = None
@@ -158,8 +161,9 @@ class Experiment(Section):
     @model_validator(mode="before")
     @classmethod
     def _discrete_defaults(cls, given: Any) -> Any:
-        """On discrete latents, iwae is no default. The loader has checked the model already."""
-        if not isinstance(given, dict) or not getattr(given.get("model"), "discrete", False):
+        """iwae can't run on discrete latents, so those have other default estimators."""
+        model = given.get("model") if isinstance(given, dict) else None
+        if not isinstance(model, ModelSection) or not model.record.discrete:
             return given
         filled = dict(given)
         for name, default in _DISCRETE_DEFAULTS.items():
@@ -173,7 +177,11 @@ class Experiment(Section):
     @field_validator("snr")
     @classmethod
     def _in_one_order(cls, snr: Snr | None) -> Snr | None:
-        return snr and snr.model_copy(update={"estimators": (*sorted(snr.estimators, key=rank),)})
+        """Of two labels for one estimator, the first in that order stays."""
+        once: dict[str, str] = {}
+        for label in sorted(snr.estimators if snr else (), key=table_order):
+            once.setdefault(labelled(label).key, label)
+        return snr and snr.model_copy(update={"estimators": tuple(once.values())})
 
     @property
     def estimators(self) -> list[str]:
@@ -183,12 +191,12 @@ class Experiment(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        name, synthetic = self.model.name, isinstance(self.model, Synthetic)
+        name, synthetic = self.model.name, self.model.record.synthetic
         if self.data and synthetic:
             raise UserError(f"the {name} model draws its own points. Remove data")
         if self.snr and self.snr.reference_K and synthetic:
             raise UserError(f"the {name} model's log p(x) is exact. Remove snr.reference_K")
-        if self.data and self.data.binarize is not None and not isinstance(self.model, OwnModel):
+        if self.data and self.data.binarize is not None and not self.model.record.users_code:
             raise UserError(f"the {name} model's likelihood decides data.binarize. Remove it")
         if self.advice and not self.snr:
             raise UserError("advice ranks measured cells. Add an snr section, or remove it")

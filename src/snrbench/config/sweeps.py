@@ -7,17 +7,16 @@ from difflib import get_close_matches
 from itertools import product
 from typing import Any
 
-from snrbench import limits
 from snrbench.config.fields import Dotted, Section, listed, lower, plain_number
 from snrbench.config.models import MODELS
-from snrbench.config.own import OwnModel
+from snrbench.config.own_model import OwnModel
 from snrbench.config.schema import Experiment
 from snrbench.config.validation import known_keys, located, validate
-from snrbench.errors import UserError, check_limit, unknown
-from snrbench.estimators import format_number
-from snrbench.plugins.source import split
+from snrbench.core import limits
+from snrbench.core.errors import UserError, check_limit, unknown
+from snrbench.core.estimators import format_number
+from snrbench.plugins.code import split_name
 
-_NO_NUMBER = ("hidden", "top_hidden", "layers", "likelihood")  # so a list there is no sweep
 _OWN = "or a class of your own, as in my_model.py:MyModel"
 _CHOICES = f"{', '.join(MODELS)}, {_OWN}"
 
@@ -34,25 +33,25 @@ def expand(name: str, given: Any) -> Iterator[tuple[str, str, Experiment]]:
         if near := get_close_matches("name", map(str, typed), n=1, cutoff=0.7):
             raise located(at_model, f"unknown key {near[0]!r}. Did you mean 'name'?")
         raise located(at_model, f"needs a name, as in {{name: gaussian}}: {_CHOICES}")
-    kind = lower(str(typed["name"]))
+    family = lower(str(typed["name"]))
     assert isinstance(model, dict)
     try:
-        own = kind not in MODELS and split(str(typed["name"]))
+        own = family not in MODELS and split_name(str(typed["name"]))
         model, values = OwnModel.sort_keys(model) if own else (model, {})
     except UserError as error:
         raise located(at_model, error) from None
     if own:
         values = {key: _numbers(value) for key, value in values.items()}
         swept = {k: v for k, v in sorted(values.items()) if isinstance(v, list) and _numeric(v)}
-    elif kind in MODELS:
-        model = values = known_keys(model, MODELS[kind], at_model) | {"name": kind}
+    elif family in MODELS:
+        model = values = known_keys(model, MODELS[family], at_model) | {"name": family}
         swept = {
             key: listed(value)
             for key, value in sorted(model.items())
-            if key not in _NO_NUMBER and (isinstance(value, list) or ", " in str(value))
+            if key not in MODELS[family].unswept and (isinstance(value, list) or ", " in str(value))
         }
     else:
-        raise located([*at_model, "name"], f"{unknown('model', kind, MODELS)}, {_OWN}")
+        raise located([*at_model, "name"], f"{unknown('model', family, MODELS)}, {_OWN}")
 
     count = math.prod(map(len, swept.values()))
     if count == 0:
@@ -67,7 +66,7 @@ def expand(name: str, given: Any) -> Iterator[tuple[str, str, Experiment]]:
                 raise located(at_model, f"{twice[0]} is given twice, once under args. Keep one")
             models[chosen] = validate(OwnModel, model | {"args": args | settings}, at_model)
         else:
-            built_in = validate(MODELS[kind], settings, at_model)
+            built_in = validate(MODELS[family], settings, at_model)
             models[tuple(getattr(built_in, key) for key in swept)] = built_in
     for chosen in sorted(models):
         pairs = list(zip(swept, map(format_number, chosen), strict=True))
@@ -89,7 +88,7 @@ def _numbers(value: Any) -> Any:
 
 
 def _exponents(value: Any) -> Any:
-    """Under `args`, other text stays text."""
+    """A value under `args`, where only text such as 1e-3 becomes a number."""
     if isinstance(value, dict):
         return {key: _exponents(inner) for key, inner in value.items()}
     if isinstance(value, list):

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from snrbench.config.fields import Section, canonical_keys
-from snrbench.errors import UserError
+from snrbench.core.errors import UserError
 
 S = TypeVar("S", bound=Section)
 

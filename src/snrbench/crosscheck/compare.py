@@ -7,7 +7,7 @@ import xarray as xr
 
 from snrbench.crosscheck import AGREE, DISAGREE, INCONCLUSIVE, TOLERANCES, UNCHECKED
 from snrbench.crosscheck.moments import compare_moments
-from snrbench.results.layout import describe
+from snrbench.store.layout import describe
 
 CHECKS = {
     "gradient": "gradients on the same noise",

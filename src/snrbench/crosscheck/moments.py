@@ -1,7 +1,7 @@
 """Comparing two backends' moments, each measured on its own noise.
 
-If the backends agree, their 2R replicates are exchangeable, and the split into backends is a draw
-of balanced random signs. For any values y that depend on a replicate and on the pooled sample,
+If the backends agree, their 2R replicates are exchangeable, and the split into backends gives them
+balanced random signs. For any values y that depend on a replicate and on the pooled sample,
 
     T = |Σ sign · (y − ȳ)| / √Σ (y − ȳ)²
 
@@ -19,18 +19,18 @@ import math
 import numpy as np
 import xarray as xr
 
+from snrbench.core.limits import EXPERIMENTS
 from snrbench.crosscheck import AGREE, BOUND, DISAGREE, INCONCLUSIVE, UNCHECKED
-from snrbench.limits import EXPERIMENTS
 
 STUDY_FALSE_ALARM_RATE = 1e-4
-# A fixed share, so that an experiment's verdict doesn't depend on which others are in the study.
+# Each experiment gets a fixed share of that rate, so its verdict doesn't depend on the others.
 FALSE_ALARM_RATE = STUDY_FALSE_ALARM_RATE / EXPERIMENTS
 HEAVY_KURTOSIS = 20
 ROUNDING_UNITS = 100
 
 
 def threshold(tests: int, replicates: int, rate: float) -> float:
-    """The T that none of `tests` exceeds, but with probability `rate`."""
+    """The value that some T among `tests` exceeds with a probability of at most `rate`."""
     return math.sqrt(2 * math.log(4 * math.sqrt(replicates) * tests / rate))
 
 

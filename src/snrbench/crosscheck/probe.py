@@ -6,26 +6,28 @@ from collections.abc import Container, Sequence
 import numpy as np
 import xarray as xr
 
-from snrbench.architectures import Architecture
-from snrbench.backends import Backend
+from snrbench.backends.estimator_checks import declined
 from snrbench.backends.noise import Noise
+from snrbench.backends.protocol import Backend
+from snrbench.core.estimators import Estimator
+from snrbench.core.models import Model
+from snrbench.core.streams import stream, stream_key
 from snrbench.crosscheck import BOUND, POINTS, REPLICATES, STEPS, K, M
 from snrbench.data import Data
-from snrbench.estimators import Estimator
-from snrbench.results.layout import describe
-from snrbench.snr.coordinates import kept_coordinates
-from snrbench.snr.declined import declined
-from snrbench.snr.sampling import Problem, Replicates
-from snrbench.snr.twins import find_twin
-from snrbench.streams import stream, stream_key
-from snrbench.training.loop import Checkpoint, Recipe, train
+from snrbench.measurement.problem import Problem, kept_coordinates
+from snrbench.measurement.replicates import Replicates
+from snrbench.measurement.twins import find_twin
+from snrbench.store.layout import describe
+from snrbench.training.checkpoints import Checkpoint
+from snrbench.training.loop import train
+from snrbench.training.recipe import Recipe
 
 _BATCH_SIZE = 4  # a full batch and a short one in each epoch
 
 
 def probe(
     backend: Backend,
-    model: Architecture,
+    model: Model,
     data: Data,
     estimators: Sequence[Estimator],
     seed: int,
@@ -35,7 +37,8 @@ def probe(
 
     Each estimator that trains is compiled anew, so `to_train` may pick some labels.
     """
-    # Away from the start, where a zero bias could hide a bug and a zero gradient fake one.
+    # Move off the starting values: a bias of zero could hide a bug, and a gradient of zero would
+    # make rounding look like one.
     parameters = {
         name: value
         + stream(seed, "probe", name).normal(

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from snrbench.architectures import Array
-from snrbench.streams import stream
+from snrbench.core.models import Array
+from snrbench.core.streams import stream
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from snrbench.errors import UserError, unknown
+from snrbench.core.errors import UserError, unknown
 
 _LABEL = re.compile(r"(.*[ _.])?(labels?|class|target|category|outcome)")
 _WHOLE_LABEL = re.compile(r"unnamed: 0|index|idx|row|no\.?|#|(.*[ _.])?id|digit|species|group|y")

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pooch
 
+from snrbench.core.errors import UserError
 from snrbench.data import formats
 from snrbench.data.published import PUBLISHED, File, checksum
-from snrbench.errors import UserError
 
 CACHE_VARIABLE = "SNRBENCH_DATA"
 

@@ -12,9 +12,9 @@ from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
-from snrbench import limits
-from snrbench.architectures import Array
-from snrbench.errors import UserError, check_limit
+from snrbench.core import limits
+from snrbench.core.errors import UserError, check_limit
+from snrbench.core.models import Array
 
 SIDE = 28
 _POINTS = ("x", "data", "images")  # what people call the points in an archive

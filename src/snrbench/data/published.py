@@ -6,9 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from snrbench.architectures import Array
+from snrbench.core.errors import UserError
+from snrbench.core.models import Array
 from snrbench.data import formats
-from snrbench.errors import UserError
 
 
 class File(NamedTuple):

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snrbench.architectures import Array
+from snrbench.core.errors import UserError
+from snrbench.core.models import Array
+from snrbench.core.streams import stream
 from snrbench.data import Data, draw_pixels, formats
 from snrbench.data.published import PUBLISHED, locate, read_file
-from snrbench.errors import UserError
-from snrbench.streams import stream
 
 DIGITS, OWN = "digits", "file"
 _DIGITS_TRAIN, _DIGITS_FEATURES = 1500, 64  # the other 297 images are the test set

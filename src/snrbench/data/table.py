@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 from charset_normalizer import from_bytes
 
-from snrbench.architectures import Array
+from snrbench.core.errors import UserError
+from snrbench.core.models import Array
 from snrbench.data.columns import doubtful_columns, find_column
 from snrbench.data.formats import check_size, points
-from snrbench.errors import UserError
 
 # Or what stands for a missing one, so that a first row with #DIV/0! isn't skipped as a title.
 _NUMBER = re.compile(

@@ -1,1 +1,1 @@
-"""The workflow's jobs: what each is given (`specs`), which there are (`plan`), and running them."""
+"""Running one job: take its lock, read its inputs, call the code that computes, and write."""

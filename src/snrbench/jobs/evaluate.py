@@ -2,16 +2,14 @@
 
 import xarray as xr
 
-from snrbench.architectures import Vae
-from snrbench.jobs.setup import open_setup
-from snrbench.jobs.specs import EvaluateJob
-from snrbench.jobs.train import read_checkpoint
-from snrbench.progress import progress
-from snrbench.results.cells import run_coordinates
-from snrbench.results.checkpoints import curves_dataset
-from snrbench.results.layout import describe
-from snrbench.results.provenance import provenance
-from snrbench.results.scores import PAIRED
+from snrbench.core.progress import progress
+from snrbench.jobs.checkpoints import read_checkpoint
+from snrbench.jobs.loading import open_setup
+from snrbench.plan.compute import EvaluateJob
+from snrbench.stats.runs import PAIRED
+from snrbench.store.layout import describe
+from snrbench.store.provenance import provenance
+from snrbench.training.checkpoints import curves_dataset
 from snrbench.training.evaluation import Evaluator, active_units, mean_and_error
 
 
@@ -35,8 +33,8 @@ def evaluate_model(job: EvaluateJob) -> xr.Dataset:
     metrics = {name: mean_and_error(values) for name, values in per_point.items()}
     means = evaluator.posterior_means(parameters, test)
     metrics["active_units"] = active_units(means)
-    if isinstance(model, Vae) and model.top_latent:
-        metrics["top_active_units"] = active_units(means[..., model.latent :])
+    if model.top_units:
+        metrics["top_active_units"] = active_units(means[..., model.top_units])
 
     result = curves_dataset(checkpoint).assign(checkpoint=str(job.trained.path))
     for name, (value, error) in metrics.items():
@@ -44,7 +42,7 @@ def evaluate_model(job: EvaluateJob) -> xr.Dataset:
     for name in PAIRED:
         result[f"point_{name}"] = "point", per_point[name]
     result = result.expand_dims(backend=[backend.name], run=[recipe.label], seed=[recipe.seed])
-    return describe(result.assign_coords(run_coordinates(recipe))).assign_attrs(
+    return describe(result.assign_coords(recipe.coordinates())).assign_attrs(
         provenance(job.to_json(), recipe.seed, backend),
         evaluation_samples=job.samples,
         evaluation_points=len(test),

@@ -1,33 +1,28 @@
-"""Running the jobs that gather results."""
+"""The jobs that collect results and compare the backends."""
 
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import xarray as xr
 
+from snrbench.core.errors import UserError
 from snrbench.crosscheck.compare import compare, disagreements
-from snrbench.errors import UserError
-from snrbench.jobs.plan import (
+from snrbench.measurement.cells import join_cells
+from snrbench.plan.compute import EvaluateJob, SnrJob
+from snrbench.plan.results import (
     CollectSnrJob,
     CollectTrainingJob,
     CompareJob,
-    ExperimentJob,
     IndexJob,
     VerdictJob,
 )
-from snrbench.jobs.specs import EvaluateJob, SnrJob, Training
-from snrbench.results.collect import collect, with_laws
-from snrbench.results.files import read_dataset
-from snrbench.results.layout import describe
-from snrbench.results.provenance import combined_provenance
-from snrbench.results.scores import at_epoch, compare_runs
-
-
-def _collect(
-    job: ExperimentJob, parts: Iterable[xr.Dataset], axes: dict[str, Sequence[Any]]
-) -> xr.Dataset:
-    return collect(parts, axes, job.config.to_json(), job.config.seed)
+from snrbench.plan.runs import Training
+from snrbench.stats.runs import at_epoch, compare_runs
+from snrbench.store.collect import collect
+from snrbench.store.files import read_dataset
+from snrbench.store.layout import describe
+from snrbench.store.provenance import combined_provenance
 
 
 def _run_axes(trainings: Sequence[Training]) -> dict[str, Sequence[Any]]:
@@ -44,7 +39,8 @@ def _snr(job: CollectSnrJob, cells: Sequence[SnrJob]) -> xr.Dataset:
     axes = {"backend": backends, "estimator": snr.estimators, "M": snr.M, "K": snr.K}
     if grid.trainings:
         axes |= {"train_backend": backends, **_run_axes(grid.measured), "epoch": grid.snr_epochs}
-    return with_laws(_collect(job, (read_dataset(cell.output) for cell in cells), axes))
+    stored = (read_dataset(cell.output) for cell in cells)
+    return join_cells(stored, axes, job.config.to_json(), job.config.seed)
 
 
 def collect_snr(job: CollectSnrJob) -> xr.Dataset:
@@ -52,7 +48,7 @@ def collect_snr(job: CollectSnrJob) -> xr.Dataset:
 
 
 def partial_snr(job: CollectSnrJob, done: Container[Path]) -> xr.Dataset | None:
-    """Of the cells whose outputs are `done`. The others are marked as missing."""
+    """snr.nc from the cells whose outputs are `done`. The others are marked as missing."""
     cells = job.grid.snr_jobs()
     if not (finished := [cell for cell in cells if cell.output in done]):
         return None
@@ -78,7 +74,8 @@ def _training(job: CollectTrainingJob, scores: Sequence[EvaluateJob]) -> xr.Data
                 yield scored
 
     axes = {"backend": job.config.backends, **_run_axes(job.grid.trainings)}
-    joined = _collect(job, parts(), axes | {"evaluated_epoch": epochs})
+    axes["evaluated_epoch"] = epochs
+    joined = collect(parts(), axes, job.config.to_json(), job.config.seed)
     return describe(compare_runs(_with_runs(joined, job.grid.trainings)))
 
 
@@ -93,19 +90,19 @@ def partial_training(job: CollectTrainingJob, done: Container[Path]) -> xr.Datas
 
 
 def _with_runs(joined: xr.Dataset, trainings: Sequence[Training], prefix: str = "") -> xr.Dataset:
-    """A run with no result yet still has its settings."""
+    """Fill in every run's settings, also for a run that has no result yet."""
     for recipe in (one.recipe for one in trainings):
-        for name in ("estimator", "M", "K", "learning_rate"):
-            if prefix + name in joined.coords:
-                joined[prefix + name].loc[recipe.label] = getattr(recipe, name)
+        for name, (_, (value,)) in recipe.coordinates(prefix).items():
+            if name in joined.coords:
+                joined[name].loc[recipe.label] = value
     return joined
 
 
 def compare_backends(job: CompareJob) -> xr.Dataset:
-    sources = [read_dataset(needed.output) for needed in job.needs]
-    first, second, *snr = sources
+    parts = [read_dataset(needed.output) for needed in job.needs]
+    first, second, *snr = parts
     result = compare(first, second, snr[0] if snr else None, job.config.dtype)
-    attributes = [source.attrs for source in sources]
+    attributes = [part.attrs for part in parts]
     return result.assign_attrs(
         combined_provenance(job.config.to_json(), job.config.seed, attributes),
         model=job.grid.experiment.model.name,

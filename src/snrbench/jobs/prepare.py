@@ -5,28 +5,20 @@ from pathlib import Path
 
 import xarray as xr
 
-from snrbench.architectures import Gmm
 from snrbench.config.data import DataSet
 from snrbench.data import Data
-from snrbench.data.gaussian import draw_points
-from snrbench.data.mixture import draw_mixture
 from snrbench.data.sources import stands_in
-from snrbench.jobs.specs import DataJob, GaussianPoints, MixturePoints
-from snrbench.results.files import read_dataset
-from snrbench.results.layout import describe
-from snrbench.results.provenance import provenance
-from snrbench.results.revision import keep_stale, stale_notice
+from snrbench.plan.setup import DataJob
+from snrbench.store.files import read_dataset
+from snrbench.store.layout import describe
+from snrbench.store.provenance import provenance
+from snrbench.store.stale import keep_stale, stale_notice
 
 _SPLITS = ("train", "test", "validation")
 
 
 def make_data(job: DataJob) -> Data:
-    source = job.source
-    if isinstance(source, GaussianPoints):
-        return draw_points(source.dim, source.points, source.seed)
-    if isinstance(source, MixturePoints):
-        return draw_mixture(Gmm(source.components, source.separation), source.points, source.seed)
-    return source.source(job.binary).load(source.validation, source.fingerprint)
+    return job.source.load(job.binary)
 
 
 def prepare_data(job: DataJob) -> xr.Dataset:

@@ -1,4 +1,4 @@
-"""Running the jobs that write the report."""
+"""The jobs that write the report."""
 
 import json
 import shutil
@@ -8,17 +8,18 @@ from pathlib import Path
 import xarray as xr
 import yaml
 
+from snrbench.config.export import Settings, as_yaml, experiment_of, swept
 from snrbench.config.load import Study
-from snrbench.jobs.plan import IndexJob, PageJob, SweepPageJob, dataset_jobs
+from snrbench.plan.results import IndexJob, PageJob, SweepPageJob, dataset_jobs
 from snrbench.report import pages
 from snrbench.report.pages import Page, Results
-from snrbench.results.files import atomic, read_dataset, write_dataset, write_text
+from snrbench.store.files import atomic, read_dataset, write_dataset, write_text
 
 _REPORTS = Path("reports")
 
 
 def _copy(experiment: str, kind: str, folder: Path = _REPORTS) -> Path:
-    """The report links to copies, so that its folder can be sent alone."""
+    """Where a dataset's copy goes. The report links to copies, so its folder can be sent alone."""
     return folder / experiment / f"{kind}.nc"
 
 
@@ -26,10 +27,17 @@ def _read_copies(name: str, kinds: Iterable[str]) -> dict[str, xr.Dataset]:
     return {kind: read_dataset(_copy(name, kind)) for kind in kinds}
 
 
+def _results(name: str, settings: Settings, datasets: Mapping[str, xr.Dataset]) -> Results:
+    return Results(name, experiment_of(settings), settings["backends"], as_yaml(settings), datasets)
+
+
+def _published_settings(name: str) -> Settings:
+    return dict(yaml.safe_load((_REPORTS / name / pages.CONFIG).read_bytes()))
+
+
 def _published(name: str, kinds: Iterable[str]) -> Results:
-    """From the folder of an experiment's page."""
-    settings = yaml.safe_load((_REPORTS / name / pages.CONFIG).read_bytes())
-    return Results(name, settings, _read_copies(name, kinds))
+    """An experiment's results, from the folder of its page."""
+    return _results(name, _published_settings(name), _read_copies(name, kinds))
 
 
 def _export(page: Page, folder: Path) -> str:
@@ -41,17 +49,20 @@ def _export(page: Page, folder: Path) -> str:
 
 def render_page(job: PageJob) -> str:
     name = job.grid.name
-    sources = dataset_jobs(job.config, name)
-    for kind, source in sources.items():
+    makers = dataset_jobs(job.config, name)
+    for kind, maker in makers.items():
         with atomic(_copy(name, kind)) as temporary:
-            shutil.copyfile(source.output, temporary)
-    results = Results(name, json.loads(job.config.to_json()), _read_copies(name, sources))
+            shutil.copyfile(maker.output, temporary)
+    results = _results(name, json.loads(job.config.to_json()), _read_copies(name, makers))
     return _export(pages.experiment_page(results), _REPORTS / name)
 
 
 def render_sweep(job: SweepPageJob) -> str:
     members = ((values, _published(name, job.datasets)) for name, values in job.members.items())
-    return _export(pages.sweep_page(job.name, members), _REPORTS / job.name)
+    config = swept(
+        job.name, {values: _published_settings(name) for name, values in job.members.items()}
+    )
+    return _export(pages.sweep_page(job.name, as_yaml(config), members), _REPORTS / job.name)
 
 
 def render_index(job: IndexJob) -> str:
@@ -68,15 +79,19 @@ def write_partial(
 
     `missing` has each experiment's unfinished jobs: what it is, its state, and its log or "".
     """
-    found = {}
+    found, settings = {}, {}
     for name in study.config.experiments:
-        settings = json.loads(study.config.only(name).to_json())
-        found[name] = Results(name, settings, datasets.get(name, {}), missing.get(name, ()))
+        settings[name] = json.loads(study.config.only(name).to_json())
+        results = _results(name, settings[name], datasets.get(name, {}))
+        found[name] = results._replace(unfinished=missing.get(name, ()))
         for kind, dataset in found[name].datasets.items():
             write_dataset(dataset, _copy(name, kind, folder))
         page = pages.experiment_page(found[name])
         write_text(_export(page, folder / name), folder / f"{name}.html")
     for name, members in study.sweeps.items():
-        page = pages.sweep_page(name, ((values, found[one]) for one, values in members.items()))
+        config = as_yaml(swept(name, {values: settings[one] for one, values in members.items()}))
+        page = pages.sweep_page(
+            name, config, ((values, found[one]) for one, values in members.items())
+        )
         write_text(_export(page, folder / name), folder / f"{name}.html")
     write_text(pages.index_page(found.values(), study.sweeps), folder / "index.html")

@@ -1,48 +1,70 @@
 """From a rule's name and settings to its output file."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
-from importlib import import_module
+from typing import Any
 
-from snrbench.jobs import plan, records, specs
-from snrbench.study.devices import own_gpu
+import xarray as xr
 
-# Each rule's settings, and the module with the function of its name. A job imports only that one.
-RULES: dict[str, tuple[type[specs.Job], str]] = {
-    "prepare_data": (specs.DataJob, "prepare"),
-    "check_model": (specs.CheckModelJob, "own"),
-    "check_estimator": (specs.CheckEstimatorJob, "own"),
-    "train_model": (specs.TrainJob, "train"),
-    "evaluate_model": (specs.EvaluateJob, "evaluate"),
-    "measure_reference": (specs.ReferenceJob, "measure"),
-    "measure_snr": (specs.SnrJob, "measure"),
-    "measure_cost": (specs.CostJob, "measure"),
-    "probe_backend": (specs.ProbeJob, "measure"),
-    "collect_snr": (plan.CollectSnrJob, "gather"),
-    "collect_training": (plan.CollectTrainingJob, "gather"),
-    "compare_backends": (plan.CompareJob, "gather"),
-    "check_agreement": (plan.VerdictJob, "gather"),
-    "render_page": (plan.PageJob, "publish"),
-    "render_sweep": (plan.SweepPageJob, "publish"),
-    "render_index": (plan.IndexJob, "publish"),
+from snrbench.jobs import checks, evaluate, gather, measure, prepare, train
+from snrbench.jobs.attempts import attempt
+from snrbench.jobs.gpus import own_gpu
+from snrbench.jobs.spares import keep_spare, restore_spare
+from snrbench.plan.checks import CheckEstimatorJob, CheckModelJob
+from snrbench.plan.compute import CostJob, EvaluateJob, ProbeJob, ReferenceJob, SnrJob, TrainJob
+from snrbench.plan.job import Job
+from snrbench.plan.results import (
+    CollectSnrJob,
+    CollectTrainingJob,
+    CompareJob,
+    IndexJob,
+    PageJob,
+    SweepPageJob,
+    VerdictJob,
+)
+from snrbench.plan.setup import DataJob
+from snrbench.plan.study import JOB_KINDS
+from snrbench.store.files import write_dataset, write_text
+
+
+def _publish(job: PageJob | SweepPageJob | IndexJob) -> str:
+    from snrbench.jobs import publish  # Altair is slow to import, and only one environment has it
+
+    if isinstance(job, PageJob):
+        return publish.render_page(job)
+    return publish.render_index(job) if isinstance(job, IndexJob) else publish.render_sweep(job)
+
+
+_WORK: dict[type[Job], Callable[[Any], xr.Dataset | str]] = {
+    DataJob: prepare.prepare_data,
+    CheckModelJob: checks.check_model,
+    CheckEstimatorJob: checks.check_estimator,
+    TrainJob: train.train_model,
+    EvaluateJob: evaluate.evaluate_model,
+    ReferenceJob: measure.measure_reference,
+    SnrJob: measure.measure_snr,
+    CostJob: measure.measure_cost,
+    ProbeJob: measure.probe_backend,
+    CollectSnrJob: gather.collect_snr,
+    CollectTrainingJob: gather.collect_training,
+    CompareJob: gather.compare_backends,
+    VerdictJob: gather.check_agreement,
+    **dict.fromkeys((PageJob, SweepPageJob, IndexJob), _publish),
 }
-RULE_NAMES = {kind: rule for rule, (kind, _) in RULES.items()}
-_SPARED = (specs.EvaluateJob, specs.ReferenceJob, specs.SnrJob, specs.ProbeJob)
+_SPARED = (EvaluateJob, ReferenceJob, SnrJob, ProbeJob)
 
 
 def run_job(rule: str, settings: str, log: str = "", gpu: bool = False) -> None:
-    from snrbench.results.files import write_dataset, write_text  # planning needs no xarray
-
-    kind, module = RULES[rule]
-    job = kind.model_validate_json(settings)
-    with records.attempt(job.output, log):
-        if records.restore_spare(job.output):
+    job = {kind.rule: kind for kind in JOB_KINDS}[rule].model_validate_json(settings)
+    with attempt(job.output, log):
+        if restore_spare(job.output):
             print(f"{job.output} was finished already")
             return
         with own_gpu() if gpu else nullcontext():
-            result = getattr(import_module(f"snrbench.jobs.{module}"), rule)(job)
+            result = _WORK[type(job)](job)
         if isinstance(result, str):
             write_text(result, job.output)
         else:
             write_dataset(result, job.output)
         if isinstance(job, _SPARED):
-            records.keep_spare(job.output)
+            keep_spare(job.output)

@@ -1,1 +1,1 @@
-"""The user's own models and estimators: finding, loading and checking them."""
+"""Finding, loading and calling the user's own code."""

@@ -3,10 +3,11 @@
 import altair as alt
 import pandas as pd
 
-from snrbench.report.frames import CHECKPOINT, OTHER_AXIS, ROLES, SYMBOLS
+from snrbench.report.frames import OTHER_AXIS, ROLES, SYMBOLS
 from snrbench.report.looks import Looks
 from snrbench.report.marks import panel
 from snrbench.report.menus import Chart, Menus, layered
+from snrbench.stats.tidy import CHECKPOINT
 
 SNR_TITLE = "SNR, mean over coordinates"
 NATS = "nats per point"

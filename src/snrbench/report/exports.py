@@ -8,7 +8,7 @@ from typing import Any
 
 import vl_convert
 
-from snrbench.report.cells import Cell, Table
+from snrbench.report.entries import Entry, Table
 from snrbench.report.menus import Chart, specification
 
 _TEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
@@ -77,8 +77,8 @@ def as_csv(tables: Mapping[str, Table], key: str = "") -> str:
     for title, table in tables.items():
         for row in table.rows:
             records.append({(-1, key): title} if title else {})
-            for place, (head, cell) in enumerate(zip(table.header, row, strict=True)):
-                fields = cell.fields if isinstance(cell, Cell) else {"value": cell}
+            for place, (head, entry) in enumerate(zip(table.header, row, strict=True)):
+                fields = entry.fields if isinstance(entry, Entry) else {"value": entry}
                 for field, value in fields.items():
                     name = head if field == "value" else f"{head} {field}"
                     records[-1][place, name.replace("\n", " ")] = value

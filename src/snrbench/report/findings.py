@@ -8,9 +8,9 @@ import xarray as xr
 
 from snrbench.crosscheck import AGREE, DISAGREE
 from snrbench.report import frames
-from snrbench.report.cells import number
+from snrbench.report.entries import number
 from snrbench.report.tables import slope
-from snrbench.snr.laws import NO_THEORY
+from snrbench.stats.laws import NO_THEORY
 
 
 def _power(fit: Any) -> str:

@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from snrbench.core.estimators import IWAE
+from snrbench.stats.tidy import tidy, with_interval
+
 ROLES = {"theta": "θ, the generative model", "phi": "φ, the inference network"}
 OTHER_AXIS = {"K": "M", "M": "K"}
-ROUNDING = 1e-5  # a relative bias below this may be float32's alone
 SYMBOLS = {"theta": "θ", "phi": "φ"}
-CHECKPOINT = ["run", "train_backend", "seed", "epoch"]
 WHOLE = "all layers"
 
 # A cell's state. One that was never planned has "".
@@ -25,31 +26,7 @@ def lead_estimator(snr: xr.Dataset) -> str:
     ran = (snr["declined"] == "") & (snr["replicates"] > 0)
     labels: list[str] = [e for e in snr["estimator"].values.tolist() if ran.sel(estimator=e).any()]
     labels = labels or snr["estimator"].values.tolist()
-    return "iwae" if "iwae" in labels else labels[0]
-
-
-def tidy(values: xr.Dataset, layers: bool = False) -> pd.DataFrame:
-    """A row wherever `value` is finite, or a `state` says why not.
-
-    `model` names the checkpoint, the latest epoch first. `part` has the roles, or all `layers`.
-    """
-    if "epoch" in values.dims:
-        values = values.sortby("epoch", ascending=False)
-    if "part" in values.dims and not layers:
-        values = values.sel(part=list(ROLES))
-    order = [dim for dim in (*CHECKPOINT, "estimator", "part") if dim in values.dims]
-    order += [str(dim) for dim in values.dims if dim not in order]
-    frame = values.reset_coords(drop=True).to_dataframe(order).reset_index()
-    finite = np.isfinite(frame["value"])
-    frame = frame.assign(value=frame["value"].where(finite))
-    frame = frame[frame["state"] != "" if "state" in frame else finite]
-    if "run" not in frame:
-        return frame.assign(model="")
-    labels = [
-        f"{run}, trained on {backend}, seed {seed}, epoch {epoch}"
-        for run, backend, seed, epoch in frame[CHECKPOINT].itertuples(index=False)
-    ]
-    return frame.assign(model=labels)
+    return IWAE.label if IWAE.label in labels else labels[0]
 
 
 def with_state(values: xr.Dataset, snr: xr.Dataset) -> xr.Dataset:
@@ -62,12 +39,6 @@ def with_state(values: xr.Dataset, snr: xr.Dataset) -> xr.Dataset:
         state = xr.where(snr["declined"] == "", state, DECLINED)
     state = xr.where(stopped.isin(["", DECLINED, DIVERGED, MISSING]), stopped, state)
     return values.assign(state=state)
-
-
-def with_interval(snr: xr.Dataset, name: str) -> xr.Dataset:
-    """A variable and the ends of its interval, as `value`, `low` and `high`."""
-    names = {name: "value", f"{name}_low": "low", f"{name}_high": "high"}
-    return snr[list(names)].rename(names)
 
 
 def role_mean(snr: xr.Dataset, name: str) -> xr.DataArray:
@@ -106,15 +77,6 @@ def law_frame(snr: xr.Dataset, axis: str) -> pd.DataFrame:
     fields = ("low", "high", "first", "last", "theory", "verdict")
     names = {f"{axis}_exponent": "value"} | {f"{axis}_exponent_{name}": name for name in fields}
     return tidy(snr[list(names)].rename(names))
-
-
-def relative(snr: xr.Dataset, name: str, target: str) -> xr.Dataset:
-    """`bias`, or the root of `mse`, over the target's norm, where that can be told from zero."""
-    own = snr.sel(target=target, drop=True)
-    values = with_interval(own, name) ** (0.5 if name == "mse" else 1)
-    norm = with_interval(own, "target_norm").where(own["target_norm_low"] > 0)
-    # Each end over the norm's other end, so that the interval allows for both errors.
-    return values / norm.rename(low="high", high="low")
 
 
 def histogram_frame(snr: xr.Dataset, axis: str) -> pd.DataFrame:

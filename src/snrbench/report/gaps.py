@@ -3,7 +3,7 @@
 import pandas as pd
 import xarray as xr
 
-from snrbench.report.cells import Cell, Table, plain
+from snrbench.report.entries import Entry, Table, plain
 
 
 def _cells(rows: pd.DataFrame, measured: pd.DataFrame) -> str:
@@ -36,7 +36,7 @@ def short_table(snr: xr.Dataset) -> Table | None:
     shares = _frame(snr["short_groups"] / groups.where(groups > 0))
     worst = shares[shares["value"] > 0].groupby(["estimator", "K"], sort=False)["value"].max()
     rows = [
-        [label, plain(K), Cell(f"{100 * share:.3g}%", value=share)]
+        [label, plain(K), Entry(f"{100 * share:.3g}%", value=share)]
         for (label, K), share in worst.items()
     ]
     return Table(["estimator", "K", "groups left out, at most"], rows) if rows else None

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import cycle
 from typing import NamedTuple, TypeAlias
 
-from snrbench.estimators import KINDS, spelt_out
+from snrbench.core.estimators import Estimator, labelled
 
 
 class Look(NamedTuple):
@@ -17,7 +17,7 @@ Looks: TypeAlias = dict[str, Look]
 _STAR = "M0,-1.3L.32,-.44L1.24,-.4L.51,.17L.76,1.05L0,.54L-.76,1.05L-.51,.17L-1.24,-.4L-.32,-.44Z"
 # The first six colours are Okabe and Ito's. The rest were searched for, to lie as far from the
 # others as those do, with each of three kinds of colour blindness.
-_OWN = {
+_FIXED = {
     "vae": Look("#0072B2", "square"),
     "iwae": Look("#D55E00", "circle"),
     "ciwae": Look("#009E73", "triangle-up"),
@@ -35,14 +35,12 @@ _OWN = {
 }
 _SPARE_COLOURS = ["#666633", "#AA2299", "#77BB77", "#EEAACC", "#000000"]
 _SPARE_SHAPES = ["M-1,-1H1L-1,1Z", "M-1.1,-.6A1.1,1.3 0 0 0 1.1,-.6Z"]
-SHAPES = [look.shape for look in _OWN.values()]
+SHAPES = [look.shape for look in _FIXED.values()]
 
 
 def looks_of(labels: Iterable[str]) -> Looks:
-    """A built-in one looks the same in every study. Another option, or a user's, takes a spare."""
-    own = {spelt_out(name): _OWN[name] for name in KINDS}
+    """Those in `_FIXED` look the same in every study. Any other takes the next spare look."""
+    fixed = {Estimator(name).key: look for name, look in _FIXED.items()}
     spare = map(Look, cycle(_SPARE_COLOURS), cycle(_SPARE_SHAPES + SHAPES[::-1]))
-    return {
-        label: own.pop(spelt_out(label)) if spelt_out(label) in own else next(spare)
-        for label in sorted(set(labels))
-    }
+    keys = {label: labelled(label).key for label in sorted(set(labels))}
+    return {label: fixed.pop(key) if key in fixed else next(spare) for label, key in keys.items()}

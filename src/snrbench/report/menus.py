@@ -8,8 +8,8 @@ import altair as alt
 import pandas as pd
 from altair.utils.schemapi import debug_mode
 
-from snrbench.report.frames import CHECKPOINT
 from snrbench.report.looks import SHAPES, Looks
+from snrbench.stats.tidy import CHECKPOINT
 
 Chart: TypeAlias = alt.HConcatChart
 

@@ -13,22 +13,22 @@ from altair.utils.schemapi import debug_mode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from snrbench import crosscheck
+from snrbench.advice.ranking import rank_choices
 from snrbench.crosscheck.compare import disagreements
 from snrbench.report import (
-    advice,
     charts,
-    configs,
     findings,
     frames,
     published,
-    references,
+    ranking,
     snr_sections,
     tables,
     training_sections,
 )
+from snrbench.report.citations import PAPERS, bibtex, cited
 from snrbench.report.exports import Exports, as_csv
 from snrbench.report.looks import looks_of
-from snrbench.results.files import write_text
+from snrbench.store.files import write_text
 
 CONFIG = "config.yaml"
 _STATES = ["failed", "running", "waiting"]
@@ -38,13 +38,15 @@ class Results(NamedTuple):
     """All that there is of one experiment."""
 
     name: str
-    settings: configs.Settings
+    experiment: Mapping[str, Any]  # its section of the config
+    backends: Sequence[str]
+    config: str  # the YAML that makes its page again
     datasets: Mapping[str, xr.Dataset]  # those of snr, cost, training and crosscheck that exist
     unfinished: Sequence[tuple[str, str, str]] = ()  # what each job is, its state and its log
 
     @property
     def snr(self) -> xr.Dataset | None:
-        """There is none if every run diverged."""
+        """snr.nc, unless nothing was measured, as when every run diverged."""
         snr = self.datasets.get("snr")
         return snr if snr is not None and snr["replicates"].any() else None
 
@@ -60,7 +62,7 @@ class Page(NamedTuple):
 
 
 def _vega() -> str:
-    """Inlined, so that a page opens offline. Bundling it takes seconds, so a study keeps it."""
+    """Vega's script, which a page inlines to open offline. It takes seconds, so it is cached."""
     kept = Path("results", f".vega-{metadata.version('vl-convert-python')}.js")
     if not kept.exists():
         write_text(vl_convert.javascript_bundle(), kept)  # type: ignore[call-arg]
@@ -77,8 +79,8 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     templates.globals.update(vega=_vega(), probe=crosscheck, CONFIG=CONFIG)
-    templates.globals.update(papers=references.REFERENCES)
-    templates.filters.update(bibtex=references.bibtex, csv=as_csv)
+    templates.globals.update(papers=PAPERS)
+    templates.filters.update(bibtex=bibtex, csv=as_csv)
     return templates
 
 
@@ -90,7 +92,7 @@ def _render(template: str, **values: Any) -> Page:
 
 def _summary(results: Results) -> dict[str, Any]:
     """What every page that has the experiment says of it."""
-    name, settings, datasets, unfinished = results
+    name, experiment, backends, _, datasets, unfinished = results
     snr, compared, lines = results.snr, datasets.get("crosscheck"), []
     if snr is not None:
         lines += findings.laws(snr)
@@ -99,8 +101,8 @@ def _summary(results: Results) -> dict[str, Any]:
     return {
         "name": name,
         "kinds": list(datasets),
-        "model": configs.experiment_of(settings)["model"]["name"],
-        "stand_in": published.stand_in(configs.experiment_of(settings)),
+        "model": experiment["model"]["name"],
+        "stand_in": published.stand_in(experiment),
         "unfinished": sorted(unfinished, key=lambda job: _STATES.index(job[1])),
         "measured": snr is not None,
         "cautions": None if snr is None else snr_sections.cautions(snr),
@@ -108,7 +110,7 @@ def _summary(results: Results) -> dict[str, Any]:
         if "training" in datasets
         else 0,
         "findings": lines,
-        "backends": settings["backends"],
+        "backends": backends,
         "agreement": None if compared is None else findings.agreement(compared),
         "disagreements": [] if compared is None else disagreements(compared),
     }
@@ -116,9 +118,8 @@ def _summary(results: Results) -> dict[str, Any]:
 
 def _advice(results: Results, snr: xr.Dataset) -> dict[str, Any]:
     cost, training = map(results.datasets.get, ("cost", "training"))
-    return advice.advice(
-        snr, cost, training, configs.experiment_of(results.settings).get("advice", {})
-    )
+    rankings = rank_choices(snr, cost, training, results.experiment.get("advice", {}))
+    return ranking.section(rankings) | ({} if cost is None else cost.attrs)
 
 
 # Altair would check each part of a chart against its schema. The tests draw them all instead.
@@ -145,18 +146,17 @@ def experiment_page(results: Results) -> Page:
         experiment=sections,
         summaries=[sections],
         provenance=tables.provenance_table(datasets),
-        cited=references.cited(results.estimators),
-        config=configs.as_yaml(results.settings),
+        cited=cited(results.estimators),
+        config=results.config,
     )
 
 
 @debug_mode(False)
-def sweep_page(name: str, members: Iterable[tuple[str, Results]]) -> Page:
+def sweep_page(name: str, config: str, members: Iterable[tuple[str, Results]]) -> Page:
     """`members` gives each experiment's swept values, and its results."""
-    settings, summaries, scores, leading, fits, labels = {}, [], {}, {}, [], set()
+    summaries, scores, leading, fits, labels = [], {}, {}, [], set()
     parts: dict[str, list[pd.DataFrame]] = {}
     for setting, results in members:
-        settings[setting] = results.settings
         summaries.append(_summary(results) | {"setting": setting})
         labels.update(results.estimators)
         if (snr := results.snr) is not None:
@@ -182,14 +182,14 @@ def sweep_page(name: str, members: Iterable[tuple[str, Results]]) -> Page:
         leading=leading,
         laws=tables.law_tables(pd.concat(fits)) if fits else {},
         scores=scores,
-        cited=references.cited(labels),
-        config=configs.as_yaml(configs.swept(name, settings)),
+        cited=cited(labels),
+        config=config,
     )
 
 
 @debug_mode(False)
 def index_page(experiments: Iterable[Results], sweeps: Mapping[str, Collection[str]]) -> str:
-    """Its charts are the first of the experiments' pages, so it links to their files."""
+    """The index repeats each experiment's first chart, and links to that page's files of it."""
     swept = {member for members in sweeps.values() for member in members}
     summaries = []
     for results in experiments:

@@ -5,10 +5,12 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from snrbench.core.estimators import IWAE
 from snrbench.report import charts, frames, gaps, plane, tables
-from snrbench.report.frames import tidy, with_interval, with_state
+from snrbench.report.frames import with_state
 from snrbench.report.looks import Looks
-from snrbench.snr import laws
+from snrbench.stats import laws
+from snrbench.stats.tidy import ROUNDING, relative, tidy, with_interval
 
 LEADING_WITHIN = 0.1
 
@@ -78,8 +80,8 @@ def _mechanism(snr: xr.Dataset) -> dict[str, Any]:
     """Three of iwae's quantities, and the power of K that the theory gives each."""
     own = snr.sel(target="log_p", drop=True)
     shown = {"bound_gap": ("The bound's gap", "log p(x) − L_K, nats per point", -1.0)}
-    if frames.lead_estimator(snr) == "iwae":
-        own = own.sel(estimator="iwae", drop=True)
+    if frames.lead_estimator(snr) == IWAE.label:
+        own = own.sel(estimator=IWAE.label, drop=True)
         shown["bias"] = "The bias", "distance of E Δ from the true gradient", -1.0
         shown["noise"] = "The noise", "sd of Δ, mean over coordinates", -0.5
     panels, fits = {}, []
@@ -99,13 +101,13 @@ def details(snr: xr.Dataset, looks: Looks, layers: pd.DataFrame) -> dict[str, An
     bound, error = snr["bound"], 2 * snr["bound_se"]
     bounds = tidy(xr.Dataset({"value": bound, "low": bound - error, "high": bound + error}))
     of_lead = frames.snr_frame(snr.sel(estimator=[lead]), "K")
-    relative = frames.relative(snr, "bias", "L_K")
+    of_bound = relative(snr, "bias", "L_K")
     dsnr, true_error, bias = (
         tidy(with_state(values, snr))
         for values in (
             with_interval(snr, "dsnr").assign(floor=snr["dsnr_chance"]),
             with_interval(snr.sel(target="log_p", drop=True), "mse") ** 0.5,
-            relative.where(~(relative["value"] <= frames.ROUNDING), 0),
+            of_bound.where(~(of_bound["value"] <= ROUNDING), 0),
         )
     )
     weights = {

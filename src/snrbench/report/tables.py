@@ -9,45 +9,39 @@ import pandas as pd
 import xarray as xr
 
 from snrbench.crosscheck import AGREE, DISAGREE, INCONCLUSIVE, TOLERANCES, UNCHECKED
-from snrbench.report.cells import BLANK, Cell, Table, absent, between, number, plain, snr_cell
-from snrbench.report.frames import (
-    CHECKPOINT,
-    SYMBOLS,
-    relative,
-    tidy,
-    with_interval,
-    with_state,
-)
-from snrbench.snr.laws import QUANTITIES
+from snrbench.report.entries import BLANK, Entry, Table, absent, between, number, plain, snr_entry
+from snrbench.report.frames import SYMBOLS, with_state
+from snrbench.stats.laws import QUANTITIES
+from snrbench.stats.tidy import CHECKPOINT, relative, tidy, with_interval
 
 
 def slope(value: float, half: float) -> str:
     return number(value, "+.3f") + (f" ± {half:.3f}" if np.isfinite(half) else " ± ∞")
 
 
-def _range(fit: Any) -> Cell:
+def _range(fit: Any) -> Entry:
     first, last = int(fit["first"]), int(fit["last"])
-    return Cell(f"{first:,}–{last:,}", first=first, last=last)
+    return Entry(f"{first:,}–{last:,}", first=first, last=last)
 
 
 def _each_model(
-    frame: pd.DataFrame, keys: list[str], header: list[str], cells: Callable[[Any], list[str]]
+    frame: pd.DataFrame, keys: list[str], header: list[str], entries: Callable[[Any], list[str]]
 ) -> dict[str, Table]:
-    """A table for each model, with a row for each value of `keys`, finished by `cells`."""
+    """A table for each model, with a row for each value of `keys`, finished by `entries`."""
     frame = frame.assign(part=frame["part"].map(SYMBOLS).fillna("") if "part" in frame else "")
     header = [*("role" if key == "part" else key for key in keys), *header]
     return {
         model: Table(
-            header, [[*names, *cells(rows)] for names, rows in own.groupby(keys, sort=False)]
+            header, [[*names, *entries(rows)] for names, rows in own.groupby(keys, sort=False)]
         )
         for model, own in frame.groupby("model", sort=False)
     }
 
 
 def law_tables(laws: pd.DataFrame) -> dict[str, Table]:
-    def cells(rows: pd.DataFrame) -> list[str]:
+    def entries(rows: pd.DataFrame) -> list[str]:
         fits = {
-            fit.quantity: Cell(
+            fit.quantity: Entry(
                 f"{slope(fit.value, fit.high - fit.value)}\n"
                 + (f"theory {number(fit.theory, '+g')}: " if np.isfinite(fit.theory) else "")
                 + fit.verdict,
@@ -58,18 +52,18 @@ def law_tables(laws: pd.DataFrame) -> dict[str, Table]:
         return [_range(rows.iloc[0]), *(fits.get(quantity, BLANK) for quantity in QUANTITIES)]
 
     keys = [key for key in ("setting", "estimator", "part", "backend") if key in laws]
-    return _each_model(laws, keys, ["fitted", "SNR", "|mean|", "sd"], cells)
+    return _each_model(laws, keys, ["fitted", "SNR", "|mean|", "sd"], entries)
 
 
 def mechanism_tables(fits: pd.DataFrame) -> dict[str, Table]:
-    def cells(rows: pd.DataFrame) -> list[str]:
+    def entries(rows: pd.DataFrame) -> list[str]:
         fit = rows.iloc[0]
         value, half = fit["value"], fit["half"]
-        exponent = Cell(slope(value, half), value=value, low=value - half, high=value + half)
+        exponent = Entry(slope(value, half), value=value, low=value - half, high=value + half)
         return [_range(fit), exponent, plain(fit["theory"], "+g")]
 
     return _each_model(
-        fits, ["quantity", "part", "backend"], ["fitted", "exponent", "theory"], cells
+        fits, ["quantity", "part", "backend"], ["fitted", "exponent", "theory"], entries
     )
 
 
@@ -87,18 +81,18 @@ def bias_tables(snr: xr.Dataset) -> dict[str, Table]:
         "RMS error / ‖∇L_K‖": relative(snr, "mse", "L_K"),
     }
 
-    def cells(rows: pd.DataFrame) -> list[str]:
+    def entries(rows: pd.DataFrame) -> list[str]:
         found = {row.column: between(row.value, row.low, row.high) for row in rows.itertuples()}
         own = rows.iloc[0]
         found["SNR"] = (
             absent(own["state"])
             if np.isnan(own["value"])
-            else snr_cell(*own[["value", "low", "high"]])
+            else snr_entry(*own[["value", "low", "high"]])
         )
         return [plain(own["K"]), *(found.get(column, BLANK) for column in columns)]
 
     frame = pd.concat(tidy(values).assign(column=column) for column, values in columns.items())
-    return _each_model(frame, ["estimator", "part", "backend"], ["K", *columns], cells)
+    return _each_model(frame, ["estimator", "part", "backend"], ["K", *columns], entries)
 
 
 def cell_table(layers: pd.DataFrame) -> Table:
@@ -106,7 +100,7 @@ def cell_table(layers: pd.DataFrame) -> Table:
     keys = [*CHECKPOINT, "backend", "estimator", "M", "K", "role", "layer", "batch", "state"]
     keys = [key for key in keys if key in layers]
     rows = [
-        [*map(str, labels), Cell("", value=value, low=low, high=high)]
+        [*map(str, labels), Entry("", value=value, low=low, high=high)]
         for *labels, value, low, high in layers[[*keys, "value", "low", "high"]].itertuples(False)
     ]
     return Table([*keys, "SNR"], rows)

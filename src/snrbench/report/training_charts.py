@@ -1,6 +1,7 @@
 """The charts over epochs and layers. One that would have no marks is None."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import altair as alt
@@ -8,12 +9,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from snrbench.estimators import format_number
+from snrbench.core.estimators import format_number, labelled
 from snrbench.report.charts import NATS, SNR_TITLE
-from snrbench.report.frames import CHECKPOINT, ROLES, WHOLE
+from snrbench.report.frames import ROLES, WHOLE
 from snrbench.report.looks import Looks
 from snrbench.report.marks import Panel, tight_scale
 from snrbench.report.menus import Chart, Menus, distinct, layered
+from snrbench.stats.tidy import CHECKPOINT
 
 _MOST_EPOCHS, _MOST_CURVES, _MARKERS = 200, 24, 8
 _DASHES = [[1, 0], [6, 3], [2, 2], [9, 3, 2, 3], [13, 4], [1, 5], [7, 2, 2, 2, 2, 2], [4, 7]]
@@ -111,13 +113,15 @@ def curve_chart(
 
 def own_gradients(frame: pd.DataFrame, snr: xr.Dataset) -> pd.DataFrame:
     """The rows of the estimator, M and K that each run trained with."""
-    estimator, M, K = (
-        frame["run"].map(snr[f"train_{key}"].to_series()) for key in ("estimator", "M", "K")
-    )
-    # The ELBO is the same however its samples are grouped.
-    as_many = (frame["M"] * frame["K"] == M * K) & (estimator == "vae")
-    same = (frame["M"] == M) & (frame["K"] == K)
-    own = frame[(frame["estimator"] == estimator) & (same | as_many)]
+
+    @cache
+    def choice(label: str, M: int, K: int) -> object:
+        return labelled(label).key, labelled(label).gradient_key(M, K)
+
+    columns = (snr[key].values.tolist() for key in ("run", "train_estimator", "train_M", "train_K"))
+    trained = {(run, choice(*rest)) for run, *rest in zip(*columns, strict=True)}
+    rows = frame[["run", "estimator", "M", "K"]].itertuples(index=False)
+    own = frame[np.array([(run, choice(*rest)) in trained for run, *rest in rows], bool)]
     own = own.drop_duplicates([*CHECKPOINT, "role", "layer", "backend", "batch"])
     return own.assign(setting=own["run"].map(settings(snr, "train_"))).drop(
         columns=["run", "M", "K"]

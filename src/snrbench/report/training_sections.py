@@ -9,6 +9,7 @@ from snrbench.report import charts, frames, published, training_charts, training
 from snrbench.report.charts import NATS
 from snrbench.report.looks import Looks
 from snrbench.report.training_charts import curve_chart
+from snrbench.stats.tidy import tidy
 
 
 def diverged(training: xr.Dataset) -> int:
@@ -50,7 +51,7 @@ def details(training: xr.Dataset, looks: Looks) -> dict[str, Any]:
 
 def checkpoints(snr: xr.Dataset, looks: Looks, layers: pd.DataFrame) -> dict[str, Any]:
     ratio = ((snr["noise"] / snr["noise_total"]) ** 2).to_dataset(name="value")
-    share = frames.tidy(frames.with_state(ratio, snr))
+    share = tidy(frames.with_state(ratio, snr))
     return {
         "own": training_charts.snr_over_epochs(training_charts.own_gradients(layers, snr), looks),
         "epochs": training_charts.snr_over_epochs(layers, looks),

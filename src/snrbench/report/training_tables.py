@@ -3,9 +3,9 @@
 import numpy as np
 import xarray as xr
 
-from snrbench.report.cells import BLANK, Cell, Table, absent, number, plain
+from snrbench.report.entries import BLANK, Entry, Table, absent, number, plain
 from snrbench.report.frames import DECLINED, DIVERGED, MISSING
-from snrbench.results.scores import PAIRED
+from snrbench.stats.runs import PAIRED, run_choices
 
 TITLES = {
     "log_likelihood": "log p(x)",
@@ -29,14 +29,14 @@ def _with_error(value: float, error: float, form: str = ".2f") -> str:
     )
 
 
-def over_seeds(run: xr.Dataset, name: str) -> Cell:
+def over_seeds(run: xr.Dataset, name: str) -> Entry:
     value, spread = float(run[name].mean()), float(run[f"{name}_sd"])
     if np.isnan(value):
         return _no_score(run)
-    return Cell(_with_error(value, spread), value=value, sd=spread)
+    return Entry(_with_error(value, spread), value=value, sd=spread)
 
 
-def _no_score(run: xr.Dataset) -> Cell:
+def _no_score(run: xr.Dataset) -> Entry:
     if run["log_likelihood"].notnull().any():
         return BLANK
     if run["diverged_step"].any():
@@ -44,14 +44,14 @@ def _no_score(run: xr.Dataset) -> Cell:
     return absent(DECLINED if (run["declined"] != "").any() else MISSING)
 
 
-def _score(run: xr.Dataset, name: str) -> Cell:
+def _score(run: xr.Dataset, name: str) -> Entry:
     form = ".1f" if name.endswith(("ess", "units")) else ".2f"
     value, error, spread = (float(run[name + end].mean()) for end in ("", "_se", "_sd"))
     if np.isnan(value):
         return _no_score(run)
     text = _with_error(value, error, form)
     text += f"\nsd {_with_error(spread, np.nan, form)}" if np.isfinite(spread) else ""
-    return Cell(text, value=value, se=error, sd=spread)
+    return Entry(text, value=value, se=error, sd=spread)
 
 
 def _missing(training: xr.Dataset) -> xr.DataArray:
@@ -62,8 +62,7 @@ def _missing(training: xr.Dataset) -> xr.DataArray:
 
 def has_rivals(training: xr.Dataset) -> bool:
     """Whether some runs differ only in their learning rate."""
-    keys = zip(*(training[name].values for name in ("estimator", "M", "K")), strict=True)
-    known = [key for key in keys if key[0]]  # a run that is missing has no settings
+    known = [key for key in run_choices(training) if key[0]]  # a missing run has no settings
     return len(set(known)) < len(known)
 
 
@@ -82,11 +81,11 @@ def score_table(training: xr.Dataset) -> Table:
                 notes.append(f"groups left out, with too few finite weights: {short:,}")
             if seeds := run["seed"].values[_missing(run).values].tolist():
                 notes.append(f"missing: seed {', '.join(map(str, seeds))}")
-            named = Cell("\n".join([label, *notes]), value=label, notes="; ".join(notes))
+            named = Entry("\n".join([label, *notes]), value=label, notes="; ".join(notes))
             rows.append([named, backend, *(_score(run, name) for name in names)])
             if choosing:
                 score, chosen = _score(run, "validation_log_likelihood"), bool(run["selected"])
-                rows[-1].append(Cell(score + "\nchosen" * chosen, **score.fields, chosen=chosen))
+                rows[-1].append(Entry(score + "\nchosen" * chosen, **score.fields, chosen=chosen))
     extra = ["validation\nlog p(x)"] if choosing else []
     return Table(["run", "backend", *(TITLES[name] for name in names), *extra], rows)
 
@@ -100,7 +99,7 @@ def pair_tables(training: xr.Dataset) -> dict[str, Table]:
         )
         interval = f"\n{number(low, '+.2f')} to {number(high, '+.2f')}" if np.isfinite(low) else ""
         text = _with_error(value, error, "+.2f") + interval
-        return Cell(text, value=value, se=error, low=low, high=high)
+        return Entry(text, value=value, se=error, low=low, high=high)
 
     labels = training["run"].values.tolist()
     chosen = training["selected"].any("backend")

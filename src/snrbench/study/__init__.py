@@ -1,1 +1,1 @@
-"""A study as a whole: what its jobs ask for, how long it will take, and how far it is."""
+"""Kept for the workflows that release 140f9cd wrote, which import from here."""

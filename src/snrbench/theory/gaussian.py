@@ -1,15 +1,16 @@
 """The gradient's exact and asymptotic moments, for a whole batch."""
 
 import math
+from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from snrbench.architectures import Array, Gaussian, Parameters
-from snrbench.estimators import Estimator
+from snrbench.core.estimators import IWAE, Estimator
+from snrbench.core.models import Array, Gaussian, Parameters
 from snrbench.theory.lattice import lattice_size
-from snrbench.theory.moments import GradientMoments, Unsolved
+from snrbench.theory.moments import GradientMoments, Theory, Unsolved, solution_of
 from snrbench.theory.point import PointMoments, Sums, point_moments
 
 LARGEST_DISTANCE = 100
@@ -17,13 +18,45 @@ LARGEST_LATTICE = 10**6
 
 
 class _PerPoint(NamedTuple):
-    """Of the gradient at each point [N, D], for μ or for q's mean."""
+    """The moments [N, D] of the gradient at each point, for μ or for q's mean."""
 
     mean: Array
     variance: Array
 
 
-class GaussianTheory:
+class _Solution(NamedTuple):
+    """An estimator in terms of the sums of point.py, whose symbols these are.
+
+    θ's gradient is made of T. The mean for φ is −δ times a mix of the pulls of stl and of dreg.
+    """
+
+    sums: Sums = Sums()
+    pulls: tuple[float, float] | None = None  # the shares in that mix. By default, those of θ
+    # φ's noise is that of Σ a (P − h), of Σ v h, or of Q. With a logarithm in s, it is unsolved.
+    noise: Literal["total", "score", "path", "unsolved"] = "total"
+    jackknife: bool = False  # the mean is K times this one's at K, less K − 1 times that at K − 1
+
+
+# Each takes the estimator's options. An estimator that isn't here has no exact values.
+SOLUTIONS: dict[str, Callable[..., _Solution]] = {
+    "vae": _Solution,
+    "iwae": _Solution,
+    "ciwae": lambda beta: _Solution(Sums(even=beta)),
+    "piwae": _Solution,
+    "dreg": lambda: _Solution(noise="path"),
+    "stl": lambda: _Solution(Sums(linear=1, square=0), (1, 0), "path"),
+    "rws": lambda: _Solution(pulls=(1, -1), noise="score"),
+    "rws_dreg": lambda: _Solution(Sums(linear=1, square=-1), (1, -1), "path"),
+    "vr_iwae": lambda alpha: _Solution(Sums(1 - alpha, 0, alpha, 1 - alpha)),
+    "vr_dreg": lambda alpha: _Solution(Sums(1 - alpha, 0, alpha, 1 - alpha), noise="path"),
+    "jvi": lambda: _Solution(jackknife=True),
+    "reinforce": lambda: _Solution(noise="unsolved"),
+    "vimco": lambda: _Solution(noise="unsolved"),
+    "ovis": lambda gamma: _Solution(pulls=(gamma, 1 - gamma), noise="unsolved"),
+}
+
+
+class GaussianTheory(Theory):
     def __init__(self, model: Gaussian, parameters: Parameters, x: Array):
         self.x, self.variance, self.mu = x, model.variance, parameters["mu"]
         # From the posterior's mean to that of q.
@@ -43,40 +76,35 @@ class GaussianTheory:
         return {"mu": (self.x - self.mu).mean(0) / 2, "A": np.zeros((dim, dim)), "b": np.zeros(dim)}
 
     def exact(self, estimator: Estimator, M: int, K: int) -> GradientMoments:
-        name, options = estimator.name, estimator.options
-        if name == "jvi":
-            this, fewer = (self.exact(Estimator("iwae"), M, k).mean for k in (K, K - 1))
+        solution = solution_of(estimator, SOLUTIONS)(**estimator.options)
+        if solution.jackknife:
+            this, fewer = (self.exact(IWAE, M, k).mean for k in (K, K - 1))
             mean = {key: K * this[key] - (K - 1) * fewer[key] for key in this}
             return GradientMoments(mean, {key: value * np.nan for key, value in mean.items()})
-        alpha, beta = options.get("alpha", 0), options.get("beta", 0)
-        if name == "vae":
-            M, K = M * K, 1
-        linear, square = {"stl": (1, 0), "rws_dreg": (1, -1)}.get(name, (alpha, 1 - alpha))
-        at = self._at(K, Sums(1 - alpha, beta, linear, square))
-        # The mean of Σ a (P − h) is its twin's, which has no cancellation to lose digits to.
-        pull = 2 * beta + (1 - beta) * (alpha * at.stl_pull + (1 - alpha) * at.dreg_pull)
+        _, M, K = estimator.gradient_key(M, K)
+        at, (power, even, *_) = self._at(K, solution.sums), solution.sums
+        # The mean of Σ a (P − h) is taken from its twin, where no digits are lost to cancellation.
+        pull = 2 * even + (1 - even) * ((1 - power) * at.stl_pull + power * at.dreg_pull)
         theta = self._theta(at, pull, M)
-        if name == "piwae":
+        if estimator.record.pools_groups:
             pooled = self._at(M * K, Sums())
             theta = self._theta(pooled, pooled.dreg_pull, 1)
 
-        if name in ("rws", "rws_dreg"):
-            pull = at.stl_pull - at.dreg_pull
-        elif name in ("stl", "ovis"):
-            share = options.get("gamma", 1)
-            pull = share * at.stl_pull + (1 - share) * at.dreg_pull
-        if name in ("dreg", "stl", "rws_dreg", "vr_dreg"):
+        if solution.pulls:
+            pull = solution.pulls[0] * at.stl_pull + solution.pulls[1] * at.dreg_pull
+        if solution.noise == "path":
             c2 = (1 - 2 * self.variance) ** 2 / self.variance
             variance = self._by_coordinate(at.q_along, c2 * at.q_across)
         else:
-            # P − h is −2σε plus a constant, and h is ε/σ. A logarithm of S is out of reach.
-            scales = dict.fromkeys(("reinforce", "vimco", "ovis"), math.nan)
-            scale = (scales | {"rws": 1 / self.variance}).get(name, 4 * self.variance)
-            variance = scale * self._by_coordinate(at.t_along, at.t_across)
+            # P − h is −2σε plus a constant, and h is ε/σ.
+            scales = {"total": 4 * self.variance, "score": 1 / self.variance, "unsolved": math.nan}
+            variance = scales[solution.noise] * self._by_coordinate(at.t_along, at.t_across)
         return self._batch(theta, _PerPoint(-pull[:, None] * self.delta, variance / M))
 
-    def leading(self, M: int, K: int) -> GradientMoments:
-        """The first terms in 1/K for iwae, from Rainforth et al.'s theorem."""
+    def leading(self, estimator: Estimator, M: int, K: int) -> GradientMoments:
+        """From Rainforth et al.'s theorem, which is about iwae."""
+        if estimator != IWAE:
+            raise Unsolved(f"the theorem is not about {estimator.label}")
         if self.variance <= 3 / 8:
             raise Unsolved("the theorem needs a variance of q above 3/8")
         # Weighted by w², z less the posterior's mean is N(−δ/spread, variance/spread).

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snrbench.architectures import Array
+from snrbench.core.models import Array
 
 STEP = 0.125
 _STENCIL = 16
@@ -40,7 +40,7 @@ def lattice_size(distance: float, dim: int, variance: float) -> float:
 
 
 def masses(distance: float, dim: int, variance: float, power: float = 1) -> Masses:
-    """Of the weight raised to `power`."""
+    """The distribution of log w, where the weight is raised to `power`."""
     slope, curvature = power * 2 * math.sqrt(variance) * distance, power * (variance - 0.5)
     step = _NODE_STEP / max(1, slope + 2 * abs(curvature) * _REACH)
     e = np.linspace(-_REACH, _REACH, 2 * math.ceil(_REACH / step) + 1)
@@ -62,7 +62,7 @@ def _radii(dim: int) -> tuple[float, float]:
 
 
 def _chi_square_nodes(dim: int, curvature: float) -> tuple[Array, Array]:
-    """Evenly spaced in the radius, but crowding towards zero, where the density has a kink."""
+    """Nodes and their masses. The radii are evenly spaced, but crowd at the kink at zero."""
     low, high = _radii(dim)
     step = _NODE_STEP / max(1, 2 * abs(curvature) * high)
     bend = 3 * step

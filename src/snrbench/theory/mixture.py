@@ -5,21 +5,23 @@ Those counts are multinomial.
 """
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy.special import gammaln, log_softmax, logsumexp
 
-from snrbench.architectures import Array, Parameters
-from snrbench.estimators import Estimator
-from snrbench.theory.moments import GradientMoments, Unsolved
+from snrbench.core.estimators import Estimator
+from snrbench.core.models import Array, Gmm, Parameters
+from snrbench.theory.moments import GradientMoments, Theory, Unsolved, solution_of
 
 MOST_COUNTS, MOST_TERMS = 10**6, 10**8  # ways to deal out K samples, and that times the points
 _NEGLIGIBLE = -50  # the log chance of counts that are left out
 _WIDEST = 600  # the range of log w that float64 can exponentiate
 
 
-class MixtureTheory:
-    def __init__(self, parameters: Parameters, x: Array):
+class MixtureTheory(Theory):
+    def __init__(self, model: Gmm, parameters: Parameters, x: Array):
         self.x, self.prior = x, np.exp(log_softmax(parameters["logits"]))
         self.residual = x[:, None] - parameters["means"]  # [N, C, 2]
         log_likelihood = -(self.residual**2).sum(-1) / 2 - math.log(2 * math.pi)
@@ -39,7 +41,7 @@ class MixtureTheory:
         return self._batch(np.stack([posterior, zeros]), np.stack([zeros, zeros])).mean
 
     def exact(self, estimator: Estimator, M: int, K: int) -> GradientMoments:
-        N, C = self.log_q.shape
+        score, (N, C) = solution_of(estimator, SOLUTIONS), self.log_q.shape
         ways = math.comb(K + C - 1, K)
         if ways > MOST_COUNTS or N * ways > MOST_TERMS:
             raise Unsolved(f"at K = {K:,}, the samples fall in too many ways to enumerate")
@@ -54,7 +56,9 @@ class MixtureTheory:
             likely = log_chance > _NEGLIGIBLE
             n, chance = counts[likely], np.exp(log_chance[likely])
             with np.errstate(all="ignore"):  # a component with no sample has no coefficients
-                a, s = (np.where(n > 0, n * c, 0) for c in _coefficients(estimator, n, log_w[i]))
+                group = _Group(n, log_w[i])
+                each = group.v, score(group, **estimator.options)
+                a, s = (np.where(n > 0, n * c, 0) for c in each)
             # Each component's share of θ's weight, and the gradient at q's logits.
             values = np.stack([a, s - s.sum(1, keepdims=True) * np.exp(log_q)])
             mean[:, i] = chance @ values / chance.sum()
@@ -62,7 +66,7 @@ class MixtureTheory:
         return self._batch(mean, variance / M)
 
     def _batch(self, mean: Array, variance: Array) -> GradientMoments:
-        """From those of the shares and of the logits' gradient, each [2, N, C]."""
+        """The batch's moments, from those [2, N, C] of the shares and of q's logits' gradient."""
 
         def total(values: Array, power: int) -> Parameters:
             shares, logits = values
@@ -89,18 +93,30 @@ def _deal(K: int, C: int) -> Array:
     return np.column_stack([counts, K - counts.sum(1)]).astype(float)
 
 
-def _coefficients(estimator: Estimator, n: Array, log_w: Array) -> tuple[Array, Array]:
-    """a and s of a sample in each component [ways, C], straight from the definitions."""
-    K, top = n[0].sum(), log_w.max()
-    w = np.exp(log_w - top)
-    total = (n @ w)[:, None]
-    v, others = w / total, n @ (w[:, None] * (1 - np.eye(len(w)))) + (n - 1) * w
-    if estimator.name == "rws":
-        return v, v
-    if estimator.name == "reinforce":
-        return v, np.log(total / K) + top - v
-    if estimator.name == "vimco":
-        geometric = np.exp(((n @ np.log(w))[:, None] - np.log(w)) / (K - 1))
-        return v, np.log(total / (others + geometric)) - v
-    gamma = estimator.options["gamma"]
-    return v, gamma * math.log1p(-1 / K) + np.log1p(w / others) - (1 - gamma) * v
+class _Group:
+    """Weights w [C] and shares v [ways, C] of a sample in each component, from the counts n."""
+
+    def __init__(self, n: Array, log_w: Array):
+        self.n, self.K, self.top = n, n[0].sum(), log_w.max()
+        self.w = w = np.exp(log_w - self.top)
+        self.total = (n @ w)[:, None]
+        self.v = w / self.total
+        self.others = n @ (w[:, None] * (1 - np.eye(len(w)))) + (n - 1) * w  # their sum of weights
+
+
+def _vimco(g: _Group) -> Any:
+    geometric = np.exp(((g.n @ np.log(g.w))[:, None] - np.log(g.w)) / (g.K - 1))
+    return np.log(g.total / (g.others + geometric)) - g.v
+
+
+def _ovis(g: _Group, gamma: float) -> Any:
+    return gamma * math.log1p(-1 / g.K) + np.log1p(g.w / g.others) - (1 - gamma) * g.v
+
+
+# The coefficient s, for estimators whose a is v. One that isn't here has no exact values.
+SOLUTIONS: dict[str, Callable[..., Array]] = {
+    "rws": lambda g: g.v,
+    "reinforce": lambda g: np.log(g.total / g.K) + g.top - g.v,
+    "vimco": _vimco,
+    "ovis": _ovis,
+}

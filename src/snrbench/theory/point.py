@@ -17,10 +17,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from snrbench.architectures import Array
+from snrbench.core.models import Array
 from snrbench.theory.lattice import STEP, masses
 
-_LOG_TW = np.arange(-60, 4.5, STEP)  # outside, (tw)^n e^(−tw) is nothing even beside 1/K
+_LOG_TW = np.arange(-60, 4.5, STEP)  # outside it, (tw)^n e^(−tw) is far below even 1/K
 _SMALLEST_DISTANCE = 1e-6  # every moment is even in ‖δ‖, so flat below this
 _INTERPOLATION_ERROR = 1e-7
 
@@ -35,14 +35,14 @@ class Sums(NamedTuple):
 
 
 class PointMoments(NamedTuple):
-    """With P = −2δ + cε and c = 1/σ − 2σ. All are positive."""
+    """The moments of T and Q, where P = −2δ + cε and c = 1/σ − 2σ. All are positive."""
 
     stl_pull: Array  # E Σ v P = −stl_pull · δ
     t_along: Array  # Var T along δ
     t_across: Array  # Var T in any direction across δ
     dreg_pull: Array  # E Σ v² P = −dreg_pull · δ
     q_along: Array  # Var Q along δ
-    q_across: Array  # over c²
+    q_across: Array  # Var Q across δ, divided by c²
 
 
 def point_moments(distances: Array, dim: int, variance: float, K: int, sums: Sums) -> PointMoments:
@@ -90,7 +90,7 @@ def _moments(distance: float, dim: int, variance: float, K: int, sums: Sums) -> 
         return total
 
     def f(n: int, values: Array) -> Array:
-        """With n = 0, only for a g whose mean is zero."""
+        """f_n[g], from g's masses. n = 0 is allowed only for a g whose mean is zero."""
         return over_t(values, tw**n * np.exp(-tw)) if n else -lost(values)
 
     log_ell = np.log1p(-np.clip(lost(mass.one), 0, 1 - 2**-53))
@@ -115,7 +115,7 @@ def _moments(distance: float, dim: int, variance: float, K: int, sums: Sums) -> 
         return total
 
     def across(shares: dict[int, float]) -> float:
-        """The same across δ, where the noise has no mean at any weight."""
+        """That variance across δ, where the noise has a mean of zero at every weight."""
         used = [n for n, share in shares.items() if share]
         return sum(
             shares[m] * shares[n] * (mean(m + n, mass.rest2) if m + n else K)

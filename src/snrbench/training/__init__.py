@@ -1,1 +1,1 @@
-"""Training and evaluation, written once for all backends. NumPy only."""
+"""Training and scoring, written once for both backends."""

@@ -6,19 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snrbench.architectures import Architecture, Array, Parameters, diverged
-from snrbench.backends import Backend, Footprint
 from snrbench.backends.blocks import Block, Blocks
 from snrbench.backends.noise import Noise
-from snrbench.streams import stream, stream_key
+from snrbench.backends.protocol import Backend, Footprint
+from snrbench.core.models import Array, Model, Parameters, diverged
+from snrbench.core.streams import stream, stream_key
 
-YARDSTICK = 64  # the K of the bound that compares runs, whatever K trained them
+COMPARISON_K = 64  # the K of the bound that compares runs, whatever K trained them
 ACTIVE_VARIANCE = 0.01  # Burda et al.'s threshold
 _MEAN_SAMPLES, _RESAMPLES = 32, 200
 
 
 class Scores(NamedTuple):
-    """For each point. The bounds are in nats."""
+    """Each has a value for each point. The bounds are in nats."""
 
     log_likelihood: Array
     iwae_64: Array
@@ -29,7 +29,7 @@ class Scores(NamedTuple):
 class Evaluator:
     """Runs with one seed are scored on the same noise, which sharpens their differences."""
 
-    def __init__(self, backend: Backend, model: Architecture, seed: int):
+    def __init__(self, backend: Backend, model: Model, seed: int):
         self.model, self.scorer = model, backend.scorer(model)
         self.noise = Noise(backend, stream_key(seed, "evaluation noise"))
         self._tensor = backend.tensor
@@ -63,13 +63,13 @@ class Evaluator:
         """L_K and the effective sample size at K = `samples`. L_64 and the ELBO are averages over
         the disjoint groups of those samples.
         """
-        drawn = max(samples, YARDSTICK)
+        drawn = max(samples, COMPARISON_K)
         # Filled in place: a list of small results between large temporaries fragments the heap.
         scores = Scores(*np.full((len(Scores._fields), len(x)), np.nan))
         if not len(x) or diverged(parameters):
             return scores
         for points, log_w in self.log_weights(parameters, x, drawn):
-            groups = log_w[:, : drawn - drawn % YARDSTICK].reshape(len(log_w), -1, YARDSTICK)
+            groups = log_w[:, : drawn - drawn % COMPARISON_K].reshape(len(log_w), -1, COMPARISON_K)
             with np.errstate(all="ignore"):  # a point far from the training set may overflow
                 bound = _log_mean_exp(log_w[:, :samples])
                 scores.log_likelihood[points] = bound
@@ -102,7 +102,7 @@ class Evaluator:
 
 
 def mean_and_error(values: Array) -> tuple[float, float]:
-    """Over the points. What needs more points than there are is NaN."""
+    """The mean over the points, and its standard error. With too few points, they are NaN."""
     with np.errstate(all="ignore"):
         mean = values.sum() / len(values)
         variance = ((values - mean) ** 2).sum() / (len(values) - 1) / len(values)

@@ -2,69 +2,26 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
 
-from snrbench.architectures import Architecture, Gaussian, Parameters, diverged
-from snrbench.backends import Backend, TrainingState, is_out_of_memory
+from snrbench.backends.devices import is_out_of_memory
+from snrbench.backends.estimator_checks import declined
 from snrbench.backends.noise import Noise
+from snrbench.backends.protocol import Backend, TrainingState
+from snrbench.core.errors import UserError
+from snrbench.core.estimators import Estimator
+from snrbench.core.models import Model, diverged
+from snrbench.core.streams import stream_key
 from snrbench.data import Data
-from snrbench.errors import UserError
-from snrbench.estimators import Estimator, format_number
-from snrbench.snr.declined import declined
-from snrbench.streams import stream_key
-from snrbench.training.evaluation import YARDSTICK, Evaluator
+from snrbench.training.checkpoints import Checkpoint
+from snrbench.training.evaluation import COMPARISON_K, Evaluator
 from snrbench.training.queue import Tally, device_batches
-from snrbench.training.schedule import learning_rate
+from snrbench.training.recipe import Recipe, learning_rate
 
 CURVE_POINTS = 500  # the first test points, scored after each epoch
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """How a run trains. It has no number of epochs, so that raising that continues the run."""
-
-    estimator: str
-    M: int
-    K: int
-    learning_rate: float
-    schedule: str
-    batch_size: int
-    seed: int
-
-    @property
-    def label(self) -> str:
-        """The run's label, which its seeds share."""
-        return f"{self.estimator}-M{self.M}-K{self.K}-lr{format_number(self.learning_rate)}"
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    """A run between two steps, with a value in each curve for every finished epoch.
-
-    Every stream is addressed by the epoch and the batch, so those are the position in all of them.
-    """
-
-    state: TrainingState
-    train_bound: tuple[float, ...] = ()
-    iwae_64_curve: tuple[float, ...] = ()
-    distance: tuple[list[float], ...] = ()  # of each parameter from its optimum, if that is known
-    batch: int = 0  # those done of the unfinished epoch
-    bound_sum: float = 0  # over those batches
-    diverged_step: int = 0
-    short_groups: int = 0  # so far: those with too few finite weights, which were left out
-    declined: str = ""  # why the estimator can't train this model
-
-    @classmethod
-    def start(cls, parameters: Parameters) -> "Checkpoint":
-        zeros = {name: np.zeros_like(value) for name, value in parameters.items()}
-        return cls(TrainingState(parameters, zeros, zeros, step=0))
-
-    @property
-    def epoch(self) -> int:
-        return len(self.train_bound)
 
 
 class Saver(Protocol):
@@ -75,7 +32,7 @@ class Saver(Protocol):
 
 def train(
     backend: Backend,
-    model: Architecture,
+    model: Model,
     data: Data,
     recipe: Recipe,
     start: Checkpoint,
@@ -91,7 +48,7 @@ def train(
     A user's `estimator` is given loaded. `advance` is told how many points were just trained on.
     """
     M, K, size = recipe.M, recipe.K, recipe.batch_size
-    optimum = model.optimum(data.train) if isinstance(model, Gaussian) else {}
+    optimum = model.optimum(data.train)
     estimator = estimator or Estimator.parse(recipe.estimator)
     start = replace(
         start, declined=declined(backend, model, start.state.parameters, estimator, M, K)
@@ -134,7 +91,7 @@ def train(
             return _ended(last, epochs, len(optimum))
         curve, distance = run.iwae_64_curve, run.distance
         if evaluator is not None:
-            scores = evaluator.score(state.parameters, data.test[:CURVE_POINTS], YARDSTICK)
+            scores = evaluator.score(state.parameters, data.test[:CURVE_POINTS], COMPARISON_K)
             curve += (float(scores.iwae_64.mean()),)
         if optimum:
             gaps = (state.parameters[name] - best for name, best in optimum.items())
@@ -145,7 +102,7 @@ def train(
 
 
 def _ended(run: Checkpoint, epochs: int, distances: int) -> Checkpoint:
-    """`run` at a later epoch: NaN from where it stopped, so that nothing takes it for a model."""
+    """A run that can't go on, at `epochs`. It holds NaN, so that nothing takes it for a model."""
     lost = {name: np.full_like(value, np.nan) for name, value in run.state.parameters.items()}
     missing = (math.nan,) * (epochs - run.epoch)
     return Checkpoint(

@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from snrbench.backends import Backend, Tensor
+from snrbench.backends.protocol import Backend, Tensor
 from snrbench.data import Data
 
 STEPS_AT_ONCE = 64
@@ -18,7 +18,8 @@ def device_batches(
 ) -> Iterator[Tensor]:
     """`data.batches`, as tensors. NumPy orders and binarizes them, so all devices share them."""
     count = max(1, min(STEPS_AT_ONCE, _VALUES_AT_ONCE // (size * data.train.shape[1])))
-    # A resumed run cuts at the same places, since a product's rounding can depend on its address.
+    # A resumed run must send the same batches together: a matrix product's rounding can depend on
+    # where in memory a batch lies.
     batches, unwanted = data.batches(size, seed, epoch, skip - skip % count), skip % count
     while together := list(islice(batches, count)):
         yield from backend.split(np.concatenate(together), list(map(len, together)))[unwanted:]
@@ -40,7 +41,7 @@ class Tally:
         return len(self._unread) >= 2 * STEPS_AT_ONCE
 
     def finite(self) -> bool:
-        """Wait for the device. The sums don't depend on when that is done."""
+        """Whether every bound so far is finite. It waits for the device, and changes no sum."""
         unread, self._unread = self._unread, []
         for bound, short in self.backend.read(unread).reshape(-1, 2).tolist() if unread else ():
             if math.isfinite(self.bound):

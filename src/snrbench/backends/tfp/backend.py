@@ -1,52 +1,48 @@
 """TensorFlow Probability behind the backend protocol."""
 
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.client import device_lib
 
-from snrbench.architectures import Architecture, Array, Own, Parameters
-from snrbench.backends import CHUNK, DEVICE_CHUNK, Backend, device_block_bytes, use_cuda
-from snrbench.backends.tfp.models import (
-    input_specs,
-    log_weights,
-    posterior_means,
-    replicate,
-    variables,
-)
+from snrbench.backends.devices import device_block_bytes, use_cuda
+from snrbench.backends.protocol import CHUNK, DEVICE_CHUNK
 from snrbench.backends.tfp.own_estimator import own_coefficients
+from snrbench.backends.tfp.own_model import TfpWrapped
+from snrbench.backends.tfp.runner import input_specs, replicate, runner_of
 from snrbench.backends.tfp.sampler import TfpSampler
 from snrbench.backends.tfp.trainer import TfpTrainer
-from snrbench.estimators import Estimator
+from snrbench.backends.tfp.variables import find_variables
+from snrbench.core.estimators import Estimator
+from snrbench.core.models import Array, Model, Parameters
 
 
 @lru_cache(256)
 def _sizes(*values: int) -> tf.Tensor:
-    """An operation that is given a list takes a slow path to convert it."""
+    """The values as a cached tensor, since an operation converts a list slowly on every call."""
     return tf.constant(values, tf.int64)
 
 
 class TfpScorer:
-    def __init__(self, tensor: Callable[[Array], tf.Tensor], model: Architecture):
-        self.tensor = tensor
-        zeros = {name: tensor(np.zeros(shape)) for name, shape in model.shapes.items()}
-        # A user's variables may be in training, so they keep their values.
-        self.parameters = (
-            model.handle.variables if isinstance(model, Own) else variables(model, zeros)
-        )
+    def __init__(self, tensor: Callable[[Array], tf.Tensor], model: Model):
+        self.tensor, runner, dtype = tensor, runner_of(model), tensor(np.zeros(())).dtype
+        self.parameters = runner.variables(dtype)
 
         def score(x: tf.Tensor, eps: tf.Tensor) -> tf.Tensor:
-            weights = replicate(self.parameters, tf.shape(eps)[0])
-            return log_weights(model, weights, x, eps, scoring=True).total
+            return runner.log_weights(
+                replicate(self.parameters, tf.shape(eps)[0]), x, eps, True
+            ).total
 
         def means(x: tf.Tensor, eps: tf.Tensor) -> tf.Tensor:
-            return posterior_means(model, replicate(self.parameters, tf.shape(eps)[0]), x, eps)
+            return runner.posterior_means(replicate(self.parameters, tf.shape(eps)[0]), x, eps)
 
-        inputs = input_specs(model, next(iter(self.parameters.values())).dtype)
+        inputs = input_specs(model, dtype)
         self._score = tf.function(score, inputs, autograph=False)
         self._means = tf.function(means, inputs, autograph=False)
 
@@ -68,7 +64,7 @@ class TfpBackend:
     def __init__(self, device: str, dtype: str):
         gpus = tf.config.list_physical_devices("GPU") if tf.test.is_built_with_cuda() else []
         cuda = use_cuda(device, bool(gpus), "TensorFlow")
-        with suppress(RuntimeError):  # a notebook's TensorFlow has its devices already
+        with suppress(RuntimeError):  # raised if TensorFlow has started, as in a notebook
             tf.config.set_visible_devices(gpus[:1] if cuda else [], "GPU")
         tf.config.experimental.enable_tensor_float_32_execution(False)
         self._dtype = tf.as_dtype(dtype)
@@ -84,6 +80,7 @@ class TfpBackend:
         self.sampler = partial(TfpSampler, self.tensor)
         self.trainer = partial(TfpTrainer, self.tensor)
         self.scorer = partial(TfpScorer, self.tensor)
+        self.wrap = partial(TfpWrapped, self.tensor)
 
     def normals(self, head: Sequence[tf.Tensor], seeds: Sequence[int]) -> tf.Tensor:
         draw = partial(tf.raw_ops.StatelessRandomNormal, shape=[self.noise_chunk])
@@ -116,6 +113,22 @@ class TfpBackend:
     def coefficients(self, estimator: Estimator, log_w: Array) -> Array:
         return np.stack(own_coefficients(estimator, tf.constant(log_w)))
 
+    def before_constructing(self, seed: int) -> None:
+        tf.random.set_seed(seed)
+        for keras in filter(None, map(sys.modules.get, ("keras", "tf_keras"))):
+            keras.backend.set_floatx(self._dtype.name)
+            keras.mixed_precision.set_global_policy(self._dtype.name)
 
-def load(device: str, dtype: str) -> Backend:
-    return TfpBackend(device, dtype)
+    def as_array(self, x: Any) -> tuple[Array, tf.DType | None]:
+        x = np.asarray(x)
+        return x.astype(np.float64), None if x.dtype.kind == "f" else tf.as_dtype(x.dtype)
+
+    @contextmanager
+    def preserved(self, model: Any) -> Iterator[None]:
+        # A TFP model runs on its own variables, so their values are put back afterwards.
+        before = [(variable, variable.numpy()) for _, variable, _ in find_variables(model)]
+        try:
+            yield
+        finally:
+            for variable, value in before:
+                variable.assign(value)

@@ -33,7 +33,7 @@ def _renyi_bound(log_w: tf.Tensor, alpha: float) -> tf.Tensor:
 
 
 def _centred(log_w: tf.Tensor) -> tf.Tensor:
-    """Near zero, so that a difference of two bounds keeps its digits."""
+    """log w less its largest value, so that a difference of two bounds keeps its digits."""
     return log_w - tf.stop_gradient(tf.reduce_max(log_w, -1, keepdims=True))
 
 
@@ -42,7 +42,7 @@ def _log_sum(log_w: tf.Tensor) -> tf.Tensor:
 
 
 def _log_sum_without(log_w: tf.Tensor) -> tf.Tensor:
-    """log Σ w with each sample left out in turn. Only the largest can't be subtracted."""
+    """log Σ w with each sample left out in turn. Subtracting the largest would cancel."""
     top = tf.range(log_w.shape[-1], dtype=tf.int64) == tf.argmax(log_w, -1)[..., None]
     others, whole = tf.where(top, tf.constant(-math.inf, log_w.dtype), log_w), _log_sum(log_w)
     return tf.where(top, _log_sum(others), whole + tf.math.log1p(-tf.exp(others - whole)))
@@ -87,7 +87,8 @@ def ciwae_twin(log_w: LogWeights, beta: float) -> Surrogate:
 
 
 def piwae(log_w: LogWeights) -> Surrogate:
-    # The caller scales up for the groups that have no weight, which the pool doesn't miss.
+    # The caller divides by the share of groups that have some weight. The pooled bound needs no
+    # such correction, so this undoes it.
     live = tf.reduce_mean(tf.cast(tf.reduce_max(log_w.total, -1) != -math.inf, tf.float64), -1)
     return Surrogate(live * tfm.reduce_logmeanexp(log_w.total, [-2, -1]), iwae_bound(log_w.total))
 
@@ -129,7 +130,7 @@ def jvi(log_w: LogWeights) -> Surrogate:
 
 
 def jvi_twin(log_w: LogWeights) -> Surrogate:
-    """The same jackknife, of dreg."""
+    """jvi's jackknife, applied to dreg."""
     path, K = _centred(log_w.path), log_w.path.shape[-1]
     phi = K * _doubly(_log_sum, path) - (K - 1) * _doubly(_log_sum_without, path)
     return Surrogate(jvi(log_w).theta, phi)

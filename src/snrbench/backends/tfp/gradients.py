@@ -6,28 +6,27 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-from snrbench.architectures import Architecture, Array
 from snrbench.backends.tfp.estimators import SURROGATES, Surrogate
-from snrbench.backends.tfp.models import Weights
 from snrbench.backends.tfp.own_estimator import own_coefficients
-from snrbench.backends.tfp.weights import LogWeights, weighted
-from snrbench.estimators import Estimator
+from snrbench.backends.tfp.weights import LogWeights, Tensors, weighted
+from snrbench.core.estimators import Estimator
+from snrbench.core.models import Array, Model
 
-# From flat log weights to each estimator's surrogate, and anything else with an axis of replicates.
+# From flat log weights to each estimator's surrogate, and further results for each replicate.
 Objectives: TypeAlias = Callable[[LogWeights], tuple[list[Surrogate], list[tf.Tensor]]]
 
 
 def surrogate(estimator: Estimator, log_w: LogWeights) -> tuple[Surrogate, tf.Tensor]:
-    """With the short groups [r, n, M], which have too few finite weights and give no gradient."""
+    """The surrogate, and which groups [r, n, M] are short and so give no gradient."""
     K, dead = log_w.total.shape[-1], log_w.total == -math.inf
     short = K - tf.reduce_sum(tf.cast(dead, tf.int32), -1) < estimator.least_finite(K)
-    if estimator.rule:
+    if estimator.own:
         a, p, s = own_coefficients(estimator, tf.stop_gradient(log_w.total))
         failed = (dead & ((a != 0) | (p != 0))) | ~tf.math.is_finite(a + p + s)
         short |= tf.reduce_any(dead, -1) & tf.reduce_any(failed, -1)
-    # Selecting also stops the NaN that such a group's gradient may be.
+    # A short group's gradient may be NaN. tf.where blocks that, where a product with 0 would not.
     log_w = LogWeights(*(tf.where(short[..., None], tf.stop_gradient(v), v) for v in log_w))
-    if estimator.rule:
+    if estimator.own:
         phi = weighted(p, log_w.path) + weighted(s, log_w.score)
         return Surrogate(weighted(a, log_w.total), phi), short
     return SURROGATES[estimator.name](log_w, **estimator.options), short
@@ -36,25 +35,27 @@ def surrogate(estimator: Estimator, log_w: LogWeights) -> tuple[Surrogate, tf.Te
 def differentiate(
     tape: tf.GradientTape,
     objective: Surrogate,
-    model: Architecture,
-    weights: Weights,
+    model: Model,
+    parameters: Tensors,
     scale: tf.Tensor | float = 1.0,
-) -> Weights:
+) -> Tensors:
     """The gradient of each role's objective, summed over its points, for that role's weights."""
 
-    def gradient(target: tf.Tensor, sources: Weights) -> Weights:
-        found = tape.gradient(target, sources, scale * tf.ones_like(target), "zero")
+    def gradient(target: tf.Tensor, chosen: Tensors) -> Tensors:
+        found = tape.gradient(target, chosen, scale * tf.ones_like(target), "zero")
         return {name: tf.convert_to_tensor(value) for name, value in found.items()}
 
     if objective.theta is objective.phi:
-        return gradient(objective.theta, weights)
-    gradients: Weights = {}
+        return gradient(objective.theta, parameters)
+    gradients: Tensors = {}
     for role, target in objective._asdict().items():
-        gradients |= gradient(target, {k: v for k, v in weights.items() if model.role(k) == role})
+        gradients |= gradient(
+            target, {k: v for k, v in parameters.items() if model.role(k) == role}
+        )
     return gradients
 
 
-def gathered(gradients: Weights, model: Architecture, kept: dict[str, Array]) -> tf.Tensor:
+def gathered(gradients: Tensors, model: Model, kept: dict[str, Array]) -> tf.Tensor:
     """The kept entries [r, C] of each replicate's gradients."""
     parts = []
     for name, index in kept.items():

@@ -1,6 +1,6 @@
 """Samples of `tfp.distributions` from standard normals.
 
-A family that isn't known here draws its own samples, with a seed that the noise gives.
+A distribution that isn't known here draws its own samples, with a seed that the noise gives.
 """
 
 import math
@@ -12,12 +12,12 @@ _BY_QUANTILE = (tfd.Cauchy, tfd.Exponential, tfd.Laplace, tfd.Uniform)
 
 
 def uniform(eps: tf.Tensor) -> tf.Tensor:
-    """In float64, where none rounds to 0 or 1."""
+    """Normals as uniform numbers, in float64 so that none rounds to 0 or 1."""
     return tfd.Normal(tf.constant(0, tf.float64), 1).cdf(tf.cast(eps, tf.float64))
 
 
-class Source:
-    """Deals out the units of eps [s, rows, L].
+class LatentSampler:
+    """Samples each latent from the next units of eps [s, rows, L], and notes if any is discrete.
 
     A graph may not know a latent's shape. The first run is eager, and fills `shapes`.
     """
@@ -27,7 +27,7 @@ class Source:
         self.used, self.discrete = 0, False
 
     def take(self, shape: tf.TensorShape) -> tf.Tensor:
-        """[s, *shape], where `shape` starts with the rows."""
+        """The next normals, as [s, *shape]. `shape` starts with the rows."""
         if self.taken == len(self.shapes):
             self.shapes.append(shape[1:].as_list())
         units, self.taken = self.shapes[self.taken], self.taken + 1
@@ -67,7 +67,7 @@ class Source:
 
 
 def _fills(base: tfd.Distribution, q: tfd.Distribution) -> bool:
-    """Otherwise the bijector broadcasts the base, and would give every row one sample."""
+    """Whether the base has all of q's rows. If not, every row would get the same sample."""
     return bool(base.batch_shape.as_list() == q.batch_shape.as_list())
 
 

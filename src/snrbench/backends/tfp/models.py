@@ -1,20 +1,18 @@
-"""The models, as `tfp.distributions`.
+"""Each built-in model family, as `tfp.distributions`.
 
 Every parameter has a leading axis of replicates, so that one backward pass gives each replicate
 its own gradient.
 """
 
 import math
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tensorflow_probability.python import distributions as tfd
 
-from snrbench.architectures import Architecture, Gaussian, Gmm, Own, Sbn, Vae
 from snrbench.backends.tfp.latents import uniform
-from snrbench.backends.tfp.weights import LogWeights
-
-Weights: TypeAlias = dict[str, tf.Tensor]
+from snrbench.backends.tfp.weights import Tensors
+from snrbench.core.models import Gaussian, Gmm, Sbn, Vae
 
 _PARTS = ("weight", "bias")
 
@@ -28,7 +26,7 @@ def _dense(inputs: tf.Tensor, weight: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
     return tf.matmul(inputs, weight, transpose_b=True) + bias[:, None]
 
 
-def _log_prob(distribution: tfd.Distribution, value: tf.Tensor) -> tf.Tensor:
+def log_prob_of(distribution: tfd.Distribution, value: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.reduce_sum(distribution.log_prob(value), -1), tf.float64)
 
 
@@ -44,29 +42,45 @@ class Latent(NamedTuple):
     held: tfd.Distribution
 
 
-class LinearGaussian:
-    def __init__(self, model: Gaussian, weights: Weights):
-        self.variance, self.weights = model.variance, weights
+class Layers:
+    """A family's densities at the given parameters."""
+
+    def __init__(self, model: Any, parameters: Tensors):
+        self.model, self.parameters = model, parameters
 
     def infer(self, x: tf.Tensor, eps: tf.Tensor) -> list[Latent]:
-        loc = _dense(x, self.weights["A"], self.weights["b"])[:, :, None]
-        q = tfd.Normal(loc, tf.constant(math.sqrt(self.variance), loc.dtype))
+        """Each stochastic layer, for x [r or 1, n, features] and eps [r, n, s, L]."""
+        raise NotImplementedError
+
+    def log_joint(self, x: tf.Tensor, latents: list[Latent]) -> tf.Tensor:
+        """log p(x, z) as [r, n, s], in float64."""
+        raise NotImplementedError
+
+    def mean(self, q: tfd.Distribution) -> tf.Tensor:
+        return q.mean()
+
+
+class LinearGaussian(Layers):
+    model: Gaussian
+
+    def infer(self, x: tf.Tensor, eps: tf.Tensor) -> list[Latent]:
+        loc = _dense(x, self.parameters["A"], self.parameters["b"])[:, :, None]
+        q = tfd.Normal(loc, tf.constant(math.sqrt(self.model.variance), loc.dtype))
         return [Latent(q.loc + q.scale * eps, q, _held(q))]
 
     def log_joint(self, x: tf.Tensor, latents: list[Latent]) -> tf.Tensor:
-        prior, z = tfd.Normal(self.weights["mu"][:, None, None], 1), latents[0].z
-        return _log_prob(prior, z) + _log_prob(tfd.Normal(z, 1), x[:, :, None])
+        prior, z = tfd.Normal(self.parameters["mu"][:, None, None], 1), latents[0].z
+        return log_prob_of(prior, z) + log_prob_of(tfd.Normal(z, 1), x[:, :, None])
 
 
-class DeepModel:
-    def __init__(self, model: Vae, weights: Weights):
-        self.model, self.weights = model, weights
+class DeepModel(Layers):
+    model: Vae
 
     def _run(self, network: str, inputs: tf.Tensor, *heads: str) -> list[tf.Tensor]:
         """Each head's output [r, n, s, O], for inputs [r or 1, n, s, I]."""
 
         def layer(name: str | int, values: tf.Tensor) -> tf.Tensor:
-            return _dense(values, *(self.weights[f"{network}.{name}.{part}"] for part in _PARTS))
+            return _dense(values, *(self.parameters[f"{network}.{name}.{part}"] for part in _PARTS))
 
         r, n, s, _ = tf.unstack(tf.shape(inputs))
         hidden = tf.reshape(inputs, [r, n * s, inputs.shape[-1]])
@@ -88,7 +102,7 @@ class DeepModel:
         top = self._normal("encoder_top", z)
         # Hold the weights, not the outputs: q(z₂|z₁) also moves with φ through z₁, and that is part
         # of the path. Without it, dreg is biased.
-        frozen = DeepModel(self.model, {k: tf.stop_gradient(v) for k, v in self.weights.items()})
+        frozen = DeepModel(self.model, {k: tf.stop_gradient(v) for k, v in self.parameters.items()})
         held = frozen._normal("encoder_top", z)
         return [Latent(z, q, _held(q)), Latent(top.loc + top.scale * upper, top, held)]
 
@@ -97,45 +111,46 @@ class DeepModel:
         if self.model.likelihood == "bernoulli":
             likelihood = tfd.Bernoulli(*self._run("decoder", z, "logits"))
         else:
-            scale = tf.exp(self.weights["decoder.log_scale"])[:, None, None]
+            scale = tf.exp(self.parameters["decoder.log_scale"])[:, None, None]
             likelihood = tfd.Normal(*self._run("decoder", z, "loc"), scale)
-        total = _log_prob(likelihood, x[:, :, None])
+        total = log_prob_of(likelihood, x[:, :, None])
         if self.model.top_latent:
-            total += _log_prob(self._normal("decoder_top", top), z)
-        return total + _log_prob(tfd.Normal(tf.zeros([], z.dtype), 1), top)
+            total += log_prob_of(self._normal("decoder_top", top), z)
+        return total + log_prob_of(tfd.Normal(tf.zeros([], z.dtype), 1), top)
 
 
-class Mixture:
+class Mixture(Layers):
     """z is the component's index, with a last axis of one."""
 
-    def __init__(self, model: Gmm, weights: Weights):
-        self.weights = weights
+    model: Gmm
+
+    def mean(self, q: tfd.Distribution) -> tf.Tensor:
+        return q.probs_parameter()[..., 0, :]
 
     def infer(self, x: tf.Tensor, eps: tf.Tensor) -> list[Latent]:
-        logits = _dense(x, self.weights["A"], self.weights["b"])[:, :, None, None]
+        logits = _dense(x, self.parameters["A"], self.parameters["b"])[:, :, None, None]
         below = tf.cumsum(tf.nn.softmax(tf.cast(logits, tf.float64)), -1)[..., :-1]
         z = tf.reduce_sum(tf.cast(below < uniform(eps)[..., None], tf.int32), -1)
         return [Latent(z, tfd.Categorical(logits), tfd.Categorical(tf.stop_gradient(logits)))]
 
     def log_joint(self, x: tf.Tensor, latents: list[Latent]) -> tf.Tensor:
-        z, prior = latents[0].z, tfd.Categorical(self.weights["logits"][:, None, None, None])
-        mean = tf.gather(self.weights["means"], z[..., 0], batch_dims=1)
-        return _log_prob(prior, z) + _log_prob(tfd.Normal(mean, 1), x[:, :, None])
+        z, prior = latents[0].z, tfd.Categorical(self.parameters["logits"][:, None, None, None])
+        mean = tf.gather(self.parameters["means"], z[..., 0], batch_dims=1)
+        return log_prob_of(prior, z) + log_prob_of(tfd.Normal(mean, 1), x[:, :, None])
 
 
-class BeliefNetwork:
-    def __init__(self, model: Sbn, weights: Weights):
-        self.layers, self.weights = model.layers, weights
+class BeliefNetwork(Layers):
+    model: Sbn
 
     def _layer(self, name: str, inputs: tf.Tensor) -> tfd.Bernoulli:
         r, n, s, _ = tf.unstack(tf.shape(inputs))
         rows = tf.reshape(inputs, [r, n * s, inputs.shape[-1]])
-        logits = _dense(rows, *(self.weights[f"{name}.{part}"] for part in _PARTS))
+        logits = _dense(rows, *(self.parameters[f"{name}.{part}"] for part in _PARTS))
         return tfd.Bernoulli(tf.reshape(logits, [-1, n, s, logits.shape[-1]]), dtype=logits.dtype)
 
     def infer(self, x: tf.Tensor, eps: tf.Tensor) -> list[Latent]:
         latents, z = [], x[:, :, None]
-        for i, noise in enumerate(tf.split(eps, self.layers, -1)):
+        for i, noise in enumerate(tf.split(eps, self.model.layers, -1)):
             q = self._layer(f"encoder.{i}", z)
             z = tf.cast(uniform(noise) < tf.cast(q.mean(), tf.float64), x.dtype)
             latents.append(Latent(z, q, q.copy(logits=tf.stop_gradient(q.logits))))
@@ -143,86 +158,17 @@ class BeliefNetwork:
 
     def log_joint(self, x: tf.Tensor, latents: list[Latent]) -> tf.Tensor:
         chain = [x[:, :, None], *(one.z for one in latents)]
-        prior = tfd.Bernoulli(self.weights["prior.logits"][:, None, None])
+        prior = tfd.Bernoulli(self.parameters["prior.logits"][:, None, None])
         terms = [
-            _log_prob(self._layer(f"decoder.{i}", chain[i + 1]), chain[i])
+            log_prob_of(self._layer(f"decoder.{i}", chain[i + 1]), chain[i])
             for i in range(len(latents))
         ]
-        return tf.add_n([*terms, _log_prob(prior, chain[-1])])
+        return tf.add_n([*terms, log_prob_of(prior, chain[-1])])
 
 
-_DENSITIES: dict[type, Any] = {
-    Gaussian: LinearGaussian,
-    Vae: DeepModel,
-    Gmm: Mixture,
-    Sbn: BeliefNetwork,
+LAYERS: dict[str, type[Layers]] = {
+    "gaussian": LinearGaussian,
+    "vae": DeepModel,
+    "gmm": Mixture,
+    "sbn": BeliefNetwork,
 }
-
-
-def log_weights(
-    model: Architecture, weights: Weights, x: tf.Tensor, eps: tf.Tensor, scoring: bool = False
-) -> LogWeights:
-    """log w [r, n, s] in float64, for x [r or 1, n, features] and eps [r, n, s, L].
-
-    A user's model reads its own variables, and takes r = 1. For `scoring`, no gradient is needed.
-    """
-    if isinstance(model, Own):
-        return LogWeights(*(one[None] for one in model.handle.log_weights(x[0], eps[0], scoring)))
-    return LogWeights.of(*log_terms(model, weights, x, eps)[:3])
-
-
-class Terms(NamedTuple):
-    """The first three are [r, n, s], in float64."""
-
-    log_joint: tf.Tensor
-    log_q: tf.Tensor
-    held: tf.Tensor
-    z: list[tf.Tensor]
-    entering: list[tf.Tensor]  # copies of z that only log_joint reads
-
-
-def log_terms(model: Architecture, weights: Weights, x: tf.Tensor, eps: tf.Tensor) -> Terms:
-    """Of a built-in model."""
-    densities = _DENSITIES[type(model)](model, weights)
-    latents = densities.infer(x, eps)
-    entering = [one._replace(z=tf.identity(one.z)) for one in latents]
-    return Terms(
-        densities.log_joint(x, entering),
-        tf.add_n([_log_prob(one.q, one.z) for one in latents]),
-        tf.add_n([_log_prob(one.held, one.z) for one in latents]),
-        *([one.z for one in group] for group in (latents, entering)),
-    )
-
-
-def posterior_means(
-    model: Architecture, weights: Weights, x: tf.Tensor, eps: tf.Tensor
-) -> tf.Tensor:
-    if isinstance(model, Own):
-        return model.handle.posterior_means(x[0], eps[0])[None]
-    means = [
-        one.q.probs_parameter()[..., 0, :] if isinstance(model, Gmm) else one.q.mean()
-        for one in _DENSITIES[type(model)](model, weights).infer(x, eps)
-    ]
-    return tf.concat([mean + tf.zeros_like(eps[..., :1]) for mean in means], -1)
-
-
-def variables(model: Architecture, values: Weights) -> Weights:
-    """Variables that hold `values`. A user's model has one set, which its callers share."""
-    if isinstance(model, Own):
-        model.handle.assign(values)
-        return dict(model.handle.variables)
-    return {name: tf.Variable(value) for name, value in values.items()}
-
-
-def replicate(parameters: Weights, r: tf.Tensor | int) -> Weights:
-    if isinstance(r, int) and r == 1:
-        return {name: tf.expand_dims(value, 0) for name, value in parameters.items()}
-    return {name: tf.broadcast_to(value, [r, *value.shape]) for name, value in parameters.items()}
-
-
-def input_specs(model: Architecture, dtype: tf.DType) -> list[tf.TensorSpec]:
-    """The signature of x and eps, with open sizes so that a short last block is not retraced."""
-    return [
-        tf.TensorSpec([None, None, model.features], dtype),
-        tf.TensorSpec([None, None, None, model.noise_units], dtype),
-    ]

@@ -2,8 +2,8 @@
 
 import tensorflow as tf
 
-from snrbench.estimators import Estimator
-from snrbench.plugins.errors import call_rule
+from snrbench.core.estimators import Estimator
+from snrbench.plugins.calls import call_estimator
 
 
 def own_coefficients(estimator: Estimator, log_w: tf.Tensor) -> list[tf.Tensor]:
@@ -13,19 +13,19 @@ def own_coefficients(estimator: Estimator, log_w: tf.Tensor) -> list[tf.Tensor]:
         zeros = tf.zeros_like(values)
         return [
             zeros + tf.cast(c, zeros.dtype) if tf.is_tensor(c) else zeros + c
-            for c in call_rule(estimator, values, tf.Tensor)
+            for c in call_estimator(estimator, values, tf.Tensor)
         ]
 
     def slope(k: tf.Tensor) -> tf.Tensor:
-        # Groups don't depend on each other, so one pass serves a place in all of them.
+        # Groups are independent, so one backward pass gives ∂s_k/∂log w_k in all of them.
         with tf.GradientTape() as tape:
             tape.watch(log_w)
             s = call(log_w)[2][..., k]
         return tape.gradient(s, log_w, unconnected_gradients="zero")[..., k]
 
     a, p, s = call(log_w)
-    assert estimator.rule is not None
-    if not estimator.rule.derived:
+    assert estimator.own is not None
+    if not estimator.own.derived:
         return [a, p, s]
     slopes = tf.map_fn(slope, tf.range(log_w.shape[-1]), fn_output_signature=log_w.dtype)
     return [a, p + tf.transpose(slopes, [1, 2, 3, 0]), tf.zeros_like(s)]

@@ -3,17 +3,18 @@
 from collections.abc import Callable
 from functools import cache, lru_cache
 
+import numpy as np
 import tensorflow as tf
 from tensorflow_probability.python import math as tfm
 
-from snrbench.architectures import Architecture, Array, Own
-from snrbench.backends import ADAM_BETA1, ADAM_BETA2, ADAM_EPSILON, TrainingState
+from snrbench.backends.protocol import ADAM_BETA1, ADAM_BETA2, ADAM_EPSILON, TrainingState
 from snrbench.backends.tfp.gradients import differentiate, surrogate
-from snrbench.backends.tfp.models import log_weights, replicate, variables
-from snrbench.estimators import Estimator
+from snrbench.backends.tfp.runner import replicate, runner_of
+from snrbench.core.estimators import Estimator
+from snrbench.core.models import Array, Model
 
-# A graph for one size of batch is faster, but takes seconds to compile, so a short run does
-# without. Only the step decides, so a resumed or lengthened run rounds as an unbroken one does.
+# A graph for one size of batch is faster, but takes seconds to compile, so it is used from this
+# step on. The switch depends on the step alone, so a resumed run rounds as an unbroken one does.
 FIXED_FROM_STEP = 5000
 
 
@@ -21,24 +22,25 @@ class TfpTrainer:
     def __init__(
         self,
         tensor: Callable[[Array], tf.Tensor],
-        model: Architecture,
+        model: Model,
         state: TrainingState,
         estimator: Estimator,
         M: int,
         K: int,
     ):
         self.model, self.estimator, self.M, self.K = model, estimator, M, K
-        self.parameters = variables(model, {k: tensor(v) for k, v in state.parameters.items()})
+        self.runner, self.dtype = runner_of(model), tensor(np.zeros(())).dtype
+        self.parameters = self.runner.variables(self.dtype)
+        for name, value in state.parameters.items():
+            self.parameters[name].assign(tensor(value))
         self.first, self.second = (
-            {name: tf.Variable(tensor(value)) for name, value in group.items()}
-            for group in (state.first_moment, state.second_moment)
+            {name: tf.Variable(tensor(value)) for name, value in part.items()}
+            for part in (state.first_moment, state.second_moment)
         )
         self.steps = tf.Variable(state.step, dtype=tf.int64)
-        self.dtype = next(iter(self.parameters.values())).dtype
         self._done = state.step
-        # A user's code may hold what XLA can't compile, and on a GPU it needs the CUDA toolkit.
-        built_in = not estimator.rule and not isinstance(model, Own)
-        self._xla = built_in and "CPU" in self.steps.device
+        # A user's code may hold what XLA can't compile, and on a GPU, XLA needs the CUDA toolkit.
+        self._xla = "CPU" in self.steps.device and not model.runs_users_code(estimator)
         self._graph = cache(self._trace)
         self._rate = lru_cache(1)(lambda rate: tf.constant(rate, tf.float64))
 
@@ -64,7 +66,7 @@ class TfpTrainer:
 
     def _update(self, x: tf.Tensor, eps: tf.Tensor, learning_rate: tf.Tensor) -> list[tf.Tensor]:
         with tf.GradientTape(persistent=True) as tape:
-            flat = log_weights(self.model, replicate(self.parameters, 1), x[None], eps)
+            flat = self.runner.log_weights(replicate(self.parameters, 1), x[None], eps)
             log_w = flat.grouped(self.M, self.K)
             objective, short = surrogate(self.estimator, log_w)
         left_out = tf.cast(short, tf.float64)
@@ -88,7 +90,7 @@ class TfpTrainer:
 
     def state(self) -> TrainingState:
         parameters, first, second = (
-            {name: variable.numpy() for name, variable in group.items()}
-            for group in (self.parameters, self.first, self.second)
+            {name: variable.numpy() for name, variable in part.items()}
+            for part in (self.parameters, self.first, self.second)
         )
         return TrainingState(parameters, first, second, int(self.steps))

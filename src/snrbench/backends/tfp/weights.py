@@ -1,10 +1,12 @@
 """Log weights, in the forms that the surrogates differentiate."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import tensorflow as tf
 from tensorflow_probability.python import math as tfm
+
+Tensors: TypeAlias = dict[str, tf.Tensor]  # by the name of a parameter
 
 
 class LogWeights(NamedTuple):

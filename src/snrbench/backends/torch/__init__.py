@@ -1,1 +1,1 @@
-"""The fast path: per-sample terms, computed once and contracted with coefficients."""
+"""PyTorch: each sample's terms are computed once, and weighted by each estimator."""

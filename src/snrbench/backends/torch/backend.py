@@ -1,26 +1,30 @@
 """PyTorch behind the backend protocol."""
 
 import math
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from snrbench.architectures import Architecture, Array, Parameters
-from snrbench.backends import CHUNK, DEVICE_CHUNK, Backend, device_block_bytes, use_cuda
+from snrbench.backends.devices import device_block_bytes, use_cuda
+from snrbench.backends.protocol import CHUNK, DEVICE_CHUNK
 from snrbench.backends.torch.device import full_precision
 from snrbench.backends.torch.graph import graphs_wanted
-from snrbench.backends.torch.models import draw
 from snrbench.backends.torch.own_estimator import own_coefficients
+from snrbench.backends.torch.own_model import TorchWrapped
+from snrbench.backends.torch.paths import forward
 from snrbench.backends.torch.sampler import TorchSampler
 from snrbench.backends.torch.trainer import TorchTrainer
-from snrbench.estimators import Estimator
+from snrbench.core.estimators import Estimator
+from snrbench.core.models import Array, Model, Parameters
 
 
 class TorchScorer:
-    def __init__(self, tensor: Callable[[Array], Tensor], model: Architecture):
+    def __init__(self, tensor: Callable[[Array], Tensor], model: Model):
         self.tensor, self.model = tensor, model
         self.parameters: dict[str, Tensor] = {}
 
@@ -30,12 +34,12 @@ class TorchScorer:
     @torch.inference_mode()
     @full_precision()
     def log_weights(self, x: Tensor, eps: Tensor) -> Array:
-        return draw(self.model, self.parameters, x, eps, True).log_w.cpu().numpy()
+        return forward(self.model, self.parameters, x, eps, True).log_w.cpu().numpy()
 
     @torch.inference_mode()
     @full_precision()
     def posterior_means(self, x: Tensor, eps: Tensor) -> Array:
-        locs = draw(self.model, self.parameters, x, eps, True).locs
+        locs = forward(self.model, self.parameters, x, eps, True).locs
         return torch.cat([loc.expand(*eps.shape[:3], -1) for loc in locs], -1).cpu().numpy()
 
 
@@ -53,8 +57,8 @@ class TorchBackend:
             self.kernel = f"PyTorch {mode}, CUDA {torch.version.cuda}"
         else:
             self.device = "cpu"
-            # Once glibc has freed a block this large, it keeps each step's smaller ones for the
-            # next, and doesn't hand them back to the system to be faulted in again.
+            # Freeing a large allocation raises glibc's mmap threshold. A step's smaller tensors
+            # are then reused from the heap, and not paged in again on every step.
             torch.empty(31 * 2**20, dtype=torch.uint8)
             self.kernel = f"PyTorch eager, {torch.backends.cpu.get_cpu_capability()}"
         # On a CPU, smaller blocks pay more for Python, and larger ones for page faults.
@@ -63,6 +67,7 @@ class TorchBackend:
         self.sampler = partial(TorchSampler, self.tensor)
         self.trainer = partial(TorchTrainer, self.tensor)
         self.scorer = partial(TorchScorer, self.tensor)
+        self.wrap = partial(TorchWrapped, self.tensor)
 
     def normals(self, head: Sequence[Tensor], seeds: Sequence[int]) -> Tensor:
         shape = len(head) + len(seeds), self.noise_chunk
@@ -93,6 +98,16 @@ class TorchBackend:
         values = torch.tensor(log_w, device=self._generator.device)
         return torch.stack(own_coefficients(estimator, values)).cpu().numpy()
 
+    def before_constructing(self, seed: int) -> None:
+        torch.manual_seed(seed)
 
-def load(device: str, dtype: str) -> Backend:
-    return TorchBackend(device, dtype)
+    def as_array(self, x: Any) -> tuple[Array, torch.dtype | None]:
+        x = x.detach() if isinstance(x, Tensor) else torch.tensor(np.asarray(x))
+        return x.cpu().double().numpy(), None if x.is_floating_point() else x.dtype
+
+    @contextmanager
+    def preserved(self, model: torch.nn.Module) -> Iterator[None]:
+        # The model itself only ever runs on copies. The caller may be inside `no_grad`.
+        devices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+        with torch.random.fork_rng(devices), torch.inference_mode(False), torch.enable_grad():
+            yield

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 
-def is_at_hand(value: Tensor) -> bool:
-    """Whether reading it is free. A GPU would first have to finish its queue."""
+def is_on_host(value: Tensor) -> bool:
+    """Whether the value can be read at once. A GPU would first have to finish its queued work."""
     return value.is_cpu
 
 
-def possibly(condition: Tensor) -> bool:
-    """For work that changes nothing where `condition` is false, and so may be done regardless."""
-    return not is_at_hand(condition) or bool(condition)
+def may_hold(condition: Tensor) -> bool:
+    """`condition` on a CPU. On a GPU it is always true, so it may only guard harmless work."""
+    return not is_on_host(condition) or bool(condition)
 
 
 @contextmanager

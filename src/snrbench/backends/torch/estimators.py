@@ -36,7 +36,7 @@ def normalise(log_w: Tensor) -> Tensor:
 
 
 def _log_rest(log_w: Tensor) -> Tensor:
-    """log(1 − v). The largest v may round to 1, so its rest is the sum of the others."""
+    """log(1 − v). The largest v may round to 1, so its 1 − v is the sum of the others."""
     log_v = log_w.log_softmax(-1)
     top = log_v.argmax(-1, keepdim=True)
     others = log_v.scatter(-1, top, -math.inf).logsumexp(-1, keepdim=True)
@@ -44,7 +44,7 @@ def _log_rest(log_w: Tensor) -> Tensor:
 
 
 def _sum_of_others(values: Tensor) -> Tensor:
-    """With no subtraction, which would turn an infinite value into NaN."""
+    """Each entry's sum of the others. Subtracting it from the total would turn −∞ into NaN."""
 
     def before(row: Tensor) -> Tensor:
         return torch.nn.functional.pad(row.cumsum(-1), (1, -1))
@@ -85,7 +85,7 @@ def ciwae_twin(log_w: Tensor, beta: float) -> Coefficients:
 def piwae(log_w: Tensor) -> Coefficients:
     v = normalise(log_w)
     pooled = log_w.flatten(-2).softmax(-1).view_as(log_w)
-    # M, but for the groups that are left out for having no weight.
+    # Count only the groups with some weight, since the caller leaves the others out of the mean.
     groups = (log_w.amax(-1, keepdim=True) != -math.inf).sum(-2, keepdim=True)
     return Coefficients(groups * pooled, v, -v)
 
@@ -151,11 +151,11 @@ def ovis_twin(log_w: Tensor, gamma: float) -> Coefficients:
     return Coefficients(v, gamma * v + (1 - gamma) * v * v, torch.zeros_like(v))
 
 
-RULES: dict[str, Callable[..., Coefficients]] = {
-    rule.__name__: rule
-    for rules in (
+COEFFICIENTS: dict[str, Callable[..., Coefficients]] = {
+    function.__name__: function
+    for functions in (
         (vae, iwae, ciwae, piwae, dreg, stl, rws, rws_dreg, vr_iwae, vr_dreg, jvi),
         (reinforce, vimco, ovis, ciwae_twin, jvi_twin, ovis_twin),
     )
-    for rule in rules
+    for function in functions
 }

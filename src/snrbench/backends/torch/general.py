@@ -11,11 +11,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from snrbench.architectures import ROLES, Architecture, Own
-from snrbench.backends.torch.densities import Densities, Runner, infer, log_joint, stacked
-from snrbench.backends.torch.device import possibly
+from snrbench.backends.torch.densities import Densities, infer, log_joint
+from snrbench.backends.torch.device import may_hold
 from snrbench.backends.torch.linear import Kept, distinct, select
+from snrbench.backends.torch.models import runner_of
 from snrbench.backends.torch.network import Tensors
+from snrbench.backends.torch.runner import stacked
+from snrbench.core.models import ROLES, Model
 
 
 def replicated(parameters: Tensors, r: int) -> Tensors:
@@ -26,36 +28,35 @@ def replicated(parameters: Tensors, r: int) -> Tensors:
 
 
 def pull_back(terms: Sequence[tuple[Tensor, Tensor]], own: Tensors, kept: Kept) -> Tensors:
-    """Each parameter's gradient [r, C] of Σ output · slope, from pairs of those."""
+    """Each parameter's gradient [r, C] of Σ output · slope, over the (output, slope) `terms`."""
     live = [pair for pair in terms if pair[0].requires_grad]
-    found: Sequence[Tensor] = (
-        [torch.zeros_like(value) for value in own.values()] if not live else []
-    )
+    found: Sequence[Tensor]
     if live:
         outputs, slopes = zip(*live, strict=True)
         found = torch.autograd.grad(
             outputs, list(own.values()), slopes, retain_graph=True, materialize_grads=True
         )
+    else:
+        found = [torch.zeros_like(value) for value in own.values()]
     return {
         name: select(gradient.reshape(len(gradient), -1), kept.get(name))
         for name, gradient in zip(own, found, strict=True)
     }
 
 
-class GeneralDraw:
+class GeneralPass:
     """Rows are (sample, point) pairs, with the points varying fastest."""
 
     def __init__(
         self,
-        model: Architecture,
-        runner: Runner,
+        model: Model,
         parameters: Tensors,
         x: Tensor,
         eps: Tensor,
         scoring: bool,
     ):
         r, n, s, _ = eps.shape
-        self.runner, self.single = runner, True
+        self.runner, self.single = runner_of(model), True
         with torch.inference_mode(False), torch.set_grad_enabled(not scoring):
             self.own, self.eps = replicated(parameters, r), eps.clone()
             self.roles = {
@@ -69,7 +70,7 @@ class GeneralDraw:
                 return [found.log_q, found.score, *found.z, *found.centres]
 
             x = x.clone().expand(r, n, -1)
-            self.log_q, self.score, *rest = runner.over_replicates(
+            self.log_q, self.score, *rest = self.runner.over_replicates(
                 "q", encode, self.own, x, self.eps
             )
             self.z, rows = rest[: self.latents], x.repeat(1, s, 1)
@@ -77,8 +78,7 @@ class GeneralDraw:
             log_p = self._decode(rows, self.z)
             self.log_w = self._by_point(log_p.detach().double() - self.log_q.detach()).contiguous()
             self.lost: Tensor | None = None
-            # A built-in model has a density everywhere.
-            if not scoring and isinstance(model, Own) and possibly(log_p.amin() == -math.inf):
+            if not scoring and not model.full_support and may_hold(log_p.amin() == -math.inf):
                 self._replace_dead(log_p.isneginf(), rows)
 
     def _by_point(self, rows: Tensor) -> Tensor:
@@ -96,11 +96,14 @@ class GeneralDraw:
         return self.log_p
 
     def _replace_dead(self, dead: Tensor, rows: Tensor) -> None:
-        """Where log p is −∞, its gradient may be NaN, which a coefficient of zero can't remove."""
+        """Decode again, with the best sample in place of each one whose log p is −∞.
+
+        The gradient at such a sample may be NaN, which a coefficient of zero doesn't remove.
+        """
         r, count = dead.shape
         replicate, row = (torch.arange(size, device=dead.device) for size in (r, count))
-        source = replicate[:, None], torch.where(dead, self.log_p.argmax(1, keepdim=True), row)
-        self._decode(rows[source], [z[source] for z in self.z])
+        live = replicate[:, None], torch.where(dead, self.log_p.argmax(1, keepdim=True), row)
+        self._decode(rows[live], [z[live] for z in self.z])
         self.lost = dead.all(1)
 
     @torch.inference_mode(False)
@@ -108,7 +111,7 @@ class GeneralDraw:
         a, p, s = (c.transpose(2, 3).flatten(2).clone() for c in (a, p, s))
         moving = [(z, cut) for z, cut in zip(self.z, self.cut, strict=True) if z.requires_grad]
         at_z: Sequence[Tensor] = [torch.zeros_like(z) for z, _ in moving]
-        if moving and self.log_p.requires_grad and possibly(p.any()):
+        if moving and self.log_p.requires_grad and may_hold(p.any()):
             cuts, ones = [cut for _, cut in moving], torch.ones_like(self.log_p)
             at_z = torch.autograd.grad(
                 self.log_p, cuts, ones, retain_graph=True, materialize_grads=True
@@ -122,15 +125,15 @@ class GeneralDraw:
             # ∇ log q is the path's term plus h, so P = ∇(log p − log q) + h.
             slopes = [p[:, e].view(*p[:, e].shape, *[1] * (g.dim() - 2)) * g for g in at_z]
             terms = [*zip((z for z, _ in moving), slopes, strict=True), (self.log_q, -p[:, e])]
-            terms = terms if possibly(p[:, e].any()) else []
+            terms = terms if may_hold(p[:, e].any()) else []
             on_score = p[:, e] + s[:, e]
-            terms += [(self.score, on_score)] if possibly(on_score.any()) else []
+            terms += [(self.score, on_score)] if may_hold(on_score.any()) else []
             phi = pull_back(terms, self.roles["phi"], kept)
             rows.append({name: self._without_lost(g) for name, g in theta.items()} | phi)
         return {name: stacked([row[name] for row in rows], 1) for name in self.own}
 
     def _without_lost(self, values: Tensor) -> Tensor:
-        """Zero for the replicates that have no live row in this block."""
+        """`values`, but zero in the replicates where every log p of this block is −∞."""
         if self.lost is None:
             return values
         return values.masked_fill(self.lost.view(-1, *[1] * (values.dim() - 1)), 0)

@@ -18,7 +18,7 @@ def graphs_wanted() -> bool:
 
 
 class Graphed:
-    """`step` may read and change only tensors that stay where they are. It changes `state`."""
+    """Replays `step`, which updates `state` in place and may use no tensor that moves."""
 
     def __init__(self, step: Step, state: Sequence[Tensor]):
         self.step, self.state = step, state

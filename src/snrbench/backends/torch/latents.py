@@ -1,7 +1,7 @@
 """Samples of `torch.distributions` from standard normals.
 
-Noise that comes from outside can be addressed by position and shared between backends. A family
-that isn't known here draws its own samples, from a generator that the noise seeds.
+Noise that comes from outside can be addressed by position and shared between backends. A
+distribution that isn't known here draws its own samples, from a generator that the noise seeds.
 """
 
 import math
@@ -16,19 +16,19 @@ from torch import distributions as td
 _BY_QUANTILE = (td.Cauchy, td.Exponential, td.Laplace, td.Uniform)
 
 
-class Source:
-    """Deals out the units of eps [s, rows, L], and notes what the latents were like."""
+class LatentSampler:
+    """Samples each latent from the next units of eps [s, rows, L], and notes if any is discrete."""
 
     def __init__(self, eps: Tensor):
         self.eps, self.used, self.discrete = eps, 0, False
 
     def take(self, shape: torch.Size) -> Tensor:
-        """[s, *shape], where `shape` starts with the rows."""
+        """The next normals, as [s, *shape]. `shape` starts with the rows."""
         start, self.used = self.used, self.used + math.prod(shape[1:])
         return self.eps[..., start : self.used].reshape(len(self.eps), *shape)
 
     def uniform(self, shape: torch.Size) -> Tensor:
-        """In float64, where none rounds to 0 or 1."""
+        """The next normals as uniform numbers, in float64 so that none rounds to 0 or 1."""
         return torch.special.ndtr(self.take(shape).double())
 
     def log_probs(self, q: td.Distribution, held: td.Distribution, z: Tensor) -> list[Tensor]:
@@ -36,16 +36,16 @@ class Source:
         while type(q) is td.Independent and type(held) is td.Independent:
             q, held = q.base_dist, held.base_dist
         if type(q) is td.Normal and type(held) is td.Normal:
-            # By far the commonest q, in a third of the passes that its own log_prob takes.
+            # Normal is the commonest q, and this takes a third of the passes of its own log_prob.
             self.used -= math.prod(z.shape[2:])
             standard = self.take(z.shape[1:]), (z.detach() - held.loc) * held.scale.reciprocal()
             return [*map(_normal_log_prob, standard, (q.scale, held.scale))]
         fixed = held.log_prob(z.detach())
-        # A sample that has no path gives both the same gradient.
+        # If z has no gradient, the two log densities are the same function of φ.
         return [q.log_prob(z) if q.has_rsample or q is not held else fixed, fixed]
 
     def sample(self, q: td.Distribution) -> Tensor:
-        """[s, rows, ...]. A subclass that samples in its own way is not taken for its parent."""
+        """z as [s, rows, ...]. A subclass that overrides sampling isn't treated as its parent."""
         rsample, sample, shape = type(q).rsample, type(q).sample, q.batch_shape + q.event_shape
         if rsample is td.Independent.rsample:
             return self.sample(q.base_dist)  # type: ignore[attr-defined]
@@ -62,7 +62,7 @@ class Source:
             edge = torch.finfo(self.eps.dtype).eps
             return q.icdf(self.uniform(shape).clamp(edge, 1 - edge).to(self.eps.dtype))
 
-        # A straight-through family has an rsample, whose gradient is not that of its mean.
+        # A straight-through distribution is discrete too: its rsample has a biased gradient.
         discrete = not q.has_rsample or isinstance(q, td.OneHotCategorical)
         self.discrete |= discrete
         if isinstance(q, td.Bernoulli) and sample is td.Bernoulli.sample:
@@ -81,8 +81,8 @@ def _normal_log_prob(standard: Tensor, scale: Tensor) -> Tensor:
     return squares / -2 - (scale.log() + math.log(2 * math.pi) / 2).reshape(len(scale), -1).sum(-1)
 
 
-def _inherits(q: td.Distribution, *families: type[td.Distribution]) -> bool:
-    return any(type(q).rsample is family.rsample for family in families)
+def _inherits(q: td.Distribution, *distributions: type[td.Distribution]) -> bool:
+    return any(type(q).rsample is distribution.rsample for distribution in distributions)
 
 
 def centre(q: td.Distribution, z: Tensor) -> Tensor:
@@ -112,7 +112,7 @@ def global_generator(eps: Tensor) -> torch.Generator:
 
 @contextmanager
 def validating(on: bool) -> Iterator[None]:
-    """Validation can't be batched, and it raises where a run should be found diverged."""
+    """Switch the distributions' validation. It breaks vmap, and raises on a diverged run."""
     before = td.Distribution._validate_args
     td.Distribution.set_default_validate_args(on)
     try:

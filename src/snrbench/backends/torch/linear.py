@@ -22,7 +22,7 @@ def select(gradient: Tensor, index: Tensor | None) -> Tensor:
 
 
 def distinct(a: Tensor) -> tuple[list[int], list[int]]:
-    """The estimators whose rows of a [r, E, ...] differ, and each one's place among those."""
+    """The first estimator with each distinct row of a [r, E, ...], and which row each one has."""
     rows, firsts, places = a.unbind(1), list[int](), list[int]()
     for e, row in enumerate(rows):
         same = (i for i, first in enumerate(firsts) if torch.equal(rows[first], row))

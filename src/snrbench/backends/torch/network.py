@@ -14,7 +14,7 @@ Tensors: TypeAlias = dict[str, Tensor]
 
 
 def _tanh_(values: Tensor) -> Tensor:
-    """Where autograd isn't watching, by NumPy: on an AMD processor it is seven times as fast."""
+    """tanh in place. Outside autograd NumPy does it, which is seven times as fast on AMD CPUs."""
     if not (values.is_cpu and values.is_inference()):
         return values.tanh_()
     np.tanh(values.numpy(), out=values.numpy())

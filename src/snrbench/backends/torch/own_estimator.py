@@ -4,19 +4,19 @@ import torch
 from torch import Tensor
 
 from snrbench.backends.torch.estimators import Coefficients
-from snrbench.estimators import Estimator
-from snrbench.plugins.errors import call_rule
+from snrbench.core.estimators import Estimator
+from snrbench.plugins.calls import call_estimator
 
 
 def own_coefficients(estimator: Estimator, log_w: Tensor) -> Coefficients:
-    assert estimator.rule is not None
-    if not estimator.rule.derived:
+    assert estimator.own is not None
+    if not estimator.own.derived:
         return _call(estimator, log_w)
     with torch.inference_mode(False), torch.enable_grad():
         log_w = log_w.clone().requires_grad_()
         a, p, s = _call(estimator, log_w)
         slope = torch.zeros_like(log_w)
-        # Groups don't depend on each other, so one pass serves a place in all of them.
+        # Groups are independent, so one backward pass gives ∂s_k/∂log w_k in all of them.
         for k in range(log_w.shape[-1]) if s.requires_grad else ():
             (column,) = torch.autograd.grad(s[..., k].sum(), log_w, retain_graph=True)
             slope[..., k] = column[..., k]
@@ -25,7 +25,7 @@ def own_coefficients(estimator: Estimator, log_w: Tensor) -> Coefficients:
 
 def _call(estimator: Estimator, log_w: Tensor) -> Coefficients:
     # A copy, since the other estimators read the same log weights.
-    found = call_rule(estimator, log_w.clone(), Tensor)
+    found = call_estimator(estimator, log_w.clone(), Tensor)
     return Coefficients(
         *(
             value.to(log_w).expand_as(log_w)

@@ -1,4 +1,4 @@
-"""Per-replicate gradients of every estimator from one draw."""
+"""Per-replicate gradients of every estimator, from the same noise."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -7,21 +7,21 @@ from itertools import accumulate, pairwise, starmap
 import torch
 from torch import Tensor
 
-from snrbench.architectures import Architecture, Array, Gaussian, Parameters, Vae, parameter_count
-from snrbench.backends import Drawn, Footprint, Pieces
+from snrbench.backends.protocol import BlockResult, Footprint, Pieces
 from snrbench.backends.torch.device import full_precision
 from snrbench.backends.torch.linear import PRODUCT_ADVANTAGE
-from snrbench.backends.torch.models import Draw, draw
+from snrbench.backends.torch.paths import FAST_PATHS, ForwardPass, forward
 from snrbench.backends.torch.surrogate import surrogate_gradients
 from snrbench.backends.torch.weights import coefficients, weight_summary
-from snrbench.estimators import Estimator
+from snrbench.core.estimators import Estimator
+from snrbench.core.models import Array, Model, Parameters
 
 
 class TorchSampler:
     def __init__(
         self,
         tensor: Callable[[Array], Tensor],
-        model: Architecture,
+        model: Model,
         parameters: Parameters,
         estimators: Sequence[Estimator],
         M: int,
@@ -43,23 +43,17 @@ class TorchSampler:
     def _footprint(self, C: int) -> Footprint:
         E, units = len(self.estimators), self.model.units
         size = next(iter(self.parameters.values())).element_size()
-        if not isinstance(self.model, Gaussian | Vae) or any(
-            one.surrogate for one in self.estimators
-        ):
-            # Without E, which would move the cuts, and so the draws of a family that makes its own.
+        fast = FAST_PATHS.get(self.model.family)
+        if fast is None or any(one.surrogate for one in self.estimators):
+            # A sample's cost must not depend on E: a gamma q seeds its draws anew for each block.
             return Footprint(
                 sample=size * (4 * units + 40) + 32,
                 point=size * 4 * units,
-                replicate=24 * E * C + 3 * size * parameter_count(self.model),
+                replicate=24 * E * C + 3 * size * self.model.parameter_count,
             )
         gathered = max(map(len, self.kept.values()), default=0)
         whole = PRODUCT_ADVANTAGE * gathered
-        if isinstance(self.model, Gaussian):
-            sample = units + 2 * E
-        else:
-            # A layer's kept entries are gathered, or its inputs are weighted for each estimator.
-            widest = max([self.model.latent, *self.model.hidden, *self.model.top_hidden])
-            sample = 3 * units + max(2 * gathered, E * widest)
+        sample = fast.sample_values(self.model, E, gathered)
         largest = max(math.prod(shape) for shape in self.model.shapes.values())
         return Footprint(
             sample=size * (sample + 4 * E) + 32,
@@ -69,20 +63,20 @@ class TorchSampler:
 
     @torch.inference_mode()
     @full_precision()
-    def gradients(self, x: Tensor, noise: Pieces) -> Drawn:
-        def forward() -> Iterable[tuple[slice, Draw]]:
-            return ((piece, draw(self.model, self.parameters, x, eps)) for piece, eps in noise)
+    def gradients(self, x: Tensor, noise: Pieces) -> BlockResult:
+        def run() -> Iterable[tuple[slice, ForwardPass]]:
+            return ((piece, forward(self.model, self.parameters, x, eps)) for piece, eps in noise)
 
-        draws: Iterable[tuple[slice, Draw]]
+        passes: Iterable[tuple[slice, ForwardPass]]
         if len(noise) == 1:
-            draws = list(forward())
-            log_w = draws[0][1].log_w
+            passes = list(run())
+            log_w = passes[0][1].log_w
         else:
             # The samples don't fit at once. One pass finds the weights, and a second uses them.
             log_w = x.new_empty((1, 1, self.M * self.K), dtype=torch.float64)
-            for piece, drawn in forward():
-                log_w[..., piece] = drawn.log_w
-            draws = forward()
+            for piece, one_pass in run():
+                log_w[..., piece] = one_pass.log_w
+            passes = run()
 
         log_w = log_w.unflatten(-1, (self.M, self.K))
         shape = (len(log_w), len(self.estimators))
@@ -94,8 +88,8 @@ class TorchSampler:
             (a, p, s), left_out = coefficients(chosen, log_w, x.dtype)
             place = rows if len(rows) < shape[1] else slice(None)
             short[:, place] = left_out.sum((2, 3))
-            for piece, drawn in draws:
-                parts = drawn.contract(a[..., piece], p[..., piece], s[..., piece], self.kept)
+            for piece, one_pass in passes:
+                parts = one_pass.contract(a[..., piece], p[..., piece], s[..., piece], self.kept)
                 for name, columns in self._columns.items():
                     part = parts[name] + total[:, place, columns] if piece.start else parts[name]
                     total[:, place, columns] = part.double() if place is rows else part
@@ -105,4 +99,6 @@ class TorchSampler:
                 self.model, self.estimators[e], self.parameters, x, eps, self.kept
             )
             total[:, e] = torch.cat([parts[name] for name in self.parameters], -1)
-        return Drawn(*(values.cpu().numpy() for values in (total, weight_summary(log_w), short)))
+        return BlockResult(
+            *(values.cpu().numpy() for values in (total, weight_summary(log_w), short))
+        )

@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from snrbench.architectures import ROLES, Architecture
 from snrbench.backends.torch.densities import Densities, infer, log_joint
 from snrbench.backends.torch.general import pull_back, replicated
 from snrbench.backends.torch.linear import Kept
+from snrbench.backends.torch.models import runner_of
 from snrbench.backends.torch.network import Tensors
-from snrbench.backends.torch.plain import runner
-from snrbench.errors import UserError
-from snrbench.estimators import Estimator
-from snrbench.plugins.errors import users_code
+from snrbench.core.errors import UserError
+from snrbench.core.estimators import Estimator
+from snrbench.core.models import ROLES, Model
+from snrbench.plugins.calls import users_code
 
 
 class LogWeights(NamedTuple):
@@ -44,7 +44,7 @@ class Draw:
         return found_weights
 
     def _given_log_weights(self) -> Tensor:
-        """At the noise that was given. Most objectives have worked them out already."""
+        """log w at the original noise, for the bound. Most objectives have computed it already."""
         if not self._log_w:
             self.log_weights(self._given)
         return self._log_w[0]
@@ -64,7 +64,7 @@ class Draw:
 @torch.inference_mode(False)
 @torch.enable_grad()
 def surrogate_gradients(
-    model: Architecture,
+    model: Model,
     estimator: Estimator,
     parameters: Tensors,
     x: Tensor,
@@ -78,10 +78,10 @@ def surrogate_gradients(
     r, n, M = eps.shape[:3]
 
     def objectives(densities: Densities, x: Tensor, eps: Tensor) -> list[Tensor]:
-        assert estimator.rule and estimator.rule.function
+        assert estimator.own and estimator.own.function
         draw = Draw(densities, x, eps)
         with users_code(estimator.label):
-            found = estimator.rule.function(draw, **estimator.options)
+            found = estimator.own.function(draw, **estimator.options)
         pair = list(found) if isinstance(found, tuple | list) else [found, found]
         if [getattr(one, "shape", None) for one in pair] != [(n, M)] * 2:
             raise UserError(
@@ -91,9 +91,9 @@ def surrogate_gradients(
         return [*pair, draw._given_log_weights()]
 
     own, inputs = replicated(parameters, r), (x.clone().expand(r, n, -1), eps.clone())
-    *targets, log_w = runner(model).over_replicates(estimator, objectives, own, *inputs)
+    *targets, log_w = runner_of(model).over_replicates(estimator, objectives, own, *inputs)
     gradients: Tensors = {}
     for role, target in zip(ROLES, targets, strict=True):
-        sources = {name: value for name, value in own.items() if model.role(name) == role}
-        gradients |= pull_back([(target, torch.full_like(target, 1 / M))], sources, kept)
+        of_role = {name: value for name, value in own.items() if model.role(name) == role}
+        gradients |= pull_back([(target, torch.full_like(target, 1 / M))], of_role, kept)
     return gradients, log_w

@@ -7,21 +7,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from snrbench.architectures import Architecture, Array, Own
-from snrbench.backends import ADAM_BETA1, ADAM_BETA2, ADAM_EPSILON, TrainingState
+from snrbench.backends.protocol import ADAM_BETA1, ADAM_BETA2, ADAM_EPSILON, TrainingState
 from snrbench.backends.torch.device import full_precision
 from snrbench.backends.torch.graph import Graphed, graphs_wanted
-from snrbench.backends.torch.models import draw
+from snrbench.backends.torch.paths import forward
 from snrbench.backends.torch.surrogate import surrogate_gradients
 from snrbench.backends.torch.weights import bounds, coefficients
-from snrbench.estimators import Estimator
+from snrbench.core.estimators import Estimator
+from snrbench.core.models import Array, Model
 
 
 class TorchTrainer:
     def __init__(
         self,
         tensor: Callable[[Array], Tensor],
-        model: Architecture,
+        model: Model,
         state: TrainingState,
         estimator: Estimator,
         M: int,
@@ -29,18 +29,16 @@ class TorchTrainer:
     ):
         self.model, self.estimator, self.M, self.K = model, estimator, M, K
         self.parameters, self.first, self.second = (
-            {name: tensor(group[name]).contiguous() for name in model.shapes}
-            for group in (state.parameters, state.first_moment, state.second_moment)
+            {name: tensor(part[name]).contiguous() for name in model.shapes}
+            for part in (state.parameters, state.first_moment, state.second_moment)
         )
         self.steps, self._rate = state.step, 0.0
-        groups = self.parameters, self.first, self.second
-        self._adam = [list(group.values()) for group in groups]
+        self._adam = [list(part.values()) for part in (self.parameters, self.first, self.second)]
         # Adam's kernel takes its step count, and a graph its rate, in float32.
         self._count, self._graph_rate = (tensor(np.zeros(())).float() for _ in range(2))
         self._graphed = None
-        # A user's code may read from the device, or draw, which a graph can't repeat.
-        built_in = not estimator.rule and not isinstance(model, Own)
-        if self._count.is_cuda and built_in and graphs_wanted():
+        # A user's code may wait for the device or draw random numbers, which a graph can't replay.
+        if self._count.is_cuda and graphs_wanted() and not model.runs_users_code(estimator):
             self._graphed = Graphed(self._update, list(chain(*self._adam)))
 
     @torch.inference_mode()
@@ -62,16 +60,16 @@ class TorchTrainer:
             short = torch.zeros_like(log_w[0, ..., 0], dtype=torch.bool)
             share = log_w.new_ones(())
         else:
-            drawn = draw(self.model, self.parameters, x, eps)
-            log_w = drawn.log_w.unflatten(-1, groups)
+            one_pass = forward(self.model, self.parameters, x, eps)
+            log_w = one_pass.log_w.unflatten(-1, groups)
             found, ((short,),) = coefficients([self.estimator], log_w, eps.dtype)
             share = 1 - short.double().mean()
             a, p, s = found.div_(share)
-            parts = drawn.contract(a, p, s, {})
+            parts = one_pass.contract(a, p, s, {})
 
         values, first, second = self._adam
         gradients = [parts[k].reshape(v.shape).contiguous() for k, v in self.parameters.items()]
-        # One pass over the parameters. torch.optim wraps this kernel, and takes seconds to load.
+        # This is the kernel of torch.optim.Adam(fused=True). That package takes seconds to load.
         torch._fused_adam_(
             values,
             gradients,
@@ -92,7 +90,7 @@ class TorchTrainer:
 
     def state(self) -> TrainingState:
         parameters, first, second = (
-            {name: value.cpu().numpy().copy() for name, value in group.items()}
-            for group in (self.parameters, self.first, self.second)
+            {name: value.cpu().numpy().copy() for name, value in part.items()}
+            for part in (self.parameters, self.first, self.second)
         )
         return TrainingState(parameters, first, second, self.steps)

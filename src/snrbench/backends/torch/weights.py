@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from snrbench.backends.torch.device import possibly
-from snrbench.backends.torch.estimators import RULES, normalise
+from snrbench.backends.torch.device import may_hold
+from snrbench.backends.torch.estimators import COEFFICIENTS, normalise
 from snrbench.backends.torch.own_estimator import own_coefficients
-from snrbench.estimators import Estimator
+from snrbench.core.estimators import Estimator
 
 
 def coefficients(
@@ -23,18 +23,22 @@ def coefficients(
     r, n, M, K = log_w.shape
     stacked = log_w.new_empty((3, r, len(estimators), n, M, K), dtype=dtype)
     for e, one in enumerate(estimators):
-        found = own_coefficients(one, log_w) if one.rule else RULES[one.name](log_w, **one.options)
+        found = (
+            own_coefficients(one, log_w)
+            if one.own
+            else COEFFICIENTS[one.name](log_w, **one.options)
+        )
         for i, values in enumerate(found):
             stacked[i, :, e] = values
     short = stacked.new_zeros(stacked.shape[1:-1], dtype=torch.bool)
-    if possibly(log_w.amin() == -math.inf):
+    if may_hold(log_w.amin() == -math.inf):
         dead = log_w.isneginf().unsqueeze(1)
-        # A sample with no weight has no G or P, so nothing can be asked of those.
+        # A sample with no weight has no G or P, so its a and p must be zero.
         failed = (dead & (stacked[:2] != 0).any(0)) | ~stacked.isfinite().all(0)
         short = dead.all(-1) | (dead.any(-1) & failed.any(-1))
         stacked.masked_fill_(short.unsqueeze(-1), 0)
-    # Far too small to change a sum, and their products are subnormal numbers, which slow some
-    # processors threefold.
+    # Tiny coefficients are set to zero. They can't change a sum, and their products are subnormal
+    # numbers, which slow some processors threefold.
     negligible = math.sqrt(torch.finfo(dtype).tiny)
     kept = torch.hardshrink(stacked, negligible, out=stacked).flatten(-2)
     return (kept if M == 1 else kept.div_(M)), short
@@ -49,10 +53,10 @@ def weight_summary(log_w: Tensor) -> Tensor:
     """The `WEIGHT_SUMMARIES` [r, 4], summed over the points."""
     v, K = normalise(log_w), log_w.shape[-1]
     largest, top = v.amax(-1), log_w.amax(-1)
-    # The largest weight is that share of the sum, which saves a second pass of exponentials.
+    # Σ w is the largest weight over its v, which saves a second pass of exponentials.
     bound = torch.where(top.isinf(), top, top - (K * largest).log())
     dead = torch.zeros_like(top)
-    if possibly(~(log_w.amin() > -math.inf)):
+    if may_hold(~(log_w.amin() > -math.inf)):
         dead = log_w.isneginf().sum(-1, dtype=v.dtype) / K
     by_group = [bound, torch.linalg.vector_norm(v, dim=-1).pow_(-2), largest, dead]
     return torch.stack([values.mean(-1).sum(-1) for values in by_group], -1)

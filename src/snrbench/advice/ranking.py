@@ -1,0 +1,157 @@
+"""Ranking the measured choices of estimator, M and K within a budget."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import pandas as pd
+import xarray as xr
+
+from snrbench.core.estimators import labelled
+from snrbench.core.models import ROLES
+from snrbench.stats.tidy import ROUNDING, relative, tidy, with_interval
+
+_KEYS = ["estimator", "M", "K"]
+
+
+class Budget(NamedTuple):
+    unit: str  # "samples" a point, or "seconds" a step
+    amount: float
+
+
+class Outcome(NamedTuple):
+    """What training showed, of the choices that were trained."""
+
+    trained: int
+    best: pd.Series  # the row with the best test likelihood
+    clear: bool | None  # whether its lead is beyond the spread over seeds. None with one seed
+
+
+class Ranking(NamedTuple):
+    """Each row has its SNR, bias and rank for each role, its cost and its trained likelihood."""
+
+    rows: pd.DataFrame  # the best first
+    tighter_K: int | None  # the largest K, if a row that leads has a smaller one
+    outcome: Outcome | None  # None unless two choices were trained
+
+
+class Rankings(NamedTuple):
+    backend: str
+    total: bool  # whether it is the total SNR that is ranked
+    within: dict[Budget, dict[str, Ranking]]  # for each measured model
+
+
+def rank_choices(
+    snr: xr.Dataset,
+    cost: xr.Dataset | None,
+    training: xr.Dataset | None,
+    budgets: Mapping[str, Sequence[float]],
+) -> Rankings:
+    """Of a trained model, each run is ranked at its last measured epoch and its first seed."""
+    backend = min(snr["backend"].values.tolist(), key=lambda name: name != "torch")
+    total = "snr_total_mean" in snr
+    rows = _rows(snr, backend, "snr_total_mean" if total else "snr_mean")
+    if "run" in rows:
+        ordered = rows.sort_values("train_backend", key=lambda b: b != backend, kind="stable")
+        rows = rows[rows["model"].isin(ordered.drop_duplicates("run")["model"])]
+    if cost is None:
+        rows["seconds"] = math.nan
+    else:
+        timed = cost["seconds"].squeeze("backend", drop=True).to_dataframe().reset_index()
+        rows = rows.merge(timed, on=_KEYS, how="left")
+    scores = None if training is None else training.sel(backend=backend)
+    runs, choices = _trained(scores), rows[_KEYS].itertuples(index=False)
+    rows["run"] = [runs.get(labelled(label).gradient_key(M, K)) for label, M, K in choices]
+    if scores is not None:
+        rows["log_likelihood"] = rows["run"].map(scores["log_likelihood"].mean("seed").to_series())
+    rows["samples"] = rows["M"] * rows["K"]
+
+    within = {}
+    for budget in _budgets(rows, budgets):
+        models = rows[rows[budget.unit] <= budget.amount].groupby("model", sort=False)
+        within[budget] = {model: _ranking(own, scores) for model, own in models}
+    return Rankings(backend, total, within)
+
+
+def _budgets(rows: pd.DataFrame, given: Mapping[str, Sequence[float]]) -> Iterator[Budget]:
+    """By default, the largest cell's samples, and the seconds of a typical step with that many."""
+    samples, timed = rows["samples"], rows["seconds"].notna()
+    for amount in given.get("samples") or ([int(samples.max())] if len(rows) else []):
+        yield Budget("samples", amount)
+    typical = rows["seconds"][timed & (samples == samples[timed].max())].median()
+    for amount in given.get("seconds") or ([_round_up(typical)] if timed.any() else []):
+        yield Budget("seconds", amount)
+
+
+def _rows(snr: xr.Dataset, backend: str, name: str) -> pd.DataFrame:
+    """A row for each model, estimator and cell: from `backend`, or where it declined, the other."""
+    bias = snr[["bias", "bias_low", "target_norm"]].sel(target="L_K", drop=True)
+    by_role = with_interval(snr, name).assign(
+        biased=(bias["bias_low"] > 0) & (bias["bias"] > ROUNDING * bias["target_norm"]),
+        bias=relative(snr, "bias", "L_K")["value"],
+    )
+    columns = {
+        f"{role}_{key}": values.sel(part=role, drop=True)
+        for role in ROLES
+        for key, values in by_role.items()
+    }
+    gap = {"gap": snr["bound_gap"], "gap_half": snr["bound_gap_high"] - snr["bound_gap"]}
+    measured = columns["theta_value"].fillna(columns["phi_value"])
+    frame = tidy(xr.Dataset(columns | gap | {"value": measured}))
+    frame = frame.sort_values("backend", key=lambda names: names != backend, kind="stable")
+    return frame.drop_duplicates(["model", *_KEYS]).sort_index()
+
+
+def _trained(scores: xr.Dataset | None) -> dict[tuple[str, int, int], str]:
+    """The run that stands for each choice. Of several learning rates, only a chosen one does."""
+    if scores is None:
+        return {}
+    usable = scores["selected"] & scores["log_likelihood"].notnull().any("seed")
+    columns = (scores[key].values[usable.values].tolist() for key in ("run", *_KEYS))
+    return {
+        labelled(label).gradient_key(M, K): run for run, label, M, K in zip(*columns, strict=True)
+    }
+
+
+def _round_up(value: float) -> float:
+    unit = 10.0 ** (math.floor(math.log10(value)) - 1)
+    return math.ceil(value / unit) * unit
+
+
+def ranks(rows: pd.DataFrame, role: str) -> tuple[pd.Series, pd.Series]:
+    """One more than the number of rows that are clearly above, and whether any other is level."""
+    known = rows[f"{role}_value"].notna()
+    low, high = (rows.loc[known, f"{role}_{end}"].to_numpy() for end in ("low", "high"))
+    above = low > high[:, None]
+    index = rows.index[known]
+    rank = pd.Series(1 + above.sum(1), index).reindex(rows.index)
+    return rank, pd.Series((~above & ~above.T).sum(1) > 1, index).reindex(
+        rows.index, fill_value=False
+    )
+
+
+def leaders(rows: pd.DataFrame, role: str) -> pd.DataFrame:
+    """The rows that no other is clearly above, from the highest. Empty if none is resolved."""
+    best = rows[(ranks(rows, role)[0] == 1) & (rows[f"{role}_low"] > 0).any()]
+    return best.sort_values(f"{role}_value", ascending=False, kind="stable")
+
+
+def _ranking(rows: pd.DataFrame, scores: xr.Dataset | None) -> Ranking:
+    for role in ROLES:
+        rank, tied = ranks(rows, role)
+        rows = rows.assign(**{f"{role}_rank": rank, f"{role}_tied": tied})
+    rows = rows.sort_values(["phi_rank", "theta_rank", "phi_value"], ascending=[True, True, False])
+    leading, largest = (rows["theta_rank"] == 1) | (rows["phi_rank"] == 1), rows["K"].max()
+    return Ranking(
+        rows, largest if rows["K"][leading].min() < largest else None, _outcome(rows, scores)
+    )
+
+
+def _outcome(rows: pd.DataFrame, scores: xr.Dataset | None) -> Outcome | None:
+    trained = rows.dropna(subset="run").drop_duplicates("run")
+    if scores is None or len(trained) < 2:
+        return None
+    best = trained.iloc[trained["log_likelihood"].argmax()]
+    rivals = [run for run in trained["run"] if run != best["run"]]
+    lead = scores["log_likelihood_difference_low"].sel(run=best["run"], baseline=rivals)
+    return Outcome(len(trained), best, None if lead.isnull().any() else bool((lead > 0).all()))

@@ -1,0 +1,26 @@
+"""The report's charts, as objects."""
+
+import altair as alt
+import xarray as xr
+
+from snrbench.core.errors import UserError
+from snrbench.report import frames, snr_sections, training_sections
+from snrbench.report.looks import looks_of
+
+
+def charts(snr: xr.Dataset) -> dict[str, alt.HConcatChart]:
+    """The charts of a dataset from `measure`, or of an snr.nc, by name. Empty ones are left out."""
+    if "K_exponent" not in snr:
+        raise UserError("charts takes what measure returns, or an experiment's whole snr.nc")
+    looks, layers = looks_of(snr["estimator"].values.tolist()), frames.layer_frame(snr)
+    headline = snr_sections.headline(snr, looks, snr_sections.axes(snr))
+    details = snr_sections.details(snr, looks, layers)
+    found = {f"snr_{axis['name']}": axis["chart"] for axis in headline["axes"]}
+    found |= {name: details[name] for name in ("plane", "bound", "bias", "weights")}
+    found["mechanism"] = details["mechanism"]["chart"]
+    for name in ("error", "dsnr", "histograms"):
+        found |= {f"{name}_{axis}": chart for axis, chart in details[name].items()}
+    if "epoch" in snr.dims:
+        trained = training_sections.checkpoints(snr, looks, layers)
+        found |= {f"training_{name}": chart for name, chart in trained.items()}
+    return {name: chart for name, chart in found.items() if chart is not None}

@@ -1,0 +1,186 @@
+"""What a backend provides. Statistics, loops and files are written once, outside the backends.
+
+Shapes: r replicates, n points, S = M·K samples (group by group), L latent units, E estimators,
+C kept coordinates. Gradients are ascent directions, summed over the points.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from snrbench.core.estimators import Estimator
+from snrbench.core.models import Array, Model, Parameters
+
+Tensor: TypeAlias = Any  # the backend's own array type
+
+# How many normals are drawn at a time: few enough for a CPU's cache, and many on a GPU.
+CHUNK, DEVICE_CHUNK = 2**16, 2**22
+
+# Burda et al.'s settings, for the gradient summed over the batch.
+ADAM_BETA1, ADAM_BETA2, ADAM_EPSILON = 0.9, 0.999, 1e-4
+
+
+# What is reported of a group's K weights. `dead` is the share of them whose logarithm is −∞.
+WEIGHT_SUMMARIES = ("bound", "ess", "largest_weight", "dead")
+
+
+class BlockResult(NamedTuple):
+    """What a block of replicates gives."""
+
+    gradients: Array  # [r, E, C]
+    weights: Array  # [r, 4], the WEIGHT_SUMMARIES
+    short: Array  # [r, E], how many groups had too few finite weights, and were left out
+
+
+class Footprint(NamedTuple):
+    """Bytes of working memory that each sample, point and replicate of a block adds."""
+
+    sample: int
+    point: int
+    replicate: int
+
+
+@dataclass(frozen=True)
+class TrainingState:
+    parameters: Parameters
+    first_moment: Parameters
+    second_moment: Parameters
+    step: int
+
+
+class Pieces(Protocol):
+    """A block's noise, cut along the samples. Iterating again gives the same values."""
+
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[tuple[slice, Tensor]]:
+        """Each piece's place among the S samples, and its standard normals [r, n, s, L]."""
+
+
+class Sampler(Protocol):
+    footprint: Footprint
+
+    def gradients(self, x: Tensor, noise: Pieces) -> BlockResult:
+        """Gradients summed over x: [n, features], or [r, n, features] for fresh batches."""
+
+
+class Trainer(Protocol):
+    def step(self, x: Tensor, eps: Tensor, learning_rate: float) -> tuple[Tensor, Tensor]:
+        """One Adam step on x [n, features] with eps [1, n, S, L].
+
+        Gives the summed bound and the number of short groups, which are left out of the mean.
+        It doesn't wait for the device.
+        """
+
+    def state(self) -> TrainingState: ...
+
+
+class Scorer(Protocol):
+    def load(self, parameters: Parameters) -> None: ...
+
+    def log_weights(self, x: Tensor, eps: Tensor) -> Array:
+        """log w [r, n, s] in float64, for x [n, features] and eps [r, n, s, L]."""
+
+    def posterior_means(self, x: Tensor, eps: Tensor) -> Array:
+        """The mean [r, n, s, units] of each latent unit under q, given the layer below it."""
+
+
+class Facts(NamedTuple):
+    """What running a user's model shows. The fields are those of `Model`."""
+
+    noise_units: int
+    units: int
+    discrete: bool
+
+
+class Wrapped(Protocol):
+    """A user's model, as the checks question it. Parameters go by their `stored_name`."""
+
+    def parameters(self) -> Parameters:
+        """The values of the parameters that train."""
+
+    def members(self, role: str) -> set[str]: ...
+
+    def load(self, weights: Path) -> None: ...
+
+    def sample(self, x: Array) -> list[Any]:
+        """A sample of each latent, with a row for each row of x."""
+
+    def densities(self, x: Array, z: list[Any]) -> list[Array]:
+        """log q and log p. No seed is set, so a random layer gives other values each time."""
+
+    def reached(self, x: Array, z: list[Any]) -> list[set[str]]:
+        """The parameters on which log q depends, and those on which log p does."""
+
+    def suspects(self) -> list[str]:
+        """Layers that act differently in training."""
+
+    def complaint(self, x: Array, z: list[Any]) -> str:
+        """What the distributions' own validation objects to, if anything."""
+
+    def facts(self, x: Array) -> Facts: ...
+
+    @property
+    def runner(self) -> Any:
+        """What the backend runs the model through. It becomes `Own.runner`."""
+
+
+class Backend(Protocol):
+    name: str
+    device: str
+    kernel: str
+    block_bytes: int  # the working memory of one block
+    noise_chunk: int  # how many normals are drawn at a time. Changing it changes the noise
+    memory_error: type[Exception]  # what a full device raises
+
+    def normals(self, head: Sequence[Tensor], seeds: Sequence[int]) -> Tensor:
+        """The chunks in `head`, then a new chunk of float32 normals for each seed, end to end."""
+
+    def tensor(self, values: Array) -> Tensor:
+        """A copy on the device, in the model's dtype."""
+
+    def split(self, values: Array, sizes: list[int]) -> Sequence[Tensor]:
+        """One copy to the device, split along its rows into pieces of those sizes."""
+
+    def read(self, scalars: Sequence[Tensor]) -> Array:
+        """The scalars' values, fetched from the device in one copy."""
+
+    def cut(self, flat: Tensor, start: int, shape: tuple[int, ...]) -> Tensor:
+        """The values from `start` on, in `shape` and the model's dtype."""
+
+    def sampler(
+        self,
+        model: Model,
+        parameters: Parameters,
+        estimators: Sequence[Estimator],
+        M: int,
+        K: int,
+        kept: dict[str, Array],
+    ) -> Sampler:
+        """`kept` gives the flat indices to return of each parameter, in the order of C."""
+
+    def trainer(
+        self, model: Model, state: TrainingState, estimator: Estimator, M: int, K: int
+    ) -> Trainer: ...
+
+    def scorer(self, model: Model) -> Scorer: ...
+
+    def uncompiled(self) -> AbstractContextManager[None]:
+        """Turn compilation off, for work that takes less time than compiling it would."""
+
+    def coefficients(self, estimator: Estimator, log_w: Array) -> Array:
+        """A user's a, p and s [3, r, n, M, K], for log weights [r, n, M, K]."""
+
+    def wrap(self, model: Any, shape: tuple[int, ...], x: Array, kind: Any) -> Wrapped:
+        """The model takes a point in that `shape`, and in the dtype `kind` if there is one."""
+
+    def before_constructing(self, seed: int) -> None:
+        """Set the framework's global state that a user's constructor reads."""
+
+    def as_array(self, x: Any) -> tuple[Array, Any]:
+        """A caller's batch in float64, and its dtype if that isn't a float's."""
+
+    def preserved(self, model: Any) -> AbstractContextManager[None]:
+        """Leave a caller's model, and the global random state, as they were."""

@@ -1,0 +1,170 @@
+"""The `snrbench` command. Each subcommand imports what it needs, so `--help` is quick."""
+
+import gc
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from snrbench.core.errors import UserError
+
+app = typer.Typer(
+    help="Measure the signal-to-noise ratio of variational gradient estimators.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.command()
+def snr(
+    params: Annotated[
+        Path, Option(help="A JSON file with x, mu, A and b, or a training run's epoch-N.nc.")
+    ],
+    out: Annotated[Path, Option(help="The netCDF file to write.")],
+    model: Annotated[
+        str, Option(help="gaussian, or the name of a checkpoint's model.")
+    ] = "gaussian",
+    backend: Annotated[str, Option(help="torch or tfp.")] = "torch",
+    estimator: Annotated[
+        list[str] | None,
+        Option(help="As in a config. The default is iwae. Repeat for more."),
+    ] = None,
+    M: Annotated[str, Option("-M", metavar="N", help="Groups, averaged outside the log.")] = "1",
+    K: Annotated[str, Option("-K", metavar="N", help="Importance samples in a group.")] = "1",
+    replicates: Annotated[str, Option(metavar="N", help="Gradients to draw, or auto.")] = "1000",
+    precision: Annotated[
+        float | None, Option(help="With auto: the relative error to stop at. Default: 0.05.")
+    ] = None,
+    max_replicates: Annotated[
+        str | None, Option(metavar="N", help="With auto: the most to draw. Default: 100000.")
+    ] = None,
+    reference_K: Annotated[
+        str | None,
+        Option(
+            "--reference-K", metavar="N", help="Without an exact log p(x): estimate it at this K."
+        ),
+    ] = None,
+    batch_size: Annotated[
+        str | None,
+        Option(metavar="N", help="Points in the batch. Default: all, or as in training."),
+    ] = None,
+    seed: int = 0,
+    device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
+    dtype: Annotated[str, Option(help="The model's: float32 or float64.")] = "float32",
+) -> None:
+    """Measure the gradient's mean, spread and SNR at one M and K."""
+    from snrbench.cli.one_cell import measure_one
+
+    options = {"model": model, "backend": backend, "device": device, "dtype": dtype, "seed": seed}
+    cell = {"M": M, "K": K, "replicates": replicates, "batch_size": batch_size}
+    cell |= {"max_replicates": max_replicates, "reference_K": reference_K}
+    measure_one(
+        params, out, options, cell | {"estimators": estimator or ["iwae"], "precision": precision}
+    )
+
+
+@app.command()
+def check(
+    target: Annotated[str, Argument(help="A config, or a name such as my_model.py:MyModel.")],
+    data: Annotated[
+        str | None, Option(help="For a model's name: a data set or a file. Default: digits.")
+    ] = None,
+) -> None:
+    """Look for the usual mistakes in your own models and estimators."""
+    from snrbench.cli.check_code import check_target
+
+    check_target(target, data)
+
+
+@app.command()
+def estimators() -> None:
+    """List the built-in estimators, as a Markdown table."""
+    from snrbench.report.estimator_table import estimator_table
+
+    typer.echo(estimator_table())
+
+
+@app.command()
+def init(directory: Annotated[Path, Argument(metavar="DIR")]) -> None:
+    """Write a runnable workflow into DIR."""
+    from snrbench.workflow.scaffold import write_workflow
+
+    write_workflow(directory)
+    typer.echo(f"Wrote {directory}. Edit its config/config.yaml, then run: snakemake --cores all")
+
+
+Folder = Annotated[
+    Path, Argument(metavar="[DIR]", exists=True, file_okay=False, help="The study's folder.")
+]
+
+
+@app.command()
+def plan(
+    configfile: Annotated[
+        list[Path] | None, Option(exists=True, dir_okay=False, help="As for snakemake.")
+    ] = None,
+    config: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="As for snakemake. Repeat for more.")
+    ] = None,
+    directory: Annotated[
+        Path, Option(exists=True, file_okay=False, help="As for snakemake.")
+    ] = Path(),
+    cores: Annotated[
+        int | None, Option(min=1, help="Jobs at a time. Default: this machine's cores.")
+    ] = None,
+    probe: Annotated[bool, Option(help="Time a little of the work, to give the hours.")] = True,
+) -> None:
+    """Show a study's jobs, their memory, the disk that it needs and the time that it takes."""
+    from snrbench.workflow import forecast
+
+    planned = forecast.plan_study(configfile or [], config or [], directory)
+    speeds = forecast.time_study(planned) if probe else None
+    typer.echo(forecast.forecast_text(planned, speeds, cores or os.cpu_count() or 1))
+
+
+@app.command()
+def status(directory: Folder = Path()) -> None:
+    """Show what is done, running, failed and waiting, and how far each training is."""
+    from snrbench.workflow.saved import saved_plan
+    from snrbench.workflow.status import status_text
+
+    os.chdir(directory)
+    typer.echo(status_text(saved_plan()))
+
+
+@app.command()
+def report(directory: Folder = Path()) -> None:
+    """Write a report of what has finished so far, into partial-report/."""
+    from snrbench.workflow.partial import write_report
+    from snrbench.workflow.saved import saved_plan
+
+    os.chdir(directory)
+    index, missing = write_report(saved_plan())
+    typer.echo(f"Wrote {directory / index}. Jobs still to finish: {missing:,}")
+
+
+@app.command(hidden=True)
+def job(rule: str, settings: str, log: str = "", gpus: int = 0) -> None:
+    """Run one job of the workflow. Only the rules call this."""
+    from snrbench.jobs.run import run_job
+
+    run_job(rule, settings, log, gpus > 0)
+
+
+def main() -> None:
+    # Importing a framework makes millions of objects that are never garbage. Scanning them again
+    # and again, and once more at exit, takes seconds in every job.
+    gc.set_threshold(200_000)
+    # HDF5's locks fail on some shared file systems, and atomic writes need none.
+    os.environ.setdefault("HDF5_USE_FILE_LOCKING", "FALSE")
+    try:
+        app()
+    except (UserError, OSError) as error:
+        sys.exit(f"Error: {error}")
+    finally:
+        gc.freeze()

@@ -1,0 +1,88 @@
+"""`snrbench check`: looking for mistakes in the user's own models and estimators."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from snrbench.backends import load_backend
+from snrbench.backends.estimator_checks import declined
+from snrbench.config.files import read_yaml
+from snrbench.config.load import load_study
+from snrbench.config.own_model import OwnModel
+from snrbench.config.paths import Folders
+from snrbench.core.errors import UserError
+from snrbench.core.models import ROLES, Model
+from snrbench.jobs.checks import check_estimator, check_same, checked_model, layout
+from snrbench.jobs.loading import open_estimators, trial_points
+from snrbench.jobs.prepare import make_data
+from snrbench.plan.grid import Grid
+from snrbench.plugins.code import Named, load_code, locate_code
+from snrbench.plugins.estimators import own_name
+
+
+def check_target(target: str, data: str | None) -> None:
+    """`target` is a config file, or the name of a class or a function."""
+    if target.lower().endswith((".yaml", ".yml", ".json")):
+        if data:
+            raise UserError("a config names its own data. Leave out --data")
+        file = Path(target).absolute()
+        config = load_study(read_yaml(file), beside=[file.parent]).config
+    else:
+        config = load_study({"experiments": {"check": _experiment(target, data)}}).config
+    for name, experiment in config.experiments.items():
+        if experiment.code or experiment.model.record.users_code:
+            _check_experiment(Grid(config.only(name)))
+    print("No mistake was found.")
+
+
+def _experiment(target: str, data: str | None) -> dict[str, Any]:
+    """An experiment that has the class as its model, or the function on the Gaussian model."""
+    named = own_name(target)
+    if named is None:
+        raise UserError(f"give a config, or a name such as 'mine.py:MyModel', not {target!r}")
+    found = locate_code(named, Folders().resolve)
+    load_backend(found.backend, "cpu", "float32")  # hides its banners, or says it is missing
+    if isinstance(load_code(named, found), type):
+        return {"model": target, "data": data}
+    return {"model": "gaussian", "snr": {"estimators": target, "M": 3, "K": [2, 5, 64]}}
+
+
+def _check_experiment(grid: Grid) -> None:
+    model, code = grid.experiment.model, grid.experiment.code or {}
+    x, models = trial_points(make_data(grid.setups[0].data)), {}
+    wanted = model.backends if isinstance(model, OwnModel) else [c.backend for c in code.values()]
+    backends = {name: load_backend(name, "cpu", grid.config.dtype) for name in wanted}
+    for name, backend in backends.items():
+        models[name] = checked_model(backend, model, x, 0)
+        if isinstance(model, OwnModel):
+            print(_summary(model.names[model.backends.index(name)], name, models[name]))
+    if isinstance(model, OwnModel) and model.tfp:
+        check_same(model, layout(models["torch"]), layout(models["tfp"]))
+
+    snr, train = grid.experiment.snr, grid.experiment.train
+    for job in grid.estimator_checks():
+        check_estimator(job)
+        backend, loaded = backends[job.code.backend], models[job.code.backend]
+        (estimator,) = open_estimators(backend, [job.estimator], code)
+        cells = {(r.M, r.K) for r in (train.runs if train else ()) if r.estimator == job.estimator}
+        cells.update(snr.cells if snr and job.estimator in snr.estimators else ())
+        parameters = loaded.initial(x, 0)
+        lines = [
+            f"  M = {M:,}, K = {K:,} is declined: {reason}"
+            for M, K in sorted(cells)
+            if (reason := declined(backend, loaded, parameters, estimator, M, K))
+        ]
+        if len(lines) == len(cells):
+            raise UserError("\n".join([f"{job.estimator} runs in no cell:", *lines]))
+        for line in lines:
+            print(line)
+
+
+def _summary(named: Named, backend: str, model: Model) -> str:
+    sizes = dict.fromkeys(ROLES, 0)
+    for name, shape in model.shapes.items():
+        sizes[model.role(name)] += math.prod(shape)
+    return (
+        f"{named} runs on {backend}, with {sizes['theta']:,} parameters in θ and "
+        f"{sizes['phi']:,} in φ, and {'discrete' if model.discrete else 'reparameterised'} latents"
+    )

@@ -1,0 +1,1 @@
+"""What every layer shares: the records of estimators and models, errors, streams and limits."""

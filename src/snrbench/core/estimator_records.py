@@ -1,0 +1,204 @@
+"""The record of each built-in estimator: plain facts, which the other layers read.
+
+The formulas are not here: each backend's estimators.py has its own, in a table by name.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+EVERY_SAMPLE = -1  # as `least_finite`: all K of a group
+
+
+class Paper(NamedTuple):
+    short: str  # as the text cites it. It starts with the first surname, and ends with the year
+    authors: str
+    title: str
+    where: dict[str, str]  # BibTeX fields
+    arxiv: str = ""
+
+
+@dataclass(frozen=True)
+class Record:
+    """The defaults are those of an estimator whose φ follows something other than ∇L_K."""
+
+    name: str
+    theta: str = ""  # what θ follows, in words
+    phi: str = ""
+    paper: Paper | None = None
+    options: dict[str, float] = field(default_factory=dict)  # the defaults. Each lies in [0, 1]
+    needs_path: bool = True  # it differentiates through z, which discrete latents don't allow
+    least_K: int = 1
+    least_finite: int = 1  # how many of a group's log weights must be above −∞
+    twin: str | None = None  # its name. None if the estimator is its own twin
+    unbiased: bool = False  # its mean for φ is ∇L_K
+    law: tuple[float, float] = (0, -0.5)  # the powers of K that |mean| and sd follow for φ
+    ungrouped: bool = False  # it is iwae at K = 1 on all M·K samples, however they are grouped
+    pools_groups: bool = False  # θ weighs all M·K samples together, so M changes its bound
+    # The facts that differ where its one option is 0 or 1.
+    at: dict[float, dict[str, Any]] = field(default_factory=dict)
+
+
+_ICLR = {"booktitle": "International Conference on Learning Representations"}
+_ICML = {"booktitle": "International Conference on Machine Learning"}
+_NEURIPS = {"booktitle": "Advances in Neural Information Processing Systems"}
+RAINFORTH = Paper(
+    "Rainforth et al. 2018",
+    "Tom Rainforth, Adam R. Kosiorek, Tuan Anh Le, Chris J. Maddison, Maximilian Igl, Frank Wood, "
+    "Yee Whye Teh",
+    "Tighter Variational Bounds are Not Necessarily Better",
+    _ICML | {"pages": "4277--4285"},
+    "1802.04537",
+)
+_KINGMA = Paper(
+    "Kingma and Welling 2014",
+    "Diederik P. Kingma, Max Welling",
+    "Auto-Encoding Variational Bayes",
+    _ICLR,
+    "1312.6114",
+)
+_BURDA = Paper(
+    "Burda et al. 2016",
+    "Yuri Burda, Roger Grosse, Ruslan Salakhutdinov",
+    "Importance Weighted Autoencoders",
+    _ICLR,
+    "1509.00519",
+)
+_TUCKER = Paper(
+    "Tucker et al. 2019",
+    "George Tucker, Dieterich Lawson, Shixiang Gu, Chris J. Maddison",
+    "Doubly Reparameterized Gradient Estimators for Monte Carlo Objectives",
+    _ICLR,
+    "1810.04152",
+)
+_ROEDER = Paper(
+    "Roeder et al. 2017",
+    "Geoffrey Roeder, Yuhuai Wu, David Duvenaud",
+    "Sticking the Landing: Simple, Lower-Variance Gradient Estimators for Variational Inference",
+    _NEURIPS | {"volume": "30"},
+    "1703.09194",
+)
+_BORNSCHEIN = Paper(
+    "Bornschein and Bengio 2015",
+    "Jörg Bornschein, Yoshua Bengio",
+    "Reweighted Wake-Sleep",
+    _ICLR,
+    "1406.2751",
+)
+_DAUDEL = Paper(
+    "Daudel et al. 2023",
+    "Kamélia Daudel, Joe Benton, Yuyang Shi, Arnaud Doucet",
+    "Alpha-divergence Variational Inference Meets Importance Weighted Auto-Encoders: "
+    "Methodology and Asymptotics",
+    {"journal": "Journal of Machine Learning Research", "volume": "24"}
+    | {"number": "243", "pages": "1--83"},
+    "2210.06226",
+)
+_NOWOZIN = Paper(
+    "Nowozin 2018",
+    "Sebastian Nowozin",
+    "Debiasing Evidence Approximations: On Importance-weighted Autoencoders and Jackknife "
+    "Variational Inference",
+    _ICLR,
+)
+_WILLIAMS = Paper(
+    "Williams 1992",
+    "Ronald J. Williams",
+    "Simple Statistical Gradient-Following Algorithms for Connectionist Reinforcement Learning",
+    {"journal": "Machine Learning", "volume": "8", "pages": "229--256"}
+    | {"doi": "10.1007/BF00992696"},
+)
+_MNIH = Paper(
+    "Mnih and Rezende 2016",
+    "Andriy Mnih, Danilo J. Rezende",
+    "Variational Inference for Monte Carlo Objectives",
+    _ICML | {"pages": "2188--2196"},
+    "1602.06725",
+)
+_LIEVIN = Paper(
+    "Liévin et al. 2020",
+    "Valentin Liévin, Andrea Dittadi, Anders Christensen, Ole Winther",
+    "Optimal Variance Control of the Score-Function Gradient Estimator for "
+    "Importance-Weighted Bounds",
+    _NEURIPS | {"volume": "33", "pages": "16591--16602"},
+    "2008.01998",
+)
+
+# Facts that several estimators share.
+_AS_IWAE: dict[str, Any] = {"twin": "dreg", "unbiased": True, "law": (-1, -0.5), "least_finite": 1}
+_AS_DREG: dict[str, Any] = {"unbiased": True, "law": (-1, -1.5)}
+_AS_ELBO: dict[str, Any] = {"least_finite": EVERY_SAMPLE}
+_LEAVES_ONE_OUT: dict[str, Any] = {"least_K": 2, "least_finite": 2}
+_RENYI, _MIXED = "the VR-IWAE bound", "β·ELBO + (1−β)·L_K"
+_JACKKNIFE, _WAKE = "K·L_K − (K−1)·L_K−1", "−KL(p‖q), as K grows"
+
+# Datasets and the docs' table list the estimators in this order.
+_BUILT_IN = (
+    Record("vae", "the ELBO", "the ELBO", _KINGMA, twin="ciwae_twin", ungrouped=True, **_AS_ELBO),
+    Record("iwae", "L_K", "L_K", _BURDA, **_AS_IWAE),
+    Record(
+        "ciwae",
+        _MIXED,
+        _MIXED,
+        RAINFORTH,
+        {"beta": 0.5},
+        twin="ciwae_twin",
+        at={0: _AS_IWAE},
+        **_AS_ELBO,
+    ),
+    Record("piwae", "L_MK", "L_K", RAINFORTH, pools_groups=True, **_AS_IWAE),
+    Record("dreg", "L_K", "L_K", _TUCKER, **_AS_DREG),
+    Record("stl", "L_K", "no bound, for K > 1", _ROEDER),
+    Record("rws", "L_K", _WAKE, _BORNSCHEIN, needs_path=False, twin="rws_dreg"),
+    Record("rws_dreg", "L_K", _WAKE, _TUCKER),
+    Record(
+        "vr_iwae",
+        _RENYI,
+        _RENYI,
+        _DAUDEL,
+        {"alpha": 0.5},
+        twin="vr_dreg",
+        at={0: _AS_IWAE, 1: _AS_ELBO},
+    ),
+    Record("vr_dreg", _RENYI, _RENYI, _DAUDEL, {"alpha": 0.5}, at={0: _AS_DREG, 1: _AS_ELBO}),
+    Record(
+        "jvi",
+        _JACKKNIFE,
+        _JACKKNIFE,
+        _NOWOZIN,
+        twin="jvi_twin",
+        law=(math.nan, math.nan),
+        **_LEAVES_ONE_OUT,
+    ),
+    Record(
+        "reinforce",
+        "L_K",
+        "L_K",
+        _WILLIAMS,
+        needs_path=False,
+        twin="dreg",
+        unbiased=True,
+        law=(-1, 0.5),
+    ),
+    Record("vimco", "L_K", "L_K", _MNIH, needs_path=False, **_AS_IWAE | _LEAVES_ONE_OUT),
+    Record(
+        "ovis",
+        "L_K",
+        "L_K, at γ = 0",
+        _LIEVIN,
+        {"gamma": 0},
+        needs_path=False,
+        twin="ovis_twin",
+        at={0: _AS_DREG | {"twin": "dreg"}},
+        **_LEAVES_ONE_OUT,
+    ),
+)
+# A config can't name these. Each takes the options of the estimator whose twin it is.
+_TWINS_ONLY = (
+    Record("ciwae_twin", options={"beta": 1.0}, **_AS_ELBO),
+    Record("jvi_twin", **_LEAVES_ONE_OUT),
+    Record("ovis_twin", options={"gamma": 0}),
+)
+BUILT_IN = {record.name: record for record in _BUILT_IN}
+RECORDS = BUILT_IN | {record.name: record for record in _TWINS_ONLY}
+ALIASES = {"miwae": "iwae"}

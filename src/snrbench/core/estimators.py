@@ -1,0 +1,161 @@
+"""An estimator with its options: reading its name, and asking what its record says."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from snrbench.core.errors import UserError, folded, unknown
+from snrbench.core.estimator_records import ALIASES, BUILT_IN, EVERY_SAMPLE, RECORDS, Record
+
+_SPELLINGS = {folded(name): name for name in BUILT_IN} | ALIASES
+_GREEK = str.maketrans({"α": "alpha", "β": "beta", "γ": "gamma"})
+
+
+def known_name(typed: str) -> str | None:
+    """The built-in name that `typed` spells, such as vr_iwae for VR-IWAE."""
+    return _SPELLINGS.get(folded(typed))
+
+
+def format_number(value: float) -> str:
+    """The shortest spelling that reads back as the same number."""
+    return repr(value + 0.0).removesuffix(".0")
+
+
+@dataclass(frozen=True)
+class OwnFunction:
+    """The code of a user's estimator."""
+
+    function: Callable[..., Any] | None  # None until it is loaded, and on the other backend
+    backend: str = "torch"
+    surrogate: bool = False
+    twin: "Estimator | None" = None  # as the user declared it
+    derived: bool = False  # this stands for the function's twin, found by autodiff
+
+
+@dataclass(frozen=True)
+class Estimator:
+    name: str
+    given: tuple[tuple[str, float], ...] = ()  # the options that were typed
+    own: OwnFunction | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Estimator":
+        """Read `name`, `name:option=value`, or `name:value` where there is one option."""
+        text = re.sub(r"\((.*)\)\s*$", r":\1", text.lower().translate(_GREEK))  # ciwae(β=0.5)
+        typed, _, rest = (part.strip() for part in text.partition(":"))
+        name = known_name(typed)
+        if name is None:
+            raise unknown("estimator", typed, [*BUILT_IN, *ALIASES])
+        return cls(name, parse_options(rest, lambda item: _parse_option(name, item)))
+
+    @property
+    def label(self) -> str:
+        """Its name in datasets. It goes into the jobs' digests, so its form must never change."""
+        options = ",".join(f"{option}={format_number(value)}" for option, value in self.given)
+        return f"{self.name}:{options}" if options else self.name
+
+    @property
+    def key(self) -> str:
+        """Two estimators are the same if their keys are: `ciwae` is `ciwae:beta=0.5`."""
+        return replace(self, given=tuple(sorted(self.options.items()))).label
+
+    @property
+    def options(self) -> dict[str, float]:
+        return ({} if self.own else RECORDS[self.name].options) | dict(self.given)
+
+    @property
+    def record(self) -> Record:
+        """The facts at these options. A user's estimator has the defaults."""
+        if self.own:
+            return Record(self.name)
+        record = RECORDS[self.name]
+        return replace(record, **record.at.get(next(iter(self.options.values()), math.nan), {}))
+
+    @property
+    def surrogate(self) -> bool:
+        return self.own is not None and self.own.surrogate
+
+    @property
+    def twin(self) -> "Estimator":
+        """An estimator with the same mean for φ and no score term, which is usually far quieter.
+
+        It needs a q that can be reparameterised. The twin of a user's must still pass a test.
+        """
+        if self.own:
+            if self.own.twin or self.own.surrogate:
+                return self.own.twin or self
+            return replace(self, own=replace(self.own, derived=True))
+        if (name := self.record.twin) is None:
+            return self
+        options = RECORDS[name].options.items()
+        return Estimator(name, tuple((k, self.options.get(k, default)) for k, default in options))
+
+    def least_finite(self, K: int) -> int:
+        """How many of a group's log weights must be above −∞."""
+        least = self.record.least_finite
+        return K if least == EVERY_SAMPLE else least
+
+    def exponents(self, role: str, axis: str) -> tuple[float, float]:
+        """The powers of `axis` (M or K) that |mean| and sd follow for `role`. NaN if unknown."""
+        if self.own:
+            return math.nan, math.nan
+        return self.record.law if (role, axis) == ("phi", "K") else (0, -0.5)
+
+    def gradient_key(self, M: int, K: int) -> tuple[str, int, int]:
+        """Equal for two choices of estimator, M and K that are one gradient."""
+        return (IWAE.key, M * K, 1) if self.record.ungrouped else (self.key, M, K)
+
+
+IWAE = Estimator("iwae")  # the paper's subject, and so the default
+
+
+def unbiased_estimator(discrete: bool, K: int) -> Estimator:
+    """The estimator of ∇L_K against which every bias is measured."""
+    return Estimator("ovis" if K > 1 else "reinforce") if discrete else IWAE
+
+
+def labelled(label: str) -> Estimator:
+    """The estimator that has this label in a dataset or a checked config. No code is loaded."""
+    if label.partition(":")[0] in BUILT_IN:
+        return Estimator.parse(label)
+    return Estimator(label, own=OwnFunction(None))
+
+
+def table_order(label: str) -> tuple[int, str]:
+    """Sorts labels in the order of the records, with the user's estimators last."""
+    return [*BUILT_IN, name := label.partition(":")[0]].index(name), label
+
+
+def parse_options(
+    text: str, parse: Callable[[str], tuple[str, float]]
+) -> tuple[tuple[str, float], ...]:
+    given: dict[str, float] = {}
+    # A comma before a digit is a decimal comma, which `parse` refuses, not a separator.
+    for item in re.split(r",(?!\d)", text) if text else []:
+        option, value = parse(item)
+        if option in given:
+            raise UserError(f"{text!r} gives {option} twice. Keep one")
+        given[option] = value
+    return tuple(sorted(given.items()))
+
+
+def _parse_option(name: str, item: str) -> tuple[str, float]:
+    options = BUILT_IN[name].options
+    if not options:
+        raise UserError(f"{name} takes no options. Write it as {name!r}")
+    option, _, text = (part.strip() for part in item.rpartition("="))
+    option = option or next(iter(options))
+    if option not in options:
+        raise unknown(f"option of {name}", option, options)
+    problem = UserError(
+        f"{option} must be a number from 0 to 1, as in '{name}:{option}=0.5', not {text!r}"
+    )
+    try:
+        value = float(text)
+    except ValueError:
+        raise problem from None
+    if not 0 <= value <= 1:
+        raise problem
+    return option, value

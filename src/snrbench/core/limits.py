@@ -1,0 +1,20 @@
+"""The sizes past which input is refused, before any work starts. Each is well above real use."""
+
+CONFIG_BYTES = 2**20  # of a config file
+CONFIG_VALUES = 100_000  # its keys and values, with aliases expanded
+CONFIG_DEPTH = 32
+EXPERIMENT_BYTES = 100_000  # of an experiment's settings, which are one argument of a command
+EXPERIMENTS = 1000  # after sweeps are expanded
+JOBS = 100_000
+CELLS = 10_000  # of an snr section. The job that times them takes them as one argument
+ESTIMATORS = 32  # in one SNR job
+SAMPLES = 10**7  # M·K: one point's log weights are held whole
+REPLICATES = 10**9
+TRAINING_SAMPLES = 10**6  # batch_size·M·K: a training step holds its batch whole
+EPOCHS = 10**6
+PARAMETERS = 10**7
+COMPONENTS = 1000  # of the mixture
+DATA_VALUES = 2 * 10**7  # points·dim of the Gaussian model, or points·components of the mixture
+FILE_VALUES = 10**8  # in a data file
+FILE_BYTES = 2**30  # of a data file, unpacked
+SEED = 2**63 - 1

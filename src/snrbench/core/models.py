@@ -1,0 +1,295 @@
+"""The model families. Each is one class, which holds its facts and describes its parameters.
+
+The densities are not here: each backend has its own, in a table by `family`.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snrbench.core.estimators import Estimator
+from snrbench.core.streams import stream
+
+Array: TypeAlias = NDArray[Any]
+Parameters: TypeAlias = dict[str, Array]
+Shapes: TypeAlias = dict[str, tuple[int, ...]]
+
+ROLES = ("theta", "phi")
+
+
+class Model:
+    """What every layer may ask of a model, built-in or the user's."""
+
+    family: ClassVar[str]  # its key in each layer's table
+    synthetic: ClassVar[bool] = False  # it draws its own points, and its log p(x) is exact
+    users_code: ClassVar[bool] = False
+    full_support: ClassVar[bool] = True  # log p(x, z) is finite at every z
+    least_block_bytes: ClassVar[int] = 0
+    discrete: bool = False  # some latent can't be reparameterised
+
+    if TYPE_CHECKING:  # a family may give each as a field or as a property
+
+        @property
+        def shapes(self) -> Shapes: ...
+        @property
+        def features(self) -> int: ...
+        @property
+        def noise_units(self) -> int: ...  # the standard normals that one sample takes
+        @property
+        def units(self) -> int: ...  # the activations that one sample holds
+
+    def role(self, parameter: str) -> str:
+        raise NotImplementedError
+
+    def initial(self, train: Array, seed: int) -> Parameters:
+        """The starting parameters, for the training points [N, features]."""
+        raise NotImplementedError
+
+    def optimum(self, train: Array) -> Parameters:
+        """The parameters that maximise every bound on those points. Empty if they aren't known."""
+        return {}
+
+    @property
+    def top_units(self) -> slice | None:
+        """Which latent units belong to a second stochastic layer, if that is scored apart."""
+        return None
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(math.prod(shape) for shape in self.shapes.values())
+
+    def runs_users_code(self, estimator: Estimator) -> bool:
+        """Whether a gradient runs code of the user's, of which we can assume nothing.
+
+        Such code isn't compiled, and its twins are tested again in each cell.
+        """
+        return self.users_code or estimator.own is not None
+
+
+@dataclass(frozen=True)
+class Gaussian(Model):
+    """z ~ N(mu, I), x|z ~ N(z, I), and q(z|x) = N(Ax + b, variance · I)."""
+
+    family, synthetic = "gaussian", True
+    latent: int
+    variance: float = 2 / 3
+    offset: float = 0.01
+
+    @property
+    def shapes(self) -> Shapes:
+        return {"mu": (self.latent,), "A": (self.latent, self.latent), "b": (self.latent,)}
+
+    @property
+    def features(self) -> int:
+        return self.latent
+
+    @property
+    def noise_units(self) -> int:
+        return self.latent
+
+    @property
+    def units(self) -> int:
+        return self.latent
+
+    def role(self, parameter: str) -> str:
+        return "theta" if parameter == "mu" else "phi"
+
+    def optimum(self, train: Array) -> Parameters:
+        mu = train.mean(0)
+        return {"mu": mu, "A": np.eye(self.latent) / 2, "b": mu / 2}
+
+    def initial(self, train: Array, seed: int) -> Parameters:
+        """The optimum, with every entry moved by N(0, offset²)."""
+        return _moved(self.optimum(train), self.offset, seed)
+
+
+@dataclass(frozen=True)
+class Gmm(Model):
+    """A mixture of unit Gaussians in the plane, with q(z|x) = softmax(Ax + b)."""
+
+    family, synthetic, discrete = "gmm", True, True
+    features, noise_units = 2, 1
+    components: int = 3
+    separation: float = 2
+    offset: float = 0.3
+
+    @property
+    def shapes(self) -> Shapes:
+        return {name: value.shape for name, value in self.truth.items()}
+
+    @property
+    def units(self) -> int:
+        return 4 * self.components
+
+    @property
+    def truth(self) -> Parameters:
+        """The true parameters: equal shares, means `separation` apart on a circle, an exact q."""
+        angles = 2 * math.pi * np.arange(self.components) / self.components
+        radius = self.separation / (2 * math.sin(math.pi / self.components))
+        means, even = radius * np.stack([np.cos(angles), np.sin(angles)], 1), np.zeros(len(angles))
+        return {"logits": even, "means": means, "A": means, "b": even}
+
+    def role(self, parameter: str) -> str:
+        return "phi" if parameter in ("A", "b") else "theta"
+
+    def initial(self, train: Array, seed: int) -> Parameters:
+        return _moved(self.truth, self.offset, seed)
+
+
+def _moved(values: Parameters, offset: float, seed: int) -> Parameters:
+    return {
+        name: value + offset * stream(seed, "initial", name).standard_normal(value.shape)
+        for name, value in values.items()
+    }
+
+
+@dataclass(frozen=True)
+class Vae(Model):
+    """Burda et al.'s network: a tanh encoder to a diagonal Gaussian, and its mirror image.
+
+    With `top_latent`, a second stochastic layer stands on the first: `encoder_top` gives
+    q(z₂|z₁), and `decoder_top` gives p(z₁|z₂). The topmost layer's prior is N(0, I).
+    """
+
+    family = "vae"
+    features: int
+    latent: int
+    hidden: tuple[int, ...]
+    top_latent: int = 0
+    top_hidden: tuple[int, ...] = ()
+    likelihood: str = "bernoulli"
+
+    @property
+    def shapes(self) -> Shapes:
+        """Weights are [outputs, inputs]."""
+        normal = ("loc", "log_scale")
+        lower = (self.features, *self.hidden, self.latent)
+        upper = (self.latent, *self.top_hidden, self.top_latent)
+        shapes = _network("encoder", lower, normal)
+        if self.top_latent:
+            shapes |= _network("encoder_top", upper, normal)
+            shapes |= _network("decoder_top", upper[::-1], normal)
+        if self.likelihood == "bernoulli":
+            return shapes | _network("decoder", lower[::-1], ("logits",))
+        shapes |= _network("decoder", lower[::-1], ("loc",))
+        return shapes | {"decoder.log_scale": (self.features,)}
+
+    @property
+    def noise_units(self) -> int:
+        return self.latent + self.top_latent
+
+    @property
+    def top_units(self) -> slice | None:
+        return slice(self.latent, None) if self.top_latent else None
+
+    @property
+    def units(self) -> int:
+        top = 2 * (sum(self.top_hidden) + self.noise_units) if self.top_latent else 0
+        return self.features + sum(self.hidden) + self.latent + top
+
+    def role(self, parameter: str) -> str:
+        return "theta" if parameter.startswith("decoder") else "phi"
+
+    def initial(self, train: Array, seed: int) -> Parameters:
+        """Glorot weights, and a likelihood that fits each feature of `train` [N, features]."""
+        values, mean = _glorot(self.shapes, seed), train.mean(0, dtype=np.float64)
+        if self.likelihood == "bernoulli":
+            return values | {"decoder.logits.bias": _logits(mean)}
+        # A feature that never varies would have an infinite log scale.
+        std = train.std(0, dtype=np.float64)
+        log_scale = np.log(np.where(std > 0, std, std.max() or 1))
+        return values | {"decoder.loc.bias": mean, "decoder.log_scale": log_scale}
+
+
+@dataclass(frozen=True)
+class Sbn(Model):
+    """A sigmoid belief network: layers of binary units, each linear in the one above it.
+
+    `layers` starts next to x. `encoder.i` gives layer i, and `decoder.i` the layer below it.
+    """
+
+    family, discrete = "sbn", True
+    features: int
+    layers: tuple[int, ...]
+
+    @property
+    def shapes(self) -> Shapes:
+        shapes: Shapes = {}
+        steps = list(enumerate(zip((self.features, *self.layers), self.layers, strict=False)))
+        for i, (below, above) in steps:
+            shapes |= {f"encoder.{i}.weight": (above, below), f"encoder.{i}.bias": (above,)}
+        shapes["prior.logits"] = self.layers[-1:]
+        for i, (below, above) in reversed(steps):
+            shapes |= {f"decoder.{i}.weight": (below, above), f"decoder.{i}.bias": (below,)}
+        return shapes
+
+    @property
+    def noise_units(self) -> int:
+        return sum(self.layers)
+
+    @property
+    def units(self) -> int:
+        return self.features + 2 * sum(self.layers)
+
+    def role(self, parameter: str) -> str:
+        return "phi" if parameter.startswith("encoder") else "theta"
+
+    def initial(self, train: Array, seed: int) -> Parameters:
+        bias = _logits(train.mean(0, dtype=np.float64))
+        return _glorot(self.shapes, seed) | {"decoder.0.bias": bias}
+
+
+@dataclass(frozen=True, eq=False)
+class Own(Model):
+    """A user's model, as the backend that loaded it describes it."""
+
+    family, users_code, full_support = "own", True, False
+    least_block_bytes = 2**27  # autograd has a cost for each block, which larger blocks spread
+    runner: Any  # the object through which that backend runs it
+    shapes: Shapes
+    roles: dict[str, str]
+    features: int
+    noise_units: int
+    units: int
+    start: Callable[[int], Parameters]  # the starting parameters for a seed
+    discrete: bool = False
+
+    def role(self, parameter: str) -> str:
+        return self.roles[parameter]
+
+    def initial(self, train: Array, seed: int) -> Parameters:
+        return self.start(seed)
+
+
+def _glorot(shapes: Shapes, seed: int) -> Parameters:
+    values: Parameters = {name: np.zeros(shape) for name, shape in shapes.items()}
+    for name, shape in shapes.items():
+        if name.endswith("weight"):
+            limit = math.sqrt(6 / sum(shape))
+            values[name] = stream(seed, "initial", name).uniform(-limit, limit, shape)
+    return values
+
+
+def _logits(mean: Array) -> Array:
+    mean = mean.clip(1e-3, 1 - 1e-3)  # a pixel that never varies would have an infinite logit
+    return np.asarray(np.log(mean / (1 - mean)))
+
+
+def _network(name: str, widths: tuple[int, ...], heads: tuple[str, ...]) -> Shapes:
+    """`widths` runs from the input, through the hidden layers, to each head's output."""
+    layers = {str(i): (widths[i + 1], widths[i]) for i in range(len(widths) - 2)}
+    shapes: Shapes = {}
+    for layer, shape in (layers | dict.fromkeys(heads, (widths[-1], widths[-2]))).items():
+        shapes |= {f"{name}.{layer}.weight": shape, f"{name}.{layer}.bias": shape[:1]}
+    return shapes
+
+
+FAMILIES = {model.family: model for model in (Gaussian, Gmm, Vae, Sbn, Own)}
+
+
+def diverged(parameters: Parameters) -> bool:
+    return not all(np.isfinite(values).all() for values in parameters.values())

@@ -1,0 +1,95 @@
+"""Reading and saving a run's checkpoints, so that it can stop at any moment."""
+
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+from pydantic import ValidationError
+
+from snrbench.backends.protocol import Backend
+from snrbench.core.errors import UserError
+from snrbench.jobs.attempts import waiting_for
+from snrbench.plan.compute import TrainJob
+from snrbench.plan.runs import Trained, Training, stored_checkpoints
+from snrbench.store.files import TEMPORARY, read_dataset, write_dataset
+from snrbench.store.provenance import provenance
+from snrbench.training.checkpoints import Checkpoint, checkpoint_dataset, to_checkpoint
+
+
+def open_checkpoint(path: Path) -> tuple[Trained, Checkpoint]:
+    stored = read_dataset(path)
+    try:
+        return Trained.model_validate_json(stored.attrs["config"]), to_checkpoint(stored)
+    except (ValidationError, KeyError):
+        raise UserError(f"{path} is not a checkpoint. Give one of a run's epoch-N.nc") from None
+
+
+def read_checkpoint(training: Training, path: Path) -> Checkpoint:
+    if not path.exists():
+        raise UserError(f"{path} is gone. To make it again, add --forcerun train_model")
+    trained, checkpoint = open_checkpoint(path)
+    if trained.training.digest != training.digest or path.name not in (
+        trained.path.name,
+        _step_name(checkpoint),
+    ):
+        raise UserError(f"{path} is from other settings. Move it out of that folder")
+    return checkpoint
+
+
+def _step_name(checkpoint: Checkpoint) -> str:
+    return f"step-{checkpoint.state.step}.nc"
+
+
+class RunFolder:
+    """Saves a run every few minutes, and when it is told to stop."""
+
+    def __init__(self, job: TrainJob, backend: Backend, steps_in_epoch: int):
+        self.training, self.backend, self.steps_in_epoch = job.training, backend, steps_in_epoch
+        self.folder, self.interval = job.output.parent, 60 * job.checkpoint_minutes
+        self.signal = 0
+        self._saved_at = time.monotonic()
+        self._superseded: list[Path] = []
+
+    def resume(self, epoch: int) -> Checkpoint | None:
+        """The last checkpoint on the way to the end of `epoch`."""
+        stored = stored_checkpoints(self.training, self.steps_in_epoch)
+        earlier = [one for one in stored if one.step <= epoch * self.steps_in_epoch]
+        self._superseded = [one.path for one in earlier if not one.kept]
+        return read_checkpoint(self.training, earlier[-1].path) if earlier else None
+
+    def due(self) -> bool:
+        return bool(self.signal) or time.monotonic() - self._saved_at >= self.interval
+
+    def save(self, checkpoint: Checkpoint, keep: bool = False) -> None:
+        trained = Trained(training=self.training, epoch=checkpoint.epoch)
+        path = trained.path if keep else self.folder / _step_name(checkpoint)
+        attributes = provenance(trained.to_json(), self.training.recipe.seed, self.backend)
+        write_dataset(checkpoint_dataset(checkpoint).assign_attrs(attributes), path)
+        for old in set(self._superseded) - {path}:
+            old.unlink()
+        self._superseded, self._saved_at = [] if keep else [path], time.monotonic()
+        if self.signal:
+            raise UserError(
+                f"{signal.Signals(self.signal).name} stopped {self.training.name}, which is saved "
+                f"at step {checkpoint.state.step:,}. The same command goes on from there"
+            )
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Be the folder's only writer, and turn a signal to stop into a last checkpoint."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with waiting_for(FileLock(self.folder / ".lock"), f"trains {self.folder}"):
+            for unfinished in self.folder.glob(TEMPORARY.format("*")):
+                unfinished.unlink()
+            handlers = {
+                number: signal.signal(number, lambda caught, _: setattr(self, "signal", caught))
+                for number in (signal.SIGTERM, signal.SIGINT)
+            }
+            try:
+                yield
+            finally:
+                for number, handler in handlers.items():
+                    signal.signal(number, handler)

@@ -1,0 +1,85 @@
+"""The jobs that check the user's own code, before anything is computed with it."""
+
+import json
+from collections.abc import Iterable, Mapping
+
+import xarray as xr
+
+from snrbench.backends import load_backend
+from snrbench.backends.model_checks import check_wrapped
+from snrbench.backends.own_model import as_model
+from snrbench.backends.protocol import Backend
+from snrbench.config.model_section import ModelSection
+from snrbench.config.own_model import OwnModel
+from snrbench.core.errors import UserError
+from snrbench.core.estimators import Estimator
+from snrbench.core.models import Array, Model
+from snrbench.jobs.loading import construct_own, open_estimators, trial_points
+from snrbench.jobs.prepare import read_data
+from snrbench.measurement.twins import check_own_estimator, verdicts
+from snrbench.plan.checks import CheckEstimatorJob, CheckModelJob
+from snrbench.store.files import read_dataset
+from snrbench.store.provenance import provenance
+from snrbench.training.checkpoints import tensor_variable
+
+
+def checked_model(backend: Backend, section: ModelSection, x: Array, seed: int) -> Model:
+    """The model without a job's files. A user's is checked, and starts as `seed` constructs it."""
+    if not isinstance(section, OwnModel):
+        return section.build(x.shape[1])
+    try:
+        wrapped = construct_own(backend, section, x, seed)
+        check_wrapped(wrapped, x)
+        return as_model(wrapped, x, lambda _: wrapped.parameters())
+    except UserError as error:
+        name = section.names[section.backends.index(backend.name)]
+        raise UserError(f"{name}:\n  " + str(error).replace("\n", "\n  ")) from None
+
+
+def layout(model: Model) -> dict[str, object]:
+    return {name: (shape, model.role(name)) for name, shape in model.shapes.items()}
+
+
+def check_same(model: OwnModel, first: Mapping[str, object], own: Mapping[str, object]) -> None:
+    """Raise unless the two backends' classes have the same `layout`."""
+    if differing := sorted(name for name in {*first, *own} if first.get(name) != own.get(name)):
+        lines = (f"  {k}: {first.get(k, 'none')} against {own.get(k, 'none')}" for k in differing)
+        heading = f"{model.name} and {model.tfp} must have the same parameters, shapes and roles"
+        raise UserError("\n".join([heading, *lines]))
+
+
+def check_model(job: CheckModelJob) -> xr.Dataset:
+    """Its output holds the starting parameters."""
+    setup, model = job.setup, job.setup.model
+    assert isinstance(model, OwnModel)
+    backend = load_backend(setup.backend, setup.device, setup.dtype)
+    x = trial_points(read_data(setup.data.output))
+    own = checked_model(backend, model, x, job.seed)
+    if job.first != job:
+        stored = read_dataset(job.first.output)
+        check_same(
+            model, {str(k): (v.shape, v.attrs["role"]) for k, v in stored.items()}, layout(own)
+        )
+    variables = {
+        name: tensor_variable(name, value, "starting value", role=own.role(name))
+        for name, value in own.initial(x, job.seed).items()
+    }
+    return xr.Dataset(variables, attrs=provenance(job.to_json(), job.seed, backend))
+
+
+def check_estimator(job: CheckEstimatorJob) -> str:
+    backend = load_backend(job.code.backend, "cpu", "float64")
+    (estimator,) = open_estimators(backend, [job.estimator], {job.name: job.code})
+    summary = check_own_estimator(backend, estimator)
+    print(summary)
+    return json.dumps({"summary": summary, "refusal": verdicts(backend).get(estimator)}) + "\n"
+
+
+def recall_twin_tests(
+    backend: Backend, estimators: Iterable[Estimator], checks: Iterable[CheckEstimatorJob]
+) -> None:
+    """Take over the verdicts that `check_estimator` stored, so that a cell needn't test again."""
+    found = {job.estimator: json.loads(job.output.read_bytes())["refusal"] for job in checks}
+    for one in estimators:
+        if found.get(one.label) is not None:
+            verdicts(backend)[one] = found[one.label]

@@ -1,0 +1,86 @@
+"""From a job's settings to its backend, model, data, estimators and problem."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from snrbench.backends import load_backend
+from snrbench.backends.own_model import TRIAL_ROWS, as_model, construct
+from snrbench.backends.protocol import Backend, Wrapped
+from snrbench.config.own import Code
+from snrbench.config.own_model import OwnModel
+from snrbench.core.estimators import Estimator
+from snrbench.core.models import Array, Model, Parameters
+from snrbench.data import Data
+from snrbench.jobs.checkpoints import read_checkpoint
+from snrbench.jobs.prepare import read_data
+from snrbench.measurement.problem import Origin, Problem
+from snrbench.plan.checks import CheckModelJob
+from snrbench.plan.runs import Subject
+from snrbench.plan.setup import Setup
+from snrbench.plugins.code import load_code
+from snrbench.plugins.estimators import load_estimators
+from snrbench.store.files import read_dataset
+from snrbench.training.checkpoints import Checkpoint
+
+
+def open_estimators(
+    backend: Backend, labels: Iterable[str], code: Mapping[str, Code] | None
+) -> list[Estimator]:
+    return load_estimators(labels, {k: one.found for k, one in (code or {}).items()}, backend.name)
+
+
+def trial_points(data: Data) -> Array:
+    """The few points that a user's model is tried on."""
+    return data.fixed_batch(TRIAL_ROWS, 0)
+
+
+def construct_own(backend: Backend, section: OwnModel, x: Array, seed: int) -> Wrapped:
+    place = section.backends.index(backend.name)
+    factory = load_code(section.names[place], section.code[place].found)
+    weights = None if place else section.weights  # the second backend starts as the first does
+    return construct(backend, factory, section.args, weights, x, seed)
+
+
+def open_model(backend: Backend, setup: Setup, data: Data) -> Model:
+    """A built-in model or the user's. From here on, nothing tells them apart but their facts."""
+    if not isinstance(setup.model, OwnModel):
+        return setup.model.build(data.train.shape[1])
+
+    def start(seed: int) -> Parameters:
+        stored = read_dataset(CheckModelJob(setup=setup, seed=seed).first.output)
+        return {str(name): values.values for name, values in stored.items()}
+
+    # Every job constructs it with seed 0, since no checkpoint holds buffers or frozen parameters.
+    x = trial_points(data)
+    own = as_model(construct_own(backend, setup.model, x, 0), x, start)
+    # The two backends' classes may order their parameters differently, but share one dataset.
+    return replace(own, shapes=dict(sorted(own.shapes.items()))) if setup.model.tfp else own
+
+
+def open_setup(setup: Setup) -> tuple[Backend, Model, Data]:
+    data = read_data(setup.data.output)
+    backend = load_backend(setup.backend, setup.device, setup.dtype)
+    return backend, open_model(backend, setup, data), data
+
+
+def make_problem(
+    model: Model, data: Data, subject: Subject, checkpoint: Checkpoint | None
+) -> Problem:
+    """At the subject's `checkpoint`, or without one at the model's start."""
+    if subject.trained and checkpoint:
+        training, parameters = subject.trained.training, checkpoint.state.parameters
+        origin = Origin(
+            training.setup.backend,
+            training.recipe,
+            subject.trained.epoch,
+            bool(checkpoint.declined),
+        )
+    else:
+        parameters, origin = model.initial(data.train, subject.seed), None
+    return Problem.on(model, parameters, data, subject.batch_size, subject.seed, origin)
+
+
+def open_problem(setup: Setup, subject: Subject) -> tuple[Backend, Problem]:
+    (backend, model, data), trained = open_setup(setup), subject.trained
+    checkpoint = read_checkpoint(trained.training, trained.path) if trained else None
+    return backend, make_problem(model, data, subject, checkpoint)

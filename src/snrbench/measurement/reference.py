@@ -1,0 +1,91 @@
+"""What a model's cells share: log p(x), its gradient, and the tail of the weights."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from snrbench.backends.noise import Noise
+from snrbench.backends.protocol import Backend
+from snrbench.core.estimators import unbiased_estimator
+from snrbench.core.models import Array, diverged
+from snrbench.core.progress import progress
+from snrbench.core.streams import stream_key
+from snrbench.measurement.problem import Problem
+from snrbench.measurement.replicates import Replicates
+from snrbench.stats.intervals import FEWEST_REPLICATES
+from snrbench.stats.moments import Moments
+from snrbench.store.layout import describe
+from snrbench.theory import exact_theory
+from snrbench.training.evaluation import Evaluator
+
+_TAIL_POINTS, _TAIL_SAMPLES = 16, 4096
+
+
+class Reference(NamedTuple):
+    """log p(x) and its gradient, averaged over the batch."""
+
+    log_p: float
+    log_p_se: float
+    log_p_gradient: Array  # [C]
+    log_p_deviations: Array  # [G, C], each fold's share in that gradient's error
+
+
+def reference_dataset(backend: Backend, problem: Problem, K: int | None) -> xr.Dataset:
+    found = reference(backend, problem, K)
+    variables = {
+        "log_p": found.log_p,
+        "log_p_se": float(found.log_p_se),
+        "log_p_gradient": ("coordinate", found.log_p_gradient),
+        "log_p_deviations": (("group", "coordinate"), found.log_p_deviations),  # along the folds
+        "pareto_k": pareto_k(backend, problem),
+    }
+    return describe(xr.Dataset(variables, attrs={"reference_K": K} if K else {}))
+
+
+def reference(backend: Backend, problem: Problem, K: int | None) -> Reference:
+    """Exact where there is a theory. Otherwise L_K at a large `K`, or NaN without one."""
+    certain = np.zeros((1, len(problem.names)))
+    if theory := exact_theory(problem.model, problem.parameters, problem.x):
+        return Reference(theory.log_likelihood, 0, problem.flatten(theory.true_gradient), certain)
+    is_theta = problem.roles == "theta"  # log p(x) doesn't depend on φ
+    if K is None or diverged(problem.parameters):
+        return Reference(math.nan, math.nan, np.where(is_theta, np.nan, 0), certain)
+
+    R = FEWEST_REPLICATES
+    noise = Noise(backend, stream_key(problem.seed, "reference", K))
+    replicates = Replicates(problem, noise, [unbiased_estimator(problem.model.discrete, K)], 1, K)
+    gradient, bound = Moments((1, len(is_theta))), Moments(())
+    with progress(f"Reference on {backend.name}, K={K}", R * len(problem.x), "point") as bar:
+        for gradients, weights, _ in replicates.blocks(0, R, bar.update):
+            gradient.add(gradients * is_theta)
+            bound.add(weights[:, 0])
+    log_p = bound.summary()
+    return Reference(
+        float(log_p.mean),
+        float(log_p.std) / math.sqrt(R),
+        gradient.summary().mean[0],
+        gradient.deviations(0)[0],
+    )
+
+
+def pareto_k(backend: Backend, problem: Problem) -> float:
+    """The median over some points of the weights' Pareto k̂. Moments from 1/k̂ up are infinite."""
+    if problem.model.discrete and problem.model.noise_units == 1:
+        return math.nan  # the weights take a few values, and have no tail
+    from arviz_stats.base import array_stats  # takes seconds, so only this function pays
+
+    evaluator = Evaluator(backend, problem.model, problem.seed)
+    shapes = []
+    for _, block in evaluator.log_weights(
+        problem.parameters, problem.x[:_TAIL_POINTS], _TAIL_SAMPLES
+    ):
+        # Weights that are equal but for rounding have no tail to fit.
+        finite = block[np.isfinite(block).all(1)]
+        for log_w in finite[finite.std(1) > 1e-4]:
+            with np.errstate(all="ignore"):
+                shape = float(array_stats.psislw(-log_w)[1])  # it takes log likelihoods, −log w
+            # The fit fails where all weights but the largest underflow.
+            shapes.append(math.inf if math.isnan(shape) else shape)
+    return float(np.median(shapes)) if shapes else math.nan

@@ -1,0 +1,99 @@
+"""The jobs that collect results and write the report.
+
+These jobs carry a config, not lists of files, so a command line stays short however large the grid.
+"""
+
+from snrbench.config.schema import Config
+from snrbench.plan.grid import Grid
+from snrbench.plan.job import Job
+
+
+class ExperimentJob(Job):
+    config: Config  # of one experiment
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.config)
+
+    @property
+    def wildcards(self) -> dict[str, str]:
+        return {"experiment": self.grid.name}
+
+
+class CollectJob(ExperimentJob):
+    @property
+    def follows(self) -> list[Job]:
+        # The cells mark their training `ancient`, so training further doesn't rerun them. This
+        # direct edge makes Snakemake collect again all the same, or the dataset would be stale.
+        return [*self.grid.train_jobs()]
+
+
+class CollectSnrJob(CollectJob):
+    rule, pattern = "collect_snr", "results/{experiment}/snr.nc"
+
+    @property
+    def needs(self) -> list[Job]:
+        return [*self.grid.snr_jobs()]
+
+
+class CollectTrainingJob(CollectJob):
+    rule, pattern = "collect_training", "results/{experiment}/training.nc"
+
+    @property
+    def needs(self) -> list[Job]:
+        return [*self.grid.evaluate_jobs()]
+
+
+class CompareJob(ExperimentJob):
+    rule, pattern = "compare_backends", "results/{experiment}/crosscheck.nc"
+
+    @property
+    def needs(self) -> list[Job]:
+        snr = [CollectSnrJob(config=self.config)] if self.grid.experiment.snr else []
+        return [*self.grid.probe_jobs(), *snr]
+
+
+def dataset_jobs(config: Config, name: str) -> dict[str, Job]:
+    """What makes each of an experiment's datasets."""
+    experiment, of_snr = config.experiments[name], config.only(name, "evaluate", "advice")
+    jobs: dict[str, Job] = {}
+    if experiment.snr:
+        jobs["snr"] = CollectSnrJob(config=of_snr)
+        jobs["cost"] = Grid(of_snr).cost_job()
+    if experiment.train:
+        jobs["training"] = CollectTrainingJob(config=config.only(name, "snr", "advice"))
+    if len(of_snr.backends) > 1:
+        jobs["crosscheck"] = CompareJob(config=of_snr)
+    return jobs
+
+
+class PageJob(ExperimentJob):
+    rule, pattern = "render_page", "reports/{experiment}.html"
+
+    @property
+    def needs(self) -> list[Job]:
+        return list(dataset_jobs(self.config, self.grid.name).values())
+
+
+class SweepPageJob(Job):
+    rule, pattern = "render_sweep", "reports/{sweep}.html"
+    name: str
+    members: dict[str, str]
+    datasets: tuple[str, ...]
+
+    @property
+    def wildcards(self) -> dict[str, str]:
+        return {"sweep": self.name}
+
+
+class IndexJob(Job):
+    rule, pattern = "render_index", "reports/index.html"
+    datasets: dict[str, tuple[str, ...]]  # each experiment's
+    sweeps: dict[str, list[str]]
+
+
+class VerdictJob(Job):
+    """Fails if the backends disagree. It is last, so the results and the report are kept."""
+
+    rule, pattern = "check_agreement", "results/.backends-agree"
+    experiments: tuple[str, ...]  # those that were cross-checked

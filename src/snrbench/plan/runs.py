@@ -1,0 +1,89 @@
+"""A training run, its checkpoints, and the model that SNR jobs measure.
+
+A run's folder holds `epoch-N.nc` for each epoch that was asked for, and `step-N.nc` for the way to
+the next one.
+"""
+
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from snrbench.config.model_section import ModelSection
+from snrbench.config.own import Code
+from snrbench.plan.job import Spec
+from snrbench.plan.setup import Setup
+from snrbench.training.recipe import Recipe
+
+CURVES = "results/{experiment}/runs/{backend}/{job}/curves.nc"
+IMAGE_BATCH_SIZE = 20
+
+
+class Training(Spec):
+    """A run, however long it goes on."""
+
+    setup: Setup
+    recipe: Recipe
+    code: dict[str, Code] | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.recipe.label}-seed{self.recipe.seed}"
+
+    @property
+    def wildcards(self) -> dict[str, str]:
+        return self.setup.wildcards(f"{self.name}-{self.digest}")
+
+    @property
+    def curves(self) -> Path:
+        return Path(CURVES.format(**self.wildcards))
+
+    def checkpoint(self, epoch: int) -> Path:
+        """It is not a rule's output, since Snakemake deletes those before a job starts."""
+        return self.curves.with_name(f"epoch-{epoch}.nc")
+
+
+class Trained(Spec):
+    training: Training
+    epoch: int
+
+    @property
+    def path(self) -> Path:
+        return self.training.checkpoint(self.epoch)
+
+    @property
+    def name(self) -> str:
+        return f"{self.training.name}-epoch{self.epoch}"
+
+
+class Subject(Spec):
+    """What SNR jobs measure: a checkpoint, or else the initial parameters, on one fixed batch."""
+
+    trained: Trained | None = None
+    batch_size: int | None = None
+    seed: int
+
+    @classmethod
+    def of(cls, model: ModelSection, trained: Trained | None, size: int | None, seed: int) -> Self:
+        """Without a `size`, the batch is as in training, or all of a synthetic model's points."""
+        default = None if model.record.synthetic else IMAGE_BATCH_SIZE
+        default = trained.training.recipe.batch_size if trained else default
+        return cls(trained=trained, batch_size=size or default, seed=seed)
+
+    @property
+    def prefix(self) -> str:
+        return f"{self.trained.name}-" if self.trained else ""
+
+
+class Stored(NamedTuple):
+    step: int
+    kept: bool  # at an epoch that was asked for, and not only on the way to one
+    path: Path
+
+
+def stored_checkpoints(training: Training, steps_in_epoch: int) -> list[Stored]:
+    """The checkpoints in the run's folder, from the earliest."""
+    return sorted(
+        Stored(int(number) * steps, kind == "epoch", path)
+        for kind, steps in {"step": 1, "epoch": steps_in_epoch}.items()
+        for path in training.curves.parent.glob(f"{kind}-*.nc")
+        if (number := path.stem.partition("-")[2]).isdecimal()
+    )

@@ -1,0 +1,85 @@
+"""Calling the user's code, and the messages for what it got wrong. Both backends use them."""
+
+import sysconfig
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from snrbench.core.errors import UserError
+from snrbench.core.estimators import Estimator
+
+_LIBRARIES = (
+    *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")),
+    str(Path(__file__).parents[1]),
+    "<",
+)
+
+
+@contextmanager
+def users_code(name: str, hint: str = "") -> Iterator[None]:
+    """Turn an exception into a message that names the user's line, not a framework's."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
+        place = f" at {Path(own[-1].filename).name}, line {own[-1].lineno}" if own else ""
+        message = f"{name} failed{place}: {type(error).__name__}: {str(error).strip():.600}"
+        raise UserError(f"{message}\n{hint}".strip()) from error
+
+
+def check_rows(batch: Sequence[int], event: Sequence[int], rows: int) -> None:
+    if list(batch[:1]) != [rows]:
+        raise UserError(
+            f"wrong shape: for {rows} rows of x, q has the batch shape {list(batch)} and the event "
+            f"shape {list(event)}. Its batch shape must start with {rows}"
+        )
+
+
+def check_log_density(shape: Sequence[int] | None, rows: int) -> None:
+    """`shape` is that of what log_joint returned, if that was a tensor."""
+    if shape is None:
+        raise UserError("log_joint must return one tensor, with log p(x, z) for each row of x")
+    if list(shape) == [rows]:
+        return
+    if all(size == 1 for size in shape) and rows > 1:
+        raise UserError(
+            "log_joint is summed or averaged over the batch. Return a value for each row of x: "
+            "sum over the other axes only"
+        )
+    raise UserError(
+        f"wrong shape: for {rows} rows of x, log_joint returns {list(shape)}, not [{rows}]. "
+        "Sum each term over every axis but the first"
+    )
+
+
+def call_estimator(estimator: Estimator, log_w: Any, tensor: type) -> Sequence[Any]:
+    """The user's a, p and s. Each is a number, or a `tensor` that broadcasts to log_w."""
+    assert estimator.own and estimator.own.function
+    with users_code(estimator.label):
+        found = estimator.own.function(log_w, **estimator.options)
+    if not isinstance(found, tuple | list) or len(found) != 3:
+        raise UserError(
+            f"{estimator.label} must return three coefficients: a, p and s. If it is an "
+            "objective, mark it with @snrbench.estimator(surrogate=True)"
+        )
+    for name, value in zip("aps", found, strict=True):
+        if isinstance(value, int | float):
+            continue
+        if not isinstance(value, tensor):
+            raise UserError(
+                f"{estimator.label} returns a {type(value).__name__} for {name}. "
+                "Return a tensor of the same framework as log_w, or a number"
+            )
+        shape, wanted = list(value.shape), list(log_w.shape)  # type: ignore[attr-defined]
+        pairs = zip(shape, wanted, strict=False)
+        if shape and (len(shape) != len(wanted) or any(a not in (1, b, None) for a, b in pairs)):
+            raise UserError(
+                f"wrong shape: {estimator.label} returns {name} as {shape} for log_w of {wanted}. "
+                "Keep every axis, as keepdim=True does"
+            )
+    return found

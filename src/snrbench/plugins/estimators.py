@@ -1,0 +1,92 @@
+"""A user's estimator: reading its name, loading it, and what it declares."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from snrbench.core.errors import UserError
+from snrbench.core.estimators import Estimator, OwnFunction, known_name, parse_options
+from snrbench.plugins.code import Found, Named, load_code, split_name
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def estimator(
+    *, twin: str | Callable[..., Any] | None = None, surrogate: bool = False
+) -> Callable[[F], F]:
+    """Declare something about an estimator. A plain function of log weights needs no decorator.
+
+    `twin` is a built-in estimator's name, or another function, with the same mean for φ and less
+    noise. With `surrogate`, the function takes a draw and returns an objective.
+    """
+
+    def mark(function: F) -> F:
+        vars(function)["snrbench"] = {"twin": twin, "surrogate": surrogate}
+        return function
+
+    return mark
+
+
+def own_name(text: str) -> Named | None:
+    """The user's file and function in `text`. None for a built-in name, even a misspelt one."""
+    return None if known_name(text.partition(":")[0]) else split_name(text)
+
+
+def parse_estimator(text: str) -> Estimator:
+    """A built-in estimator, or a user's that has yet to be loaded."""
+    named = own_name(text)
+    if named is None:
+        return Estimator.parse(text)
+    return Estimator(str(named), parse_options(named.options, _option), OwnFunction(None))
+
+
+def _option(item: str) -> tuple[str, float]:
+    option, _, text = (part.strip() for part in item.partition("="))
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not option.isidentifier() or not math.isfinite(value):
+        raise UserError(f"an option is a name and a number, as in 'alpha=0.5', not {item!r}")
+    return option, value
+
+
+def load_estimators(
+    labels: Iterable[str], code: Mapping[str, Found] | None, backend: str
+) -> list[Estimator]:
+    """`code` locates the user's by name. One that is for the other backend is not imported."""
+
+    def load(label: str) -> Estimator:
+        parsed, named = parse_estimator(label), own_name(label)
+        if named is None:
+            return parsed
+        found = (code or {})[str(named)]
+        if found.backend != backend:
+            return replace(parsed, own=OwnFunction(None, found.backend))
+        return with_function(parsed, load_code(named, found), backend)
+
+    return [*map(load, labels)]
+
+
+def with_function(named: Estimator, function: Any, backend: str) -> Estimator:
+    """`named` with the user's function, and what `@snrbench.estimator` declared of it."""
+    if not callable(function):
+        raise UserError(f"{named.name} must be a function, not a {type(function).__name__}")
+    try:
+        inspect.signature(function).bind(None, **dict(named.given))
+    except TypeError as error:
+        raise UserError(
+            f"{named.name} must take log_w and then its options, as in "
+            f"'{named.name}:alpha=0.5', but: {error}"
+        ) from None
+    declared = getattr(function, "snrbench", {})
+    twin, surrogate = declared.get("twin"), declared.get("surrogate", False)
+    if surrogate and backend != "torch":
+        raise UserError(f"{named.name} is a surrogate objective, which only PyTorch can run")
+    if isinstance(twin, str):
+        twin = Estimator.parse(twin)
+    elif twin is not None:
+        twin = with_function(replace(named, name=f"{named.name}'s twin"), twin, backend)
+    return replace(named, own=OwnFunction(function, backend, surrogate, twin))

@@ -1,1 +1,0 @@
-"""The datasets: their layout, provenance, storage and collection."""

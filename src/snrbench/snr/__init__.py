@@ -1,1 +1,0 @@
-"""Statistics of per-replicate gradients. NumPy only."""

@@ -1,0 +1,1 @@
+"""Moments, intervals and fitted laws. It knows no backend and no file."""

@@ -1,0 +1,1 @@
+"""Reading and writing datasets: their layout, provenance and collection."""

@@ -1,0 +1,91 @@
+"""A run's state between two steps, and its dataset, which either backend can load."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from snrbench.backends.protocol import TrainingState
+from snrbench.core.models import Array, Parameters
+from snrbench.store.layout import describe
+
+# Each field of the state, and the prefix of its variables.
+_PREFIXES = {"parameters": "", "first_moment": "adam_m.", "second_moment": "adam_v."}
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A run between two steps, with a value in each curve for every finished epoch.
+
+    Every random stream is addressed by the epoch and the batch, so no generator's state is kept.
+    """
+
+    state: TrainingState
+    train_bound: tuple[float, ...] = ()
+    iwae_64_curve: tuple[float, ...] = ()
+    distance: tuple[list[float], ...] = ()  # of each parameter from its optimum, if that is known
+    batch: int = 0  # how many batches of the unfinished epoch are done
+    bound_sum: float = 0  # the bound, summed over those batches
+    diverged_step: int = 0
+    short_groups: int = 0  # how many were left out so far
+    declined: str = ""  # why the estimator can't train this model
+
+    @classmethod
+    def start(cls, parameters: Parameters) -> "Checkpoint":
+        zeros = {name: np.zeros_like(value) for name, value in parameters.items()}
+        return cls(TrainingState(parameters, zeros, zeros, step=0))
+
+    @property
+    def epoch(self) -> int:
+        return len(self.train_bound)
+
+
+def curves_dataset(checkpoint: Checkpoint) -> xr.Dataset:
+    curves = {
+        name: ("epoch", np.array(getattr(checkpoint, name), float))
+        for name in ("train_bound", "iwae_64_curve")
+    }
+    dataset = xr.Dataset(curves, {"epoch": np.arange(1, checkpoint.epoch + 1)})
+    for name in ("diverged_step", "short_groups", "declined"):
+        dataset[name] = getattr(checkpoint, name)
+    if checkpoint.distance:
+        dataset["distance"] = ("epoch", "parameter"), np.array(checkpoint.distance)
+        dataset["parameter"] = list(checkpoint.state.parameters)
+    return describe(dataset)
+
+
+def tensor_variable(name: str, value: Array, meaning: str, **attrs: str) -> xr.Variable:
+    """A value in the shape of the parameter `name`, on that parameter's own dimensions."""
+    dims = [f"{name}.axis{axis}" for axis in range(value.ndim)]
+    return xr.Variable(dims, value, {"long_name": meaning, "units": "1"} | attrs)
+
+
+def checkpoint_dataset(checkpoint: Checkpoint) -> xr.Dataset:
+    dataset = curves_dataset(checkpoint).assign_attrs(
+        step=checkpoint.state.step, batch=checkpoint.batch, bound_sum=float(checkpoint.bound_sum)
+    )
+    for part, prefix in _PREFIXES.items():
+        for name, value in getattr(checkpoint.state, part).items():
+            meaning = f"Adam's {part.replace('_', ' ')} of {name}" if prefix else name
+            dataset[prefix + name] = tensor_variable(name, value, meaning)
+    return dataset
+
+
+def to_checkpoint(dataset: xr.Dataset) -> Checkpoint:
+    marker = _PREFIXES["first_moment"]
+    names = [name.removeprefix(marker) for name in map(str, dataset) if name.startswith(marker)]
+    parts = {
+        part: {name: dataset[prefix + name].values for name in names}
+        for part, prefix in _PREFIXES.items()
+    }
+    return Checkpoint(
+        TrainingState(**parts, step=int(dataset.attrs["step"])),
+        tuple(dataset["train_bound"].values.tolist()),
+        tuple(dataset["iwae_64_curve"].values.tolist()),
+        tuple(dataset["distance"].values.tolist()) if "distance" in dataset else (),
+        int(dataset.attrs["batch"]),
+        float(dataset.attrs["bound_sum"]),
+        int(dataset["diverged_step"]),
+        int(dataset["short_groups"]),
+        str(dataset["declined"].item()),
+    )

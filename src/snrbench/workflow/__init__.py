@@ -1,0 +1,1 @@
+"""All that knows Snakemake or a scheduler: requests, locks, `plan` and `status`."""

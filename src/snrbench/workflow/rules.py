@@ -1,0 +1,191 @@
+"""What the Snakefile's rules ask of the plan. Only this module knows Snakemake's objects."""
+
+import os
+import sys
+import sysconfig
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from snakemake.io import ancient
+
+from snrbench.config.load import workflow_study
+from snrbench.core.errors import UserError
+from snrbench.core.extras import require_backend
+from snrbench.jobs.attempts import forget_failures
+from snrbench.jobs.gpus import SHARED_GPUS, visible_gpus
+from snrbench.jobs.spares import forget_deleted, forget_spares
+from snrbench.plan.compute import TrainJob
+from snrbench.plan.job import Job
+from snrbench.plan.study import Plan
+from snrbench.store.stale import stale_notice
+from snrbench.workflow.conda import PACKAGE, lend_package
+from snrbench.workflow.lock import lock_directory
+from snrbench.workflow.requests import Requests
+from snrbench.workflow.saved import save_study
+from snrbench.workflow.scaffold import default_config
+from snrbench.workflow.status import saved_steps
+
+Kind = type[Job]
+
+
+class Rules:
+    """Each method gives a rule's directive, as a function of the job's wildcards."""
+
+    def __init__(self, workflow: Any, root: Path):
+        self.workflow, self.root = workflow, root
+        # The default config is read here, since `configfile:` would merge its experiments in.
+        files = [Path(file) for file in workflow.overwrite_configfiles or []]
+        self.plan = Plan(workflow_study(workflow.config, files, default_config(root)))
+        self.requests = Requests(self.plan)
+        self._request = cache(lambda output, n: self.requests.request(self.plan.jobs[output], n))
+        self._reached: dict[Path, int] = {}
+        self._conda = any(m.name == "CONDA" for m in workflow.deployment_settings.deployment_method)
+        # Each bundle is a Snakemake job group. A profile sets them all as `small`.
+        workflow.parent_groupids.update(
+            (one.name, "small") for one in self.requests.bundles.values()
+        )
+        if workflow.remote_exec:  # a profile's --resources aren't passed on to a submission
+            workflow.register_resource("turn", 1)
+            config = self.plan.study.config
+            if "SLURM_JOB_ID" in os.environ and config.device == "auto" and not config.gpu:
+                # Slurm sets this only for a job with GPUs. A CPU job would see others' GPUs.
+                os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
+        elif notice := stale_notice(self.plan.grids):
+            print(notice, file=sys.stderr)
+        # Jobs use the snrbench that planned them, even if its environment isn't active.
+        scripts = str(PACKAGE.resolve() / "bin") if self._conda else sysconfig.get_path("scripts")
+        os.environ["PATH"] = os.pathsep.join([scripts, *os.get_exec_path()])
+
+    def inputs(self, kind: Kind) -> Callable[..., list[str]]:
+        def files(wildcards: Any) -> list[str]:
+            if self.workflow.remote_exec:
+                # --keep-going doesn't reach a submission. Without it, one failure stops a bundle.
+                # It is set here because the settings don't exist when the Snakefile is read.
+                self.workflow.execution_settings.keep_going = True
+            # A checkpoint is the same however long its run goes on, so more training reruns none
+            # of its readers. If the run's other settings change, so do the readers' file names.
+            trainings = map(ancient, self.plan.trainings(kind, wildcards))
+            return [*self.plan.inputs(kind, wildcards), *trainings]
+
+        return files
+
+    def settings(self, kind: Kind) -> Callable[..., str]:
+        # A function, since Snakemake would read the braces of a string as wildcards.
+        return lambda wildcards: self.plan.job(kind, wildcards).to_json()
+
+    def environment(self, kind: Kind) -> Callable[..., str]:
+        def file(wildcards: Any) -> str:
+            job = self.plan.job(kind, wildcards)
+            setup = job.runs_on
+            name = setup.backend if setup else wildcards.get("backend", "report")
+            cuda = setup and setup.device == "cuda"
+            return str(self.root / "envs" / f"{name}{'-cuda' if cuda else ''}.yaml")
+
+        return file
+
+    def group(self, kind: Kind) -> Callable[..., str | None]:
+        def name(wildcards: Any) -> str | None:
+            bundle = self.requests.bundles.get(self.plan.output(kind, wildcards))
+            return bundle.name if bundle else None
+
+        return name
+
+    def threads(self, kind: Kind) -> Callable[..., Any]:
+        return self._field(kind, "threads")
+
+    def resources(self, kind: Kind) -> dict[str, Any]:
+        config = self.plan.study.config
+        # Each function slows a dry run, so a value that all jobs share is given as a constant.
+        asked: dict[str, Any] = {name: self._field(kind, name) for name in ("mem_mb", "runtime")}
+        asked["gpu"] = self._field(kind, "gpu") if config.gpu else 0
+        if config.cluster.gpu_type:
+            asked["gpu_model"] = self._field(kind, "gpu_model")
+        if kind is TrainJob:
+            asked["runtime"] = self._going_on(asked["runtime"])
+        if config.cluster.gpu_partition:
+            asked["slurm_partition"] = self._partition(kind)
+        # A cluster's profile allows one turn in a submission, so a bundle's jobs run in turn.
+        return asked | {"turn": 1}
+
+    def _field(self, kind: Kind, name: str) -> Callable[..., Any]:
+        return lambda wildcards, attempt: getattr(
+            self._request(self.plan.output(kind, wildcards), attempt), name
+        )
+
+    def _partition(self, kind: Kind) -> Callable[..., Any]:
+        def partition(wildcards: Any, input: Any, attempt: int, threads: int, rulename: str) -> Any:
+            if self.requests.gpu(self.plan.job(kind, wildcards)):
+                return self.plan.study.config.cluster.gpu_partition
+            # Setting a resource on a rule hides the profile's default, so take that from `all`.
+            default = self.workflow.get_rule("all").resources.get("slurm_partition")
+            known = {"input": input, "attempt": attempt, "threads": threads, "rulename": rulename}
+            return default.evaluate(wildcards, **known, async_run=self.workflow.async_run).value
+
+        return partition
+
+    def _going_on(self, runtime: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap `runtime` to grant one more retry whenever an attempt has saved further steps.
+
+        A run then outlasts any time limit. Snakemake has no hook for a retry, but it does
+        evaluate the job's resources again.
+        """
+
+        def counting(wildcards: Any, attempt: int) -> Any:
+            job = self.plan.job(TrainJob, wildcards)
+            sizes, retries = self.requests.sizes(job), self.workflow.execution_settings.retries
+            if retries and isinstance(job, TrainJob) and sizes:
+                step, _ = saved_steps(job, sizes)
+                if step > self._reached.setdefault(job.output, step):
+                    self._reached[job.output] = step
+                    rule = self.workflow.get_rule("train_model")
+                    rule.restart_times = max(rule.restart_times, attempt - 1 + retries)
+            return runtime(wildcards, attempt)
+
+        return counting
+
+    def start(self) -> None:
+        try:
+            self._lock = lock_directory()
+            if not self._conda:
+                for grid in self.plan.grids.values():
+                    for backend in grid.config.backends:
+                        require_backend(backend)
+            self._share_gpus()
+            save_study(self.plan.study)
+        except (UserError, OSError) as error:
+            print(f"Error: {error}", file=sys.stderr, flush=True)
+            os._exit(1)  # on an exception, Snakemake would delete the running study's files
+        forget_failures()
+        forget_deleted()
+        asked = self.workflow.dag_settings
+        if asked.forceall or asked.forcerun or asked.forcetargets:
+            forget_spares()
+        if self._conda:
+            lend_package()
+
+    def succeed(self) -> None:
+        forget_spares()
+
+    def fail(self) -> None:
+        print(
+            "`snrbench status` lists the jobs that failed, with their logs. "
+            "`snrbench report` shows what has finished.",
+            file=sys.stderr,
+        )
+
+    def _share_gpus(self) -> None:
+        config = self.plan.study.config
+        if not self.workflow.local_exec:
+            os.environ.pop(SHARED_GPUS, None)
+        elif config.gpu:
+            found = visible_gpus()
+            if not found and config.device != "cpu":
+                raise UserError(
+                    "gpu is true, but this machine has no GPU. Use a cluster's profile, or add "
+                    "--config gpu=false"
+                )
+            os.environ[SHARED_GPUS] = " ".join(found)
+        elif "gpu" in self.workflow.global_resources:
+            raise UserError("the profile shares out GPUs, but gpu is false. Add --config gpu=true")

@@ -1,0 +1,236 @@
+"""What a GPU relies on, as far as a CPU can show it. test_cuda.py needs a real one."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from helpers import (
+    ALL,
+    DISCRETE,
+    EVERY_MODEL,
+    MODELS,
+    SCORED,
+    assert_close,
+    data_for,
+    gradients,
+    own_problem,
+    parsed,
+    problem_for,
+    shared_noise,
+)
+from hypothesis import given
+from hypothesis import strategies as st
+
+from snrbench.backends.devices import device_block_bytes
+from snrbench.backends.torch import device
+from snrbench.backends.torch.trainer import TorchTrainer
+from snrbench.core.errors import UserError
+from snrbench.measurement.replicates import Replicates
+from snrbench.training import queue
+from snrbench.training.checkpoints import Checkpoint, checkpoint_dataset
+from snrbench.training.evaluation import Evaluator
+from snrbench.training.loop import train
+from snrbench.training.recipe import Recipe
+
+
+def hold_at_most(backend, monkeypatch, samples):
+    """Make the device run out of memory on a larger block. Gives the sizes that were tried."""
+    cut, tried = backend.cut, []
+
+    def limited(flat, start, shape):
+        tried.append(np.prod(shape[:3]))
+        if tried[-1] > samples:
+            arguments = (None, None) if backend.name == "tfp" else ()
+            raise backend.memory_error(*arguments, "planted")
+        return cut(flat, start, shape)
+
+    monkeypatch.setattr(backend, "cut", limited)
+    return tried
+
+
+@pytest.mark.parametrize("samples", [70, 20, 4], ids=["replicates", "points", "samples"])
+def test_a_block_halves_until_it_fits_and_the_result_stays(backend, eager, monkeypatch, samples):
+    problem, labels, told = problem_for(MODELS["gaussian"], 3), ["iwae"], []
+    expected = gradients(backend, problem, labels, 2, 4, 4)["iwae"]
+    tried = hold_at_most(backend, monkeypatch, samples)
+    blocks = Replicates(problem, shared_noise(backend), parsed(labels), 2, 4).blocks(
+        0, 4, told.append
+    )
+    assert_close(np.concatenate([block.gradients[:, 0] for block in blocks]), expected)
+    assert tried[0] == 96
+    assert samples / 4 < max(size for size in tried if size <= samples)
+    assert sum(told) == 4 * 3
+
+
+def test_scoring_halves_too(torch64, monkeypatch):
+    problem = problem_for(EVERY_MODEL["deep"])
+
+    def scores():
+        evaluator, given = Evaluator(torch64, problem.model, 0), (problem.parameters, problem.x)
+        return *evaluator.score(*given, 64), evaluator.posterior_means(*given)
+
+    expected = scores()
+    hold_at_most(torch64, monkeypatch, 20)
+    for actual, whole in zip(scores(), expected, strict=True):
+        assert_close(actual, whole)
+
+
+def test_memory_that_runs_out_inside_a_users_model_halves_the_block(torch64, monkeypatch):
+    import own_models
+
+    problem, log_joint = own_problem(torch64, "Linear"), own_models.Linear.log_joint
+    expected = gradients(torch64, problem, ["dreg"], 2, 4)["dreg"]
+
+    def limited(self, x, z):
+        if len(x) > 10:
+            raise torch.OutOfMemoryError("planted")
+        return log_joint(self, x, z)
+
+    monkeypatch.setattr(own_models.Linear, "log_joint", limited)
+    assert_close(gradients(torch64, problem, ["dreg"], 2, 4)["dreg"], expected)
+
+
+def test_what_can_never_fit_says_so(torch64, monkeypatch):
+    problem = problem_for(MODELS["gaussian"])
+    hold_at_most(torch64, monkeypatch, 0)
+    with pytest.raises(UserError, match="even on one sample"):
+        gradients(torch64, problem, ["iwae"], 2, 4)
+    recipe, start = Recipe("iwae", 2, 4, 0.1, "burda", 5, 0), Checkpoint.start(problem.parameters)
+    with pytest.raises(UserError, match="Lower batch_size"):
+        train(torch64, problem.model, data_for(problem.model), recipe, start, 1)
+
+
+@given(st.integers(8, 2**40))
+def test_a_block_takes_a_share_of_the_free_memory(free):
+    assert min(2**31, free / 8) <= device_block_bytes(free) <= free / 4
+
+
+@pytest.mark.parametrize("name", [*EVERY_MODEL, *DISCRETE, "Walled"])
+def test_a_step_reads_nothing_from_the_device(torch64, name):
+    """A tensor on the meta device has no values, so reading one raises."""
+    built_in = (EVERY_MODEL | DISCRETE).get(name)
+    problem = problem_for(built_in) if built_in else own_problem(torch64, name)
+    model, state = problem.model, Checkpoint.start(problem.parameters).state
+
+    def tensor(values):
+        return torch.tensor(values, dtype=torch.float64, device="meta")
+
+    x, eps = tensor(problem.x), tensor(np.zeros((1, len(problem.x), 6, model.noise_units)))
+    labels = ALL if name == "gaussian" else SCORED[-1:]
+    for estimator in parsed(labels):
+        bound, short = TorchTrainer(tensor, model, state, estimator, 2, 3).step(x, eps, 0.1)
+        assert bound.is_meta and short.is_meta
+
+
+@pytest.mark.parametrize("name", ["Linear", "Walled", "Switched"])
+def test_the_branches_that_a_device_always_takes_change_nothing(torch64, monkeypatch, name):
+    problem, labels = own_problem(torch64, name), SCORED if name == "Switched" else ALL
+    expected = gradients(torch64, problem, labels, 2, 3)
+    monkeypatch.setattr(device, "is_on_host", lambda _: False)
+    for label, values in gradients(torch64, problem, labels, 2, 3).items():
+        np.testing.assert_array_equal(values, expected[label])
+
+
+def long_run(backend, rate=0.01, start=None, **options):
+    model = MODELS["gaussian"]
+    data = replace(data_for(model, 300), test=np.zeros((7, 3)))
+    start = start or Checkpoint.start(model.initial(data.train, 0))
+    return train(
+        backend, model, data, Recipe("iwae", 1, 2, rate, "burda", 2, 0), start, 1, **options
+    )
+
+
+def test_the_loop_sends_and_reads_many_steps_at_a_time(torch32, monkeypatch):
+    calls = []
+    for name in ("tensor", "read"):
+        real = getattr(torch32, name)
+        monkeypatch.setattr(
+            torch32, name, lambda v, n=name, f=real: calls.append((n, len(v))) or f(v)
+        )
+    seldom = long_run(torch32)
+    assert calls[:6] == [
+        ("tensor", 128),
+        ("tensor", 128),
+        ("read", 128),
+        ("tensor", 44),
+        ("read", 128),
+        ("read", 44),
+    ]
+    monkeypatch.setattr(queue, "STEPS_AT_ONCE", 1)
+    assert checkpoint_dataset(long_run(torch32)).identical(checkpoint_dataset(seldom))
+
+
+def test_a_run_resumed_between_two_reads_ends_as_an_unbroken_one(torch32):
+    class Once(list):
+        asked = 0
+
+        def due(self):
+            self.asked += 1
+            return self.asked == 71
+
+        save = list.append
+
+    saved = Once()
+    ends = long_run(torch32, saver=saved), long_run(torch32, start=saved[0]), long_run(torch32)
+    assert saved[0].state.step == 70
+    assert all(checkpoint_dataset(end).identical(checkpoint_dataset(ends[2])) for end in ends)
+
+
+@pytest.mark.parametrize("refuses", [False, True])
+def test_divergence_between_two_reads_keeps_its_step(torch32, monkeypatch, refuses):
+    step = TorchTrainer.step
+
+    def failing(self, *given):
+        if refuses and self.steps > 71:
+            raise ValueError("a model that checks its parameters")
+        if self.steps == 69:
+            self.parameters["b"].fill_(np.nan)
+        return step(self, *given)
+
+    monkeypatch.setattr(TorchTrainer, "step", failing)
+    assert long_run(torch32).diverged_step == 70
+
+
+def test_tf32_is_off_while_pytorch_measures_and_then_as_it_was(torch64, monkeypatch, request):
+    import own_models
+
+    problem, q, seen = own_problem(torch64, "Linear"), own_models.Linear.q, set()
+
+    def switches():
+        return torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.conv.fp32_precision
+
+    torch.backends.cuda.matmul.allow_tf32 = True
+    request.addfinalizer(lambda: setattr(torch.backends.cuda.matmul, "allow_tf32", False))
+    monkeypatch.setattr(own_models.Linear, "q", lambda *given: seen.add(switches()) or q(*given))
+    gradients(torch64, problem, ["iwae"], 1, 2)
+    recipe, start = Recipe("iwae", 1, 2, 0.1, "burda", 5, 0), Checkpoint.start(problem.parameters)
+    train(torch64, problem.model, data_for(MODELS["gaussian"]), recipe, start, 1)
+    assert seen == {(False, "ieee")}
+    assert switches() == (True, "tf32")
+
+
+def test_tf32_is_off_in_tensorflow(tfp64):
+    import tensorflow as tf
+
+    assert not tf.config.experimental.tensor_float_32_execution_enabled()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="counts the threads in /proc")
+def test_tensorflow_keeps_to_its_threads_and_grows_its_memory():
+    code = """
+import os, snrbench.backends.tfp
+before = len(os.listdir("/proc/self/task"))
+snrbench.backends.load_backend("tfp", "cpu", "float32").normals([], [0, 1])
+print(len(os.listdir("/proc/self/task")) - before, os.environ["TF_FORCE_GPU_ALLOW_GROWTH"])
+"""
+    clean = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
+    started, growth = subprocess.check_output(
+        [sys.executable, "-c", code], env=clean | {"OMP_NUM_THREADS": "13"}
+    ).split()
+    assert 13 <= int(started) <= 13 + 3  # a few more only hand out the work
+    assert growth == b"true"

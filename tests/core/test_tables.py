@@ -1,0 +1,55 @@
+"""Each layer's table has an entry for every record, and a missing one is never guessed."""
+
+import re
+
+import numpy as np
+import pytest
+from helpers import ALL, DISCRETE, EVERY_MODEL, MODELS, ROOT, cell_of, problem_for
+
+from snrbench.backends.tfp import estimators as tfp_estimators
+from snrbench.backends.tfp import runner as tfp_runner
+from snrbench.backends.torch import estimators as torch_estimators
+from snrbench.backends.torch import models as torch_models
+from snrbench.config.models import MODELS as SECTIONS
+from snrbench.core.estimator_records import BUILT_IN, RECORDS, Record
+from snrbench.core.estimators import Estimator
+from snrbench.core.models import FAMILIES, Own
+from snrbench.jobs.run import _WORK
+from snrbench.plan.study import JOB_KINDS
+from snrbench.theory import THEORIES, gaussian, mixture
+
+
+def test_each_backend_has_every_estimator_and_twin():
+    assert set(torch_estimators.COEFFICIENTS) == set(tfp_estimators.SURROGATES) == set(RECORDS)
+    twins = {Estimator.parse(label).twin.name for label in ALL}
+    assert set(RECORDS) - set(BUILT_IN) <= twins <= set(RECORDS)
+
+
+def test_each_layer_has_every_model_family():
+    assert set(torch_models.RUNNERS) == set(tfp_runner.RUNNERS) == set(FAMILIES)
+    assert {*SECTIONS, Own.family} == set(FAMILIES)
+    assert set(THEORIES) == {name for name, model in FAMILIES.items() if model.synthetic}
+    # So the tests that run over these models cover a new family too.
+    assert {model.family for model in (EVERY_MODEL | DISCRETE).values()} == set(SECTIONS)
+
+
+def test_the_exact_solutions_are_of_known_estimators():
+    assert set(gaussian.SOLUTIONS) <= set(BUILT_IN)
+    assert not [name for name in mixture.SOLUTIONS if BUILT_IN[name].needs_path]
+
+
+@pytest.mark.parametrize("model", [MODELS["gaussian"], DISCRETE["gmm"]], ids=repr)
+def test_an_estimator_that_the_theory_doesnt_know_is_unsolved(torch64, monkeypatch, model):
+    record = Record("newcomer", needs_path=False)
+    monkeypatch.setitem(RECORDS, record.name, record)
+    monkeypatch.setitem(torch_estimators.COEFFICIENTS, record.name, torch_estimators.rws)
+    cell = cell_of(torch64, problem_for(model), [Estimator(record.name)], 2, 3, 20)
+    assert np.isfinite(cell.snr).all()
+    assert cell.snr_exact.isnull().all() and cell.grad_mean_exact.isnull().all()
+    assert cell.snr_exact_reason.item() == "there is no exact solution for newcomer"
+
+
+def test_every_kind_of_job_has_its_work_and_its_rule():
+    text = "".join(path.read_text() for path in (ROOT / "workflow/rules").iterdir())
+    assert set(re.findall(r"(?m)^rule (\w+):", text)) == {kind.rule for kind in JOB_KINDS}
+    assert set(_WORK) == set(JOB_KINDS)

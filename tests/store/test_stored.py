@@ -1,0 +1,174 @@
+"""Stored results: old formats, other revisions, damaged files and a full disk."""
+
+import json
+import resource
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+from helpers import DATA
+from stored import CASES, SEEDED, changed, config_of, make, seeded_results
+
+from snrbench import cli
+from snrbench.config.files import read_yaml
+from snrbench.config.load import load_study
+from snrbench.core.errors import UserError
+from snrbench.jobs.checkpoints import open_checkpoint
+from snrbench.jobs.prepare import prepare_data
+from snrbench.jobs.publish import render_page
+from snrbench.jobs.train import train_model
+from snrbench.plan.compute import TrainJob
+from snrbench.plan.grid import Grid
+from snrbench.plan.results import PageJob, dataset_jobs
+from snrbench.store import provenance, stale
+from snrbench.store.files import read_dataset, write_dataset, write_text
+from snrbench.store.layout import FORMAT_VERSION, VARIABLES
+from snrbench.store.revision import REVISION
+from snrbench.store.stale import stale_notice
+
+COLLECTED = ("snr", "training", "crosscheck", "cost")
+TOY = {"model": {"name": "gaussian", "dim": 1, "points": 4}, "snr": {"K": 2, "replicates": 4}}
+QUICK = ("gaussian-torch-float64", "vae-torch-float32")
+CELL = DATA / "format-1" / "cell.nc"
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def folder(request):
+    return DATA / f"format-{request.param}"
+
+
+@pytest.mark.parametrize("kind", ["cell", "checkpoint", *COLLECTED])
+def test_a_file_of_every_format_opens_whole(folder, kind):
+    dataset, plain = read_dataset(folder / f"{kind}.nc"), xr.load_dataset(folder / f"{kind}.nc")
+    assert dataset.identical(plain)
+    assert {"revision", "config", "seed", "versions", "git_commit"} <= set(dataset.attrs)
+    assert not any("/" in str(value) for value in dataset.attrs.values())  # so no machine's path
+    # A name keeps its units for ever.
+    known = {name: v.attrs["units"] for name, v in dataset.variables.items() if name in VARIABLES}
+    assert known
+    assert known == {name: VARIABLES[name][1] for name in known}
+
+
+def test_a_checkpoint_of_every_format_is_measured_and_resumed(folder):
+    words = ["snr", "--model", "vae", "--params", str(folder / "checkpoint.nc"), "-K", "8"]
+    cli.app([*words, "--replicates", "20", "--out", "cell.nc"], standalone_mode=False)
+    trained, checkpoint = open_checkpoint(folder / "checkpoint.nc")
+    # Far above the −64·log 2 of a model that wasn't loaded.
+    assert read_dataset(Path("cell.nc")).bound.item() > -38
+
+    data = trained.training.setup.data
+    write_dataset(prepare_data(data), data.output)
+    trained.path.parent.mkdir(parents=True)
+    shutil.copy(folder / "checkpoint.nc", trained.path)
+    curves = train_model(TrainJob(training=trained.training, epochs=(2,), checkpoint_minutes=3))
+    first, second = curves.train_bound.values
+    assert first == checkpoint.train_bound[0] < second
+    assert open_checkpoint(trained.training.checkpoint(2))[1].state.step == 30
+
+
+def test_an_upgrade_that_keeps_the_revision_finds_the_old_runs(folder):
+    trained, _ = open_checkpoint(folder / "checkpoint.nc")
+    config = load_study(read_yaml(folder / "config.json")).config
+    stored = read_dataset(folder / "training.nc")
+    if stored.attrs["revision"] == REVISION:
+        planned = {str(one.checkpoint(2)) for one in Grid(config).trainings}
+        assert planned == set(stored.checkpoint.values.ravel())
+    assert trained.training.setup.data.revision == stored.attrs["revision"]
+
+
+def test_the_datasets_of_every_format_make_a_page(folder):
+    Path("results/toy").mkdir(parents=True)
+    for kind in COLLECTED:
+        shutil.copy(folder / f"{kind}.nc", "results/toy")
+    page = render_page(PageJob(config=load_study(read_yaml(folder / "config.json")).config))
+    score = read_dataset(folder / "training.nc").log_likelihood.values.ravel()[0]
+    assert "vimco" in page
+    assert f"{abs(score):.2f}"[:3] in page
+
+
+@pytest.mark.parametrize(
+    ("attributes", "message"),
+    [
+        ({"format_version": FORMAT_VERSION + 1}, "new.nc has format version .* Upgrade snrbench"),
+        ({}, "new.nc is not one of snrbench's files"),
+    ],
+)
+def test_a_newer_or_foreign_file_is_refused(attributes, message):
+    undecodable = xr.Variable("t", [1], {"units": "days since never"})
+    xr.Dataset({"t": undecodable}, attrs=attributes).to_netcdf("new.nc")
+    with pytest.raises(UserError, match=message):
+        read_dataset(Path("new.nc"))
+
+
+@pytest.mark.parametrize("share", [0, 0.0001, 0.5, 0.999])
+def test_a_truncated_result_names_the_file_and_the_fix(share):
+    whole = CELL.read_bytes()
+    for name, fix in {"snr.nc": "workflow again$", "epoch-1.nc": "--forcerun train_model"}.items():
+        Path(name).write_bytes(whole[: int(share * len(whole))])
+        with pytest.raises(UserError, match=f"{name} is damaged or cut short.*delete it.*{fix}"):
+            read_dataset(Path(name))
+
+
+@pytest.mark.parametrize("room", [0, 20_000])
+def test_a_write_with_no_room_names_the_file_and_keeps_the_old_one(tmp_path, room):
+    path, dataset = tmp_path / "result.nc", read_dataset(CELL)
+    path.write_text("whole")
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    for write, content in ((write_dataset, dataset), (write_text, "x" * 30_000)):
+        with pytest.raises(UserError, match=r"result\.nc can't be written: .* Make room"):
+            resource.setrlimit(resource.RLIMIT_FSIZE, (room, before[1]))
+            try:
+                write(content, path)
+            finally:
+                resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["whole"]
+
+
+def test_another_revision_renames_every_result():
+    grid = Grid(config_of(TOY | {"train": {}}))
+    for job in (*grid.snr_jobs(), *grid.train_jobs(), *grid.evaluate_jobs(), *grid.probe_jobs()):
+        settings = job.to_json().replace(f'"revision":{REVISION}', '"revision":0')
+        assert type(job).model_validate(json.loads(settings)).output != job.output
+        with pytest.raises(UserError, match="planned for revision 0"):
+            type(job).model_validate_json(settings)
+
+
+def test_stale_datasets_are_kept_and_never_mixed_in(monkeypatch, capsys):
+    job = dataset_jobs(config_of(TOY, backends="torch"), "toy")["snr"]
+    old = make(job).read_bytes()
+    assert not stale_notice(["toy"])
+    for module in (stale, provenance):
+        monkeypatch.setattr(module, "REVISION", REVISION + 1)
+    prepare_data(job.grid.setups[0].data)
+    kept = Path(f"results/toy/revision-{REVISION}")
+    assert f"kept in {kept}" in capsys.readouterr().err
+    assert (kept / "snr.nc").read_bytes() == old
+    job.output.unlink()
+    with pytest.raises(UserError, match=f"revision {REVISION} can't join"):
+        make(job)
+
+
+def test_a_changed_copy_of_a_job_has_its_own_name():
+    (job,) = Grid(config_of(TOY, backends="torch")).snr_jobs()
+    assert job.output != job.model_copy(update={"replicates": 5}).output
+    assert job == type(job).model_validate_json(job.to_json())
+
+
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, marks=[pytest.mark.slow] * (case not in QUICK)) for case in CASES]
+)
+def test_seeded_results_change_only_with_the_revision(case):
+    recorded = json.loads(SEEDED.read_text())
+    assert recorded["revision"] == REVISION, "Run: python tests/stored.py seeded"
+    assert np.count_nonzero([*recorded["cases"][case].values()]) > 100
+    assert not changed(case, recorded["cases"][case], seeded_results(case)), (
+        "The same settings now give other results. If that is meant, raise REVISION in "
+        "src/snrbench/store/revision.py, and run: python tests/stored.py seeded"
+    )
