@@ -1,5 +1,6 @@
 """What a process imports."""
 
+import os
 import subprocess
 import sys
 
@@ -9,14 +10,31 @@ from helpers import DATA, ROOT
 SMALL = DATA / "gaussian-small.json"
 
 
-@pytest.mark.parametrize(("name", "other"), [("torch", "tensorflow"), ("tfp", "torch")])
-def test_a_job_imports_its_own_framework_only(tmp_path, name, other):
-    words = ["snr", "--params", str(SMALL), "--out", str(tmp_path / "c.nc"), "--backend", name]
-    code = (
-        f"import sys; from snrbench.cli import app; app({words}, standalone_mode=False)\n"
-        f"assert {other!r} not in sys.modules"
-    )
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+@pytest.mark.parametrize(
+    ("name", "framework", "other"),
+    [("torch", "PyTorch", "tensorflow"), ("tfp", "TensorFlow", "torch")],
+)
+def test_a_job_imports_its_own_framework_only_and_fails_in_one_line(
+    tmp_path, name, framework, other
+):
+    """One process does both, since importing the framework is most of its time."""
+    out = tmp_path / "cell.nc"
+    words = ["snr", "--params", str(SMALL), "--out", str(out), "--backend", name]
+    code = f"""
+import sys, pathlib
+from snrbench.cli import app, main
+app({[*words, "--replicates", "2"]}, standalone_mode=False)
+assert {other!r} not in sys.modules
+pathlib.Path({str(out)!r}).write_text("earlier")
+sys.argv[1:] = {[*words, "--device", "cuda"]}
+main()
+"""
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    done = subprocess.run([sys.executable, "-c", code], env=hidden, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert f"{framework} finds no CUDA device" in done.stderr
+    assert done.stderr.count("\n") == 1
+    assert out.read_text() == "earlier"
 
 
 def test_the_compute_code_needs_no_workflow_or_storage_library():

@@ -1,9 +1,12 @@
 """A study's folder, run by Snakemake or in this process."""
 
+import multiprocessing
+import os
 import re
 import subprocess
 import sys
 from contextlib import chdir
+from tempfile import NamedTemporaryFile
 
 import yaml
 from helpers import DATA, ROOT
@@ -11,21 +14,49 @@ from stored import run_study
 
 from snrbench.config.load import load_study
 
+# Importing takes most of a short Snakemake call, so each call is forked from a process that has.
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(["snakemake.cli", "snrbench.workflow.rules", "netCDF4", "workspace"])
+
+
+def _snakemake(words, folder, environment, console):
+    from snakemake.cli import main
+
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    for stream in (1, 2):
+        os.dup2(os.open(console, os.O_WRONLY | os.O_APPEND), stream)
+    main(words)
+
+
+def snakemake(*words, folder=ROOT, succeeds=True):
+    """Run Snakemake to its end in `folder`. Gives all that it printed."""
+    with NamedTemporaryFile("r") as console:
+        given = [*map(str, words)], folder, dict(os.environ), console.name
+        process = _FORKS.Process(target=_snakemake, args=given)
+        process.start()
+        process.join()
+        output = console.read()
+    assert (process.exitcode == 0) == succeeds, output
+    return output
+
 
 class Workspace:
     """A working directory, and the config to run in it."""
 
     def __init__(self, path):
-        self.path = path
-        self.config = yaml.safe_load((DATA / "tiny.yaml").read_text())
+        self.path, self.config = path, yaml.safe_load((DATA / "tiny.yaml").read_text())
+
+    def _options(self):
+        file = self.path / "my.yaml"
+        file.write_text(yaml.safe_dump(self.config, sort_keys=False))
+        return "--cores", "all", "--configfile", file, "--directory", self.path
 
     def start(self, *arguments):
         """Snakemake, in a process group of its own."""
-        file = self.path / "my.yaml"
-        file.write_text(yaml.safe_dump(self.config, sort_keys=False))
-        command = [sys.executable, "-m", "snakemake", *arguments, "--cores", "all"]
         return subprocess.Popen(
-            [*command, "--configfile", file, "--directory", self.path],
+            [sys.executable, "-m", "snakemake", *arguments, *self._options()],
             cwd=ROOT,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -34,10 +65,7 @@ class Workspace:
         )
 
     def snakemake(self, *arguments, succeeds=True):
-        with self.start(*arguments) as process:
-            output, _ = process.communicate()
-        assert (process.returncode == 0) == succeeds, output
-        return output
+        return snakemake(*arguments, *self._options(), succeeds=succeeds)
 
     def run_here(self):
         """Run every job in this process, which has the frameworks loaded already."""

@@ -25,11 +25,14 @@ from torch.distributions import Bernoulli, Normal
 from snrbench.backends import load_backend
 from snrbench.backends.model_checks import check_wrapped
 from snrbench.backends.own_model import as_model, construct
+from snrbench.backends.protocol import WEIGHT_SUMMARIES
 from snrbench.core.errors import UserError
+from snrbench.core.estimators import IWAE
 from snrbench.core.models import Own
 from snrbench.crosscheck.compare import compare
 from snrbench.crosscheck.probe import probe
 from snrbench.measurement.problem import Problem, kept_coordinates
+from snrbench.measurement.replicates import Replicates
 from snrbench.plugins.code import Named, load_code, locate_code
 from snrbench.training.checkpoints import Checkpoint, checkpoint_dataset, to_checkpoint
 from snrbench.training.evaluation import Evaluator
@@ -89,7 +92,9 @@ def test_a_distribution_that_draws_its_own_samples_is_seeded_by_the_noise(backen
 
 @pytest.mark.parametrize("name", ["Layered", "Walled"])
 def test_the_memory_budget_changes_only_rounding(backend, eager, name, monkeypatch):
-    problem, labels = own_problem(backend, name), ["piwae", "dreg", "ovis"]
+    problem, labels = own_problem(backend, name, points=2), ["piwae", "dreg", "ovis"]
+    (block,) = Replicates(problem, shared_noise(backend), [IWAE], 2, 3).blocks(0, 2)
+    assert block.weights[:, WEIGHT_SUMMARIES.index("dead")].any() == (name == "Walled")
     whole = gradients(backend, problem, labels, 2, 3, 2)
     cost = backend.sampler(problem.model, problem.parameters, parsed(labels), 2, 3, problem.kept)
     monkeypatch.setattr(Own, "least_block_bytes", 0)

@@ -1,8 +1,6 @@
 """`snrbench snr`."""
 
 import json
-import os
-import subprocess
 import sys
 
 import numpy as np
@@ -56,21 +54,17 @@ def test_the_command_takes_a_list_of_estimators_but_no_grid(tmp_path):
         (["-K", "0"], "K: must be at least 1, not 0"),
         (["--params", "none.json"], "No such file"),
         (["--model", "vae"], "can't be read as netCDF"),
-        (["--device", "cuda"], "PyTorch finds no CUDA device"),
-        (["--device", "cuda", "--backend", "tfp"], "TensorFlow finds no CUDA device"),
     ],
 )
-def test_an_error_is_one_line_and_keeps_the_old_output(tmp_path, arguments, message):
+def test_an_error_is_one_line_and_keeps_the_old_output(
+    tmp_path, monkeypatch, capfd, arguments, message
+):
     out = tmp_path / "cell.nc"
     out.write_text("earlier")
-    command = [sys.executable, "-c", "from snrbench.cli import main; main()", "snr"]
-    done = subprocess.run(
-        [*command, "--params", SMALL, "--out", out, *arguments],
-        env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
-        capture_output=True,
-        text=True,
+    monkeypatch.setattr(
+        sys, "argv", ["snrbench", "snr", "--params", str(SMALL), "--out", str(out), *arguments]
     )
-    assert done.returncode == 1
-    assert message in done.stderr
-    assert done.stderr.count("\n") == 1
+    with pytest.raises(SystemExit, match=message) as stop:
+        cli.main()
+    assert "\n" not in stop.value.code + capfd.readouterr().err
     assert out.read_text() == "earlier"

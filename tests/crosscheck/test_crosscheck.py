@@ -14,6 +14,9 @@ from snrbench.crosscheck.moments import compare_moments
 from snrbench.crosscheck.probe import probe
 from snrbench.stats.moments import Moments
 
+# The tests share the probes and cells that are cached below, so they share a process.
+pytestmark = pytest.mark.xdist_group("crosscheck")
+
 
 def run_probe(backend, model):
     return probe(

@@ -66,7 +66,7 @@ def test_the_bound_runs_from_the_elbo_to_the_log_likelihood(backend):
 
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 def test_the_memory_budget_changes_only_rounding(backend, eager, model):
-    problem = problem_for(model)
+    problem = problem_for(model, points=3)
     labels = ["piwae", "dreg", "jvi", "vimco"]  # each reaches the model in another way
     whole = gradients(backend, problem, labels, 3, 4, 2)
     estimators = [Estimator.parse(label) for label in labels]

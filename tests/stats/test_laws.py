@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from helpers import cell_of, drawn_problem
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from snrbench.stats import laws
@@ -14,7 +14,8 @@ K = np.array([1, 10, 30, 100, 300, 1000])
 
 def line(values, error=0.01, ess=K / 2, pareto_k=0.0, bend=1):
     """iwae's SNR(φ) along K, with a relative half interval of `error`."""
-    value = xr.DataArray([[values]], {"estimator": ["iwae"], "part": ["phi"], "K": K})
+    value = xr.DataArray(np.atleast_2d(values), {"K": K}, ["line", "K"])
+    value = value.expand_dims(estimator=["iwae"], part=["phi"])
     ends = {"": 1, "_low": max(1 - error, 0), "_high": 1 + error}
     variables = {
         name + end: value * f for name in laws.QUANTITIES.values() for end, f in ends.items()
@@ -25,11 +26,13 @@ def line(values, error=0.01, ess=K / 2, pareto_k=0.0, bend=1):
     return laws.laws(snr, "K").sel(quantity="snr").squeeze()
 
 
-@given(st.floats(-2, 2), st.floats(1e-3, 1e3))
-def test_a_power_law_is_recovered_on_the_last_decade(power, scale):
-    found = line(scale * K**power)
-    assert found.K_exponent == pytest.approx(power, abs=1e-9)
-    assert (found.K_exponent_first, found.K_exponent_last) == (100, 1000)
+@settings(max_examples=5)  # a fit takes as long for ten lines as for one
+@given(st.lists(st.tuples(st.floats(-2, 2), st.floats(1e-3, 1e3)), min_size=10, max_size=10))
+def test_a_power_law_is_recovered_on_the_last_decade(pairs):
+    powers, scales = np.array(pairs).T
+    found = line(scales[:, None] * K ** powers[:, None])
+    np.testing.assert_allclose(found.K_exponent, powers, rtol=0, atol=1e-9)
+    assert ((found.K_exponent_first == 100) & (found.K_exponent_last == 1000)).all()
 
 
 @pytest.mark.parametrize(

@@ -1,23 +1,23 @@
 """The examples, from their own configs to their reports."""
 
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 import xarray as xr
 from helpers import ROOT, planned_data
+from stored import run_study
+from workspace import snakemake
 
 import snrbench
+from snrbench.config.files import read_yaml
+from snrbench.config.load import load_study
 from snrbench.plugins.code import Named, load_code, locate_code
 
 
-def snakemake(folder, config, *arguments):
-    command = [sys.executable, "-m", "snakemake", *arguments, "--cores", "all"]
-    command += ["--configfile", folder / "my files" / config, "--directory", folder / "study"]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    return done.returncode, done.stdout + done.stderr
+def run_conv_vae(folder, succeeds=True):
+    options = "--configfile", folder / "my files/conv_vae.yaml", "--directory", folder / "study"
+    return snakemake("--cores", "all", *options, succeeds=succeeds)
 
 
 @pytest.fixture
@@ -30,8 +30,7 @@ def folder(tmp_path):
 def test_the_convolutional_vae_and_the_python_call_on_its_checkpoint(folder):
     import torch
 
-    code, output = snakemake(folder, "conv_vae.yaml")
-    assert code == 0, output
+    run_conv_vae(folder)
     training, snr = (
         xr.load_dataset(folder / f"study/results/conv/{kind}.nc") for kind in ("training", "snr")
     )
@@ -53,16 +52,16 @@ def test_the_convolutional_vae_and_the_python_call_on_its_checkpoint(folder):
 
     # An edit reruns its jobs, and the mistake in it stops them before any training.
     path.write_text(path.read_text().replace("nn.Tanh()", "nn.Dropout()"))
-    code, output = snakemake(folder, "conv_vae.yaml")
-    assert code != 0
+    output = run_conv_vae(folder, succeeds=False)
     assert "q is random" in output
     assert "Traceback" not in output
     assert "rule train_model" not in output
 
 
-def test_the_new_estimators_stand_beside_the_others(folder):
-    code, output = snakemake(folder, "new_estimator.yaml")
-    assert code == 0, output
+def test_the_new_estimators_stand_beside_the_others(folder, monkeypatch):
+    (folder / "study").mkdir()
+    monkeypatch.chdir(folder / "study")
+    run_study(load_study(read_yaml(folder / "my files/new_estimator.yaml"), [folder / "my files"]))
     snr, cost = (xr.load_dataset(folder / f"study/results/mine/{k}.nc") for k in ("snr", "cost"))
     labels = ["iwae", "dreg", "new_estimator.py:blend:share=0.9"]
     iwae, dreg, blend = snr.snr_mean.sel(part="phi", K=100, estimator=labels).values.ravel()

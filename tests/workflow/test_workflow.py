@@ -1,12 +1,11 @@
 """The workflow end to end, on a tiny config."""
 
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 import xarray as xr
+from workspace import snakemake
 
 from snrbench import cli
 from snrbench.core.errors import UserError
@@ -134,6 +133,7 @@ def test_raising_epochs_continues_the_run_and_keeps_its_measurements(copy):
 
 
 def test_a_disagreement_tops_the_report_and_fails_the_workflow(copy):
+    copy.config["experiments"] = {"toy": copy.config["experiments"]["toy"]}
     (path,) = (copy.path / "results/toy/jobs/probe/tfp").glob("*.nc")
     probe = xr.load_dataset(path)
     probe.gradient.loc[{"estimator": "dreg"}][:, -4] *= 1 + 1e-7
@@ -159,14 +159,13 @@ def test_cuda_without_a_device_fails_on_the_console(empty, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     toy = {"model": "gaussian", "snr": {"K": 1}}
     empty.config = {"device": "cuda", "backends": "torch", "experiments": {"toy": toy}}
-    output = empty.snakemake(succeeds=False)
+    output = empty.snakemake("results/toy/snr.nc", succeeds=False)
     assert "Error: device is cuda, but PyTorch finds no CUDA device" in output
     assert not (empty.path / "results/toy/snr.nc").exists()
 
 
 def test_init_writes_a_workflow_that_plans_and_overwrites_nothing(tmp_path):
     cli.app(["init", str(tmp_path / "study")], standalone_mode=False)
-    command = [sys.executable, "-m", "snakemake", "--dry-run"]
-    assert "measure_snr" in subprocess.check_output(command, cwd=tmp_path / "study", text=True)
+    assert "measure_snr" in snakemake("--dry-run", folder=tmp_path / "study")
     with pytest.raises(UserError, match="already has Snakefile"):
         cli.app(["init", str(tmp_path / "study")], standalone_mode=False)

@@ -22,7 +22,7 @@ class Runner(Protocol):
 
     def log_terms(self, parameters: Tensors, x: tf.Tensor, eps: tf.Tensor) -> Terms:
         """What the fast path differentiates."""
-        raise NotImplementedError
+        raise TypeError("this model has no fast path")
 
     def variables(self, dtype: tf.DType) -> Tensors:
         """The variables to assign parameters to. A user's model has one set, for all callers."""
