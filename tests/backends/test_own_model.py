@@ -92,7 +92,7 @@ def test_a_distribution_that_draws_its_own_samples_is_seeded_by_the_noise(backen
 
 @pytest.mark.parametrize("name", ["Layered", "Walled"])
 def test_the_memory_budget_changes_only_rounding(backend, eager, name, monkeypatch):
-    problem, labels = own_problem(backend, name, points=2), ["piwae", "dreg", "ovis"]
+    problem, labels = own_problem(backend, name, points=3), ["piwae", "dreg", "ovis"]
     (block,) = Replicates(problem, shared_noise(backend), [IWAE], 2, 3).blocks(0, 2)
     assert block.weights[:, WEIGHT_SUMMARIES.index("dead")].any() == (name == "Walled")
     whole = gradients(backend, problem, labels, 2, 3, 2)
