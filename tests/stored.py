@@ -30,6 +30,8 @@ SEEDED = DATA / "seeded.json"
 def make(job):
     """As the workflow would, in this process. Returns the job's output."""
     if not job.output.exists():
+        if job.awaits:
+            make(job.awaits)
         for needed in job.follows + job.needs:
             make(needed)
         run_job(job.rule, job.to_json())

@@ -1,6 +1,6 @@
 """Measure the signal-to-noise ratio of variational gradient estimators.
 
-These three names are the Python interface. The submodules are internal.
+These names are the Python interface. The submodules are internal.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from snrbench.api.charting import charts
     from snrbench.api.measuring import measure
+    from snrbench.api.ranking import rank
     from snrbench.plugins.estimators import estimator
 
-__all__ = ["charts", "estimator", "measure"]
+__all__ = ["charts", "estimator", "measure", "rank"]
 
 
 def __getattr__(name: str) -> Any:
@@ -21,6 +22,8 @@ def __getattr__(name: str) -> Any:
         from snrbench.plugins.estimators import estimator as call  # type: ignore[assignment]
     elif name == "measure":
         from snrbench.api.measuring import measure as call  # type: ignore[assignment]
+    elif name == "rank":
+        from snrbench.api.ranking import rank as call
     else:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return call

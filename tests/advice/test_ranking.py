@@ -8,7 +8,7 @@ from helpers import cell_of, drawn_problem
 from hypothesis import given
 from hypothesis import strategies as st
 
-from snrbench.advice.ranking import rank_choices, ranks
+from snrbench.advice.ranking import rank_choices
 from snrbench.backends import load_backend
 from snrbench.report.ranking import section
 from snrbench.store.collect import collect

@@ -51,5 +51,7 @@ def test_an_estimator_that_the_theory_doesnt_know_is_unsolved(torch64, monkeypat
 
 def test_every_kind_of_job_has_its_work_and_its_rule():
     text = "".join(path.read_text() for path in (ROOT / "workflow/rules").iterdir())
-    assert set(re.findall(r"(?m)^rule (\w+):", text)) == {kind.rule for kind in JOB_KINDS}
+    assert set(re.findall(r"(?m)^(?:rule|checkpoint) (\w+):", text)) == {
+        kind.rule for kind in JOB_KINDS
+    }
     assert set(_WORK) == set(JOB_KINDS)

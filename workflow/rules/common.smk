@@ -3,11 +3,11 @@ import sys
 from pathlib import Path
 
 from snrbench.core.errors import UserError
-from snrbench.plan import checks, compute, results, setup
+from snrbench.plan import checks, compute, results, setup, trial
 from snrbench.workflow.rules import Rules
 
 try:
-    JOBS = Rules(workflow, Path(str(workflow.current_basedir)).parents[1])
+    JOBS = Rules(workflow, Path(str(workflow.current_basedir)).parents[1], checkpoints)
 except UserError as error:
     print(f"Error in the config: {error}", file=sys.stderr, flush=True)
     sys.exit(1)

@@ -1,1 +1,1 @@
-"""Rankings of the measured choices, as data. The report puts them into words."""
+"""Rankings, shortlists and recommendations, as data. The report puts them into words."""

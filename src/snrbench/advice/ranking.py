@@ -1,4 +1,7 @@
-"""Ranking the measured choices of estimator, M and K within a budget."""
+"""The forecast: the measured choices within a budget, in the order that they are likely to train.
+
+It is not advice, since nothing was trained to test it. docs/advice.md has its record.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,6 +15,7 @@ from snrbench.core.models import ROLES
 from snrbench.stats.tidy import ROUNDING, relative, tidy, with_interval
 
 _KEYS = ["estimator", "M", "K"]
+COSINE_TIE = 0.01  # cosines this close count as one direction
 
 
 class Budget(NamedTuple):
@@ -28,10 +32,9 @@ class Outcome(NamedTuple):
 
 
 class Ranking(NamedTuple):
-    """Each row has its SNR, bias and rank for each role, its cost and its trained likelihood."""
+    """Each row has θ's cosine, each role's SNR and bias, the cost and any trained likelihood."""
 
     rows: pd.DataFrame  # the best first
-    tighter_K: int | None  # the largest K, if a row that leads has a smaller one
     outcome: Outcome | None  # None unless two choices were trained
 
 
@@ -50,7 +53,7 @@ def rank_choices(
     """Of a trained model, each run is ranked at its last measured epoch and its first seed."""
     backend = min(snr["backend"].values.tolist(), key=lambda name: name != "torch")
     total = "snr_total_mean" in snr
-    rows = _rows(snr, backend, "snr_total_mean" if total else "snr_mean")
+    rows = measured_rows(snr, backend)
     if "run" in rows:
         ordered = rows.sort_values("train_backend", key=lambda b: b != backend, kind="stable")
         rows = rows[rows["model"].isin(ordered.drop_duplicates("run")["model"])]
@@ -69,7 +72,9 @@ def rank_choices(
     within = {}
     for budget in _budgets(rows, budgets):
         models = rows[rows[budget.unit] <= budget.amount].groupby("model", sort=False)
-        within[budget] = {model: _ranking(own, scores) for model, own in models}
+        within[budget] = {
+            model: Ranking(forecast_order(own), _outcome(own, scores)) for model, own in models
+        }
     return Rankings(backend, total, within)
 
 
@@ -83,8 +88,9 @@ def _budgets(rows: pd.DataFrame, given: Mapping[str, Sequence[float]]) -> Iterat
         yield Budget("seconds", amount)
 
 
-def _rows(snr: xr.Dataset, backend: str, name: str) -> pd.DataFrame:
+def measured_rows(snr: xr.Dataset, backend: str) -> pd.DataFrame:
     """A row for each model, estimator and cell: from `backend`, or where it declined, the other."""
+    name = "snr_total_mean" if "snr_total_mean" in snr else "snr_mean"
     bias = snr[["bias", "bias_low", "target_norm"]].sel(target="L_K", drop=True)
     by_role = with_interval(snr, name).assign(
         biased=(bias["bias_low"] > 0) & (bias["bias"] > ROUNDING * bias["target_norm"]),
@@ -95,6 +101,8 @@ def _rows(snr: xr.Dataset, backend: str, name: str) -> pd.DataFrame:
         for role in ROLES
         for key, values in by_role.items()
     }
+    cosine = with_interval(snr.sel(target="log_p", part="theta", drop=True), "cosine")
+    columns |= {f"cosine_{key}": values for key, values in cosine.items()}
     gap = {"gap": snr["bound_gap"], "gap_half": snr["bound_gap_high"] - snr["bound_gap"]}
     measured = columns["theta_value"].fillna(columns["phi_value"])
     frame = tidy(xr.Dataset(columns | gap | {"value": measured}))
@@ -118,33 +126,25 @@ def _round_up(value: float) -> float:
     return math.ceil(value / unit) * unit
 
 
-def ranks(rows: pd.DataFrame, role: str) -> tuple[pd.Series, pd.Series]:
-    """One more than the number of rows that are clearly above, and whether any other is level."""
-    known = rows[f"{role}_value"].notna()
-    low, high = (rows.loc[known, f"{role}_{end}"].to_numpy() for end in ("low", "high"))
-    above = low > high[:, None]
-    index = rows.index[known]
-    rank = pd.Series(1 + above.sum(1), index).reindex(rows.index)
-    return rank, pd.Series((~above & ~above.T).sum(1) > 1, index).reindex(
-        rows.index, fill_value=False
-    )
+def forecast_order(rows: pd.DataFrame) -> pd.DataFrame:
+    """Direction comes first, since a clean gradient of a loose bound trains a worse model.
 
-
-def leaders(rows: pd.DataFrame, role: str) -> pd.DataFrame:
-    """The rows that no other is clearly above, from the highest. Empty if none is resolved."""
-    best = rows[(ranks(rows, role)[0] == 1) & (rows[f"{role}_low"] > 0).any()]
-    return best.sort_values(f"{role}_value", ascending=False, kind="stable")
-
-
-def _ranking(rows: pd.DataFrame, scores: xr.Dataset | None) -> Ranking:
-    for role in ROLES:
-        rank, tied = ranks(rows, role)
-        rows = rows.assign(**{f"{role}_rank": rank, f"{role}_tied": tied})
-    rows = rows.sort_values(["phi_rank", "theta_rank", "phi_value"], ascending=[True, True, False])
-    leading, largest = (rows["theta_rank"] == 1) | (rows["phi_rank"] == 1), rows["K"].max()
-    return Ranking(
-        rows, largest if rows["K"][leading].min() < largest else None, _outcome(rows, scores)
-    )
+    The rows whose cosine ties with the best lead, then those that tie with the best of the rest,
+    and so on. Within a tie a tighter bound for θ leads, then K > 1, and then a higher SNR for φ.
+    """
+    tier = pd.Series(math.nan, rows.index)
+    while (left := rows[tier.isna() & rows["cosine_value"].notna()]).size:
+        best = left.loc[left["cosine_value"].idxmax()]
+        near = left["cosine_value"] >= best["cosine_value"] - COSINE_TIE
+        tier[left.index[near | ~(left["cosine_high"] < best["cosine_low"])]] = tier.count()
+    choices = [(labelled(label), M, K) for label, M, K in rows[_KEYS].itertuples(index=False)]
+    keys = {
+        "tier": tier,
+        "looseness": [-one.theta_samples(M, K) for one, M, K in choices],
+        "single": [one.gradient_key(M, K)[2] == 1 for one, M, K in choices],
+        "noise": -rows["phi_value"],
+    }
+    return rows.loc[pd.DataFrame(keys).sort_values(list(keys)).index]
 
 
 def _outcome(rows: pd.DataFrame, scores: xr.Dataset | None) -> Outcome | None:

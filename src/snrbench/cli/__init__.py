@@ -82,6 +82,37 @@ def check(
 
 
 @app.command()
+def advise(
+    model: Annotated[str, Argument(help="A built-in model, or yours as in my_model.py:MyModel.")],
+    data: Annotated[str | None, Option(help="A data set or a file. Default: digits.")] = None,
+    samples: Annotated[
+        str | None, Option(metavar="N", help="The budget: M·K for each point.")
+    ] = None,
+    seconds: Annotated[
+        str | None, Option(metavar="S", help="Or a budget for one training step.")
+    ] = None,
+    epochs: Annotated[
+        str | None, Option(metavar="N", help="How long to train. Default: 40.")
+    ] = None,
+    batch_size: Annotated[
+        str | None, Option(metavar="N", help="Points in a step. Default: 20.")
+    ] = None,
+    directory: Annotated[Path, Option(file_okay=False, help="The folder for the study.")] = Path(
+        "advice-study"
+    ),
+    cores: Annotated[
+        int | None, Option(min=1, help="Jobs at a time. Default: this machine's cores.")
+    ] = None,
+) -> None:
+    """Find which estimator, M, K and learning rate train a model best, by trying them."""
+    from snrbench.cli.advising import run_trial
+
+    trial = {"epochs": epochs, "batch_size": batch_size}
+    advice = {"samples": samples, "seconds": seconds, "trial": trial}
+    typer.echo(run_trial(model, data, advice, directory, cores))
+
+
+@app.command()
 def estimators() -> None:
     """List the built-in estimators, as a Markdown table."""
     from snrbench.report.estimator_table import estimator_table

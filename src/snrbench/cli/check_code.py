@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
+from snrbench.advice.trial import UNTIMED_SAMPLES, splits
 from snrbench.backends import load_backend
 from snrbench.backends.estimator_checks import declined
 from snrbench.config.files import read_yaml
@@ -66,6 +67,13 @@ def _check_experiment(grid: Grid) -> None:
         (estimator,) = open_estimators(backend, [job.estimator], code)
         cells = {(r.M, r.K) for r in (train.runs if train else ()) if r.estimator == job.estimator}
         cells.update(snr.cells if snr and job.estimator in snr.estimators else ())
+        for trial in grid.experiment.trials(0):
+            samples = int(trial.budget) if trial.unit == "samples" else UNTIMED_SAMPLES
+            cells.update(
+                splits(samples, loaded.discrete)
+                if job.estimator in (trial.estimators or ())
+                else ()
+            )
         parameters = loaded.initial(x, 0)
         lines = [
             f"  M = {M:,}, K = {K:,} is declined: {reason}"

@@ -18,7 +18,11 @@ from snrbench.core.errors import UserError, check_limit, folded
 from snrbench.data.formats import reading
 
 _TAG = "tag:yaml.org,2002:"
-_ALL_DEFAULTS = ("snr", "train")  # sections that ask for jobs, even with nothing under them
+_ALL_DEFAULTS = (
+    "snr",
+    "train",
+    "trial",
+)  # sections that ask for jobs, even with nothing under them
 
 
 class _Loader(yaml.SafeLoader):

@@ -93,7 +93,7 @@ def load_study(given: dict[str, Any], beside: Sequence[Path] = ()) -> Study:
 def _with_files(experiment: Experiment, folders: Folders, backends: Sequence[str]) -> Experiment:
     """Find the files that it names, and keep the backends that its model exists on."""
     model, data, asked = experiment.model, experiment.data, experiment.backends or backends
-    update: dict[str, Any] = {"code": estimator_code(experiment.estimators, folders) or None}
+    update: dict[str, Any] = {"code": estimator_code(experiment.all_estimators, folders) or None}
     if data:
         paths = {key: getattr(data, key) for key in ("path", "test_path")}
         update["data"] = data.model_copy(
@@ -133,6 +133,11 @@ def _with_data(experiment: Experiment, summarise: Callable[[Source], Summary]) -
         points -= data.validation
         data = data.model_copy(update={"fingerprint": found})
         experiment = experiment.model_copy(update={"data": data})
+        if experiment.advice and experiment.trial and not data.validation:
+            advice = experiment.advice.model_copy(
+                update={"trial": experiment.trial.holding_out(points)}
+            )
+            experiment = experiment.model_copy(update={"advice": advice})
     model.check_size(features)
     if snr and (snr.batch_size or 0) > points:
         raise UserError(

@@ -1,6 +1,6 @@
 """Where the user's own code is, as a checked config records it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar, Self
 
 from snrbench.config.fields import BackendName, Placed, Text
@@ -40,3 +40,9 @@ def estimator_code(labels: Sequence[str], folders: Folders) -> dict[str, Code]:
                 UserError(misspelt) if "Did you" in misspelt and not named.is_file else error
             ) from None
     return code
+
+
+def code_of(labels: Iterable[str], code: Mapping[str, Code] | None) -> dict[str, Code] | None:
+    """The entries of `code` that those labels use."""
+    names = map(str, filter(None, map(own_name, labels)))
+    return {name: (code or {})[name] for name in sorted(names)} or None

@@ -4,6 +4,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from snrbench.advice.trial import Trial
+from snrbench.config.advice import Advice, TrialSection
 from snrbench.config.cluster import Cluster
 from snrbench.config.data import DataSet
 from snrbench.config.fields import (
@@ -25,7 +27,7 @@ from snrbench.config.fields import (
 )
 from snrbench.config.model_section import ModelSection
 from snrbench.config.models import AnyModelSection
-from snrbench.config.own import Code
+from snrbench.config.own import Code, code_of
 from snrbench.core import limits
 from snrbench.core.errors import UserError, check_limit, folded
 from snrbench.core.estimators import labelled, table_order
@@ -136,11 +138,6 @@ class Evaluate(Section):
     epochs: Sorted[Count] | None = None
 
 
-class Advice(Section):
-    samples: Sorted[Count] | None = None
-    seconds: Sorted[Positive] | None = None
-
-
 def _defaulted(given: Any, defaults: dict[str, Any]) -> Any:
     if not isinstance(given, dict):
         return given
@@ -184,7 +181,27 @@ class Experiment(Section):
         return snr and snr.model_copy(update={"estimators": tuple(once.values())})
 
     @property
+    def trial(self) -> TrialSection | None:
+        return self.advice.trial if self.advice else None
+
+    def trials(self, seed: int) -> list[Trial]:
+        """By default they train as the train section does, since that is what they advise on."""
+        train = self.train or Train()
+        epochs = self.train.epochs if self.train else None
+        return (
+            self.advice.trials(epochs, train.batch_size, train.schedule, seed)
+            if self.advice
+            else []
+        )
+
+    @property
+    def all_estimators(self) -> list[str]:
+        """With those that a trial lists."""
+        return sorted({*self.estimators, *((self.trial.estimators or ()) if self.trial else ())})
+
+    @property
     def estimators(self) -> list[str]:
+        """Those that are measured or trained, outside any trial."""
         runs = self.train.runs if self.train else ()
         measured = self.snr.estimators if self.snr else ()
         return sorted({*measured, *(run.estimator for run in runs)})
@@ -198,8 +215,21 @@ class Experiment(Section):
             raise UserError(f"the {name} model's log p(x) is exact. Remove snr.reference_K")
         if self.data and self.data.binarize is not None and not self.model.record.users_code:
             raise UserError(f"the {name} model's likelihood decides data.binarize. Remove it")
-        if self.advice and not self.snr:
-            raise UserError("advice ranks measured cells. Add an snr section, or remove it")
+        if self.advice and not (self.snr or self.trial):
+            raise UserError(
+                "advice needs cells to rank or a trial to run. Add an snr section, or advice.trial"
+            )
+        if (
+            self.trial
+            and self.trial.validation
+            and (synthetic or (self.data and self.data.validation))
+        ):
+            raise UserError("there are validation points already. Remove advice.trial.validation")
+        for trial in (one for one in self.trials(0) if one.unit == "samples"):
+            size = trial.batch_size * int(trial.budget)
+            check_limit(
+                "the trial's batch_size × samples", size, limits.TRAINING_SAMPLES, "Lower one"
+            )
         if self.evaluate and not self.train:
             raise UserError("evaluate scores trained models. Add a train section, or remove it")
         if self.snr and not self.train:
@@ -252,6 +282,12 @@ class Config(Section):
         """One experiment, less the sections that a result doesn't depend on."""
         experiment = self.experiments[name]
         alone = experiment.model_copy(update=dict.fromkeys(("backends", *without)))
+        if (
+            experiment.trial and not alone.trial
+        ):  # so that the trial's estimators rerun nothing else
+            alone = alone.model_copy(
+                update={"code": code_of(experiment.estimators, experiment.code)}
+            )
         backends = experiment.backends or self.backends
         return self.model_copy(update={"backends": backends, "experiments": {name: alone}})
 

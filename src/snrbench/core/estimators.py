@@ -103,6 +103,10 @@ class Estimator:
             return math.nan, math.nan
         return self.record.law if (role, axis) == ("phi", "K") else (0, -0.5)
 
+    def theta_samples(self, M: int, K: int) -> int:
+        """How many samples share the log in θ's bound. More make it tighter."""
+        return M * K if self.record.pools_groups else self.gradient_key(M, K)[2]
+
     def gradient_key(self, M: int, K: int) -> tuple[str, int, int]:
         """Equal for two choices of estimator, M and K that are one gradient."""
         return (IWAE.key, M * K, 1) if self.record.ungrouped else (self.key, M, K)

@@ -48,7 +48,7 @@ class RunFolder:
 
     def __init__(self, job: TrainJob, backend: Backend, steps_in_epoch: int):
         self.training, self.backend, self.steps_in_epoch = job.training, backend, steps_in_epoch
-        self.folder, self.interval = job.output.parent, 60 * job.checkpoint_minutes
+        self.folder, self.interval = job.training.curves.parent, 60 * job.checkpoint_minutes
         self.signal = 0
         self._saved_at = time.monotonic()
         self._superseded: list[Path] = []

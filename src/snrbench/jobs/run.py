@@ -6,7 +6,7 @@ from typing import Any
 
 import xarray as xr
 
-from snrbench.jobs import checks, evaluate, gather, measure, prepare, train
+from snrbench.jobs import checks, evaluate, gather, measure, prepare, train, trial
 from snrbench.jobs.attempts import attempt
 from snrbench.jobs.gpus import own_gpu
 from snrbench.jobs.spares import keep_spare, restore_spare
@@ -14,6 +14,7 @@ from snrbench.plan.checks import CheckEstimatorJob, CheckModelJob
 from snrbench.plan.compute import CostJob, EvaluateJob, ProbeJob, ReferenceJob, SnrJob, TrainJob
 from snrbench.plan.job import Job
 from snrbench.plan.results import (
+    CollectAdviceJob,
     CollectSnrJob,
     CollectTrainingJob,
     CompareJob,
@@ -24,6 +25,7 @@ from snrbench.plan.results import (
 )
 from snrbench.plan.setup import DataJob
 from snrbench.plan.study import JOB_KINDS
+from snrbench.plan.trial import TrialRunJob, TrialStageJob
 from snrbench.store.files import write_dataset, write_text
 
 
@@ -47,11 +49,14 @@ _WORK: dict[type[Job], Callable[[Any], xr.Dataset | str]] = {
     ProbeJob: measure.probe_backend,
     CollectSnrJob: gather.collect_snr,
     CollectTrainingJob: gather.collect_training,
+    TrialRunJob: trial.train_trial_run,
+    TrialStageJob: trial.advance_trial,
+    CollectAdviceJob: trial.collect_advice,
     CompareJob: gather.compare_backends,
     VerdictJob: gather.check_agreement,
     **dict.fromkeys((PageJob, SweepPageJob, IndexJob), _publish),
 }
-_SPARED = (EvaluateJob, ReferenceJob, SnrJob, ProbeJob)
+_SPARED = (EvaluateJob, ReferenceJob, SnrJob, ProbeJob, TrialRunJob)
 
 
 def run_job(rule: str, settings: str, log: str = "", gpu: bool = False) -> None:

@@ -5,7 +5,10 @@ import sys
 
 import xarray as xr
 
+from snrbench.backends.protocol import Backend
+from snrbench.core.models import Model
 from snrbench.core.progress import progress
+from snrbench.data import Data
 from snrbench.jobs.checkpoints import RunFolder, read_checkpoint
 from snrbench.jobs.loading import open_estimators, open_setup
 from snrbench.plan.compute import TrainJob
@@ -18,9 +21,14 @@ from snrbench.training.loop import train
 
 
 def train_model(job: TrainJob) -> xr.Dataset:
+    backend, model, data = open_setup(job.training.setup)
+    curves = curves_dataset(finish_training(job, backend, model, data))
+    return curves.assign_attrs(provenance(job.to_json(), job.training.recipe.seed, backend))
+
+
+def finish_training(job: TrainJob, backend: Backend, model: Model, data: Data) -> Checkpoint:
     """Store each checkpoint that is missing, going on from the latest one before it."""
     training, recipe = job.training, job.training.recipe
-    backend, model, data = open_setup(training.setup)
     (estimator,) = open_estimators(backend, [recipe.estimator], training.code)
     points = len(data.train)
     folder = RunFolder(job, backend, math.ceil(points / recipe.batch_size))
@@ -51,4 +59,4 @@ def train_model(job: TrainJob) -> xr.Dataset:
         print(f"{training.name} is declined: {last.declined}", file=sys.stderr)
     if last.diverged_step:
         print(f"{training.name} diverged at step {last.diverged_step:,}", file=sys.stderr)
-    return curves_dataset(last).assign_attrs(provenance(job.to_json(), recipe.seed, backend))
+    return last

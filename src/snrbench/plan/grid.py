@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 
+from snrbench.advice.trial import PATH_ESTIMATORS
 from snrbench.config.data import DataSet
-from snrbench.config.own import Code
+from snrbench.config.own import Code, code_of
 from snrbench.config.schema import REFERENCE_K, Config, Evaluate, Experiment, Snr, Train
 from snrbench.core.estimator_records import BUILT_IN
 from snrbench.core.estimators import labelled, unbiased_estimator
@@ -15,7 +16,6 @@ from snrbench.plan.compute import CostJob, EvaluateJob, ProbeJob, ReferenceJob, 
 from snrbench.plan.placement import J, default_device, placed
 from snrbench.plan.runs import Subject, Trained, Training
 from snrbench.plan.setup import DataJob, Setup
-from snrbench.plugins.estimators import own_name
 from snrbench.training.recipe import Recipe
 
 # The cross-check runs every estimator. Its options are 0.3, since at ½ a swap of β and 1 − β
@@ -58,12 +58,10 @@ class Grid:
         return min(self.setups, key=lambda setup: setup.backend != "torch")
 
     def code(self, labels: Iterable[str]) -> dict[str, Code] | None:
-        """The code of the user's estimators among `labels`."""
-        names, code = map(str, filter(None, map(own_name, labels))), self.experiment.code or {}
-        return {name: code[name] for name in sorted(names)} or None
+        return code_of(labels, self.experiment.code)
 
     def estimator_checks(self) -> list[CheckEstimatorJob]:
-        return estimator_checks(self.fastest, self.experiment.estimators, self.experiment.code)
+        return estimator_checks(self.fastest, self.experiment.all_estimators, self.experiment.code)
 
     @property
     def seeds(self) -> tuple[int, ...]:
@@ -89,8 +87,16 @@ class Grid:
             rates = sum(len(run.learning_rate or train.learning_rate) for run in train.runs)
             runs = backends * rates * len(self.seeds)
         models = runs * len(self.snr_epochs) if train else 1
-        return runs * (1 + len(self.evaluated_epochs)) + (
-            models * backends * len(snr.cells) if snr else 0
+        # A stage of a trial has at most three splits of each estimator, at each rate.
+        tried = sum(
+            6 * len(one.estimators or PATH_ESTIMATORS) * len(one.learning_rates)
+            + 4 * len(one.seeds)
+            for one in self.experiment.trials(0)
+        )
+        return (
+            tried
+            + runs * (1 + len(self.evaluated_epochs))
+            + (models * backends * len(snr.cells) if snr else 0)
         )
 
     @cached_property

@@ -76,6 +76,11 @@ class Job(Spec):
         return []
 
     @property
+    def awaits(self) -> "Job | None":
+        """The job whose result decides `needs`. Until it has run, `needs` is an upper bound."""
+        return None
+
+    @property
     def follows(self) -> list["Job"]:
         """Further jobs after which it runs again."""
         return []

@@ -3,7 +3,8 @@
 from typing import TypeVar
 
 from snrbench.config.schema import Config, Experiment, Snr
-from snrbench.plan.compute import CostJob, EvaluateJob, ReferenceJob, SnrJob, TrainJob
+from snrbench.plan.checks import CheckModelJob
+from snrbench.plan.compute import CostJob, ProbeJob, ReferenceJob, SnrJob
 from snrbench.plan.job import Job
 from snrbench.plan.runs import IMAGE_BATCH_SIZE, Subject
 from snrbench.plan.setup import SetupJob
@@ -30,7 +31,8 @@ def is_heavy(job: Job, experiment: Experiment) -> bool:
             return heavy(job.reference.subject, job.replicates * job.M * job.K)
         case ReferenceJob():
             return heavy(job.subject, REFERENCE_REPLICATES * (job.K or 0))
-    return isinstance(job, TrainJob | EvaluateJob)
+    # Any other job that runs a model is a check, or else it trains, scores or times a run.
+    return job.runs_on is not None and not isinstance(job, CheckModelJob | ProbeJob)
 
 
 def default_device(config: Config) -> str:

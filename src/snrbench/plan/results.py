@@ -6,6 +6,7 @@ These jobs carry a config, not lists of files, so a command line stays short how
 from snrbench.config.schema import Config
 from snrbench.plan.grid import Grid
 from snrbench.plan.job import Job
+from snrbench.plan.trial import final_stages
 
 
 class ExperimentJob(Job):
@@ -44,6 +45,14 @@ class CollectTrainingJob(CollectJob):
         return [*self.grid.evaluate_jobs()]
 
 
+class CollectAdviceJob(ExperimentJob):
+    rule, pattern = "collect_advice", "results/{experiment}/advice.nc"
+
+    @property
+    def needs(self) -> list[Job]:
+        return [*final_stages(self.grid)]
+
+
 class CompareJob(ExperimentJob):
     rule, pattern = "compare_backends", "results/{experiment}/crosscheck.nc"
 
@@ -62,6 +71,8 @@ def dataset_jobs(config: Config, name: str) -> dict[str, Job]:
         jobs["cost"] = Grid(of_snr).cost_job()
     if experiment.train:
         jobs["training"] = CollectTrainingJob(config=config.only(name, "snr", "advice"))
+    if experiment.trial:
+        jobs["advice"] = CollectAdviceJob(config=config.only(name, "snr", "evaluate"))
     if len(of_snr.backends) > 1:
         jobs["crosscheck"] = CompareJob(config=of_snr)
     return jobs

@@ -11,6 +11,7 @@ from snrbench.plan.compute import CostJob, EvaluateJob, ProbeJob, ReferenceJob, 
 from snrbench.plan.grid import Grid
 from snrbench.plan.job import Job
 from snrbench.plan.results import (
+    CollectAdviceJob,
     CollectSnrJob,
     CollectTrainingJob,
     CompareJob,
@@ -22,17 +23,19 @@ from snrbench.plan.results import (
     dataset_jobs,
 )
 from snrbench.plan.setup import DataJob
+from snrbench.plan.trial import TrialRunJob, TrialStageJob
 
 # Every kind of job, in the order in which they run.
 JOB_KINDS: tuple[type[Job], ...] = (
     *(DataJob, CheckModelJob, CheckEstimatorJob, TrainJob, EvaluateJob),
     *(ReferenceJob, SnrJob, CostJob, ProbeJob, CollectSnrJob, CollectTrainingJob),
+    *(TrialRunJob, TrialStageJob, CollectAdviceJob),
     *(CompareJob, VerdictJob, PageJob, SweepPageJob, IndexJob),
 )
 
 
 class Plan:
-    """Every job of a study, by its output."""
+    """Every job of a study, by its output. For a trial that is under way, it has the most."""
 
     def __init__(self, study: Study):
         config = study.config
@@ -42,6 +45,7 @@ class Plan:
         self.study, self.grids = study, {grid.name: grid for grid in grids}
         self.jobs: dict[Path, Job] = {}
         self.made_from: dict[Path, list[Path]] = {}  # the outputs that each job reads
+        self._named: dict[str, Path] = {}
 
         datasets = {name: tuple(dataset_jobs(config, name)) for name in config.experiments}
         pages = {grid.name: self._add(PageJob(config=grid.config)) for grid in grids}
@@ -52,14 +56,17 @@ class Plan:
         index = IndexJob(datasets=datasets, sweeps=sweeps)
         checked = tuple(name for name, kinds in datasets.items() if "crosscheck" in kinds)
         self._add(VerdictJob(experiments=checked), [self._add(index, list(pages.values()))])
-        self._named = {output.as_posix(): output for output in self.jobs}
 
     def _add(self, job: Job, after: list[Path] | None = None) -> Path:
         output = job.output
         if output not in self.jobs:
-            self.jobs[output] = job
+            self.jobs[output], self._named[output.as_posix()] = job, output
             self.made_from[output] = [*map(self._add, job.needs + job.follows), *(after or [])]
         return output
+
+    def update(self, job: Job) -> None:
+        """Plan the job's inputs again, now that the job that it `awaits` has run."""
+        self.made_from[job.output] = [*map(self._add, job.needs)]
 
     @property
     def targets(self) -> list[str]:

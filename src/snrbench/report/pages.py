@@ -28,6 +28,7 @@ from snrbench.report import (
 from snrbench.report.citations import PAPERS, bibtex, cited
 from snrbench.report.exports import Exports, as_csv
 from snrbench.report.looks import looks_of
+from snrbench.report.recommendation import recommendations
 from snrbench.store.files import write_text
 
 CONFIG = "config.yaml"
@@ -41,7 +42,7 @@ class Results(NamedTuple):
     experiment: Mapping[str, Any]  # its section of the config
     backends: Sequence[str]
     config: str  # the YAML that makes its page again
-    datasets: Mapping[str, xr.Dataset]  # those of snr, cost, training and crosscheck that exist
+    datasets: Mapping[str, xr.Dataset]  # by kind: snr, cost, training, advice or crosscheck
     unfinished: Sequence[tuple[str, str, str]] = ()  # what each job is, its state and its log
 
     @property
@@ -52,7 +53,9 @@ class Results(NamedTuple):
 
     @property
     def estimators(self) -> list[str]:
-        found = [self.datasets[kind] for kind in ("snr", "training") if kind in self.datasets]
+        found = [
+            self.datasets[kind] for kind in ("snr", "training", "advice") if kind in self.datasets
+        ]
         return [label for one in found for label in one["estimator"].values.tolist() if label]
 
 
@@ -109,6 +112,9 @@ def _summary(results: Results) -> dict[str, Any]:
         "diverged": training_sections.diverged(datasets["training"])
         if "training" in datasets
         else 0,
+        "trial": datasets["advice"].attrs | {"budgets": recommendations(datasets["advice"])}
+        if "advice" in datasets
+        else None,
         "findings": lines,
         "backends": backends,
         "agreement": None if compared is None else findings.agreement(compared),
@@ -116,7 +122,7 @@ def _summary(results: Results) -> dict[str, Any]:
     }
 
 
-def _advice(results: Results, snr: xr.Dataset) -> dict[str, Any]:
+def _forecast(results: Results, snr: xr.Dataset) -> dict[str, Any]:
     cost, training = map(results.datasets.get, ("cost", "training"))
     rankings = rank_choices(snr, cost, training, results.experiment.get("advice", {}))
     return ranking.section(rankings) | ({} if cost is None else cost.attrs)
@@ -129,7 +135,7 @@ def experiment_page(results: Results) -> Page:
     looks = looks_of(results.estimators)
     if snr is not None:
         layers = frames.layer_frame(snr)
-        sections["advice"] = _advice(results, snr)
+        sections["forecast"] = _forecast(results, snr)
         sections["snr"] = snr_sections.headline(snr, looks, snr_sections.axes(snr))
         sections["snr"] |= snr_sections.details(snr, looks, layers)
         if "epoch" in snr.dims:
@@ -195,6 +201,6 @@ def index_page(experiments: Iterable[Results], sweeps: Mapping[str, Collection[s
     for results in experiments:
         summaries.append(_summary(results) | {"swept": results.name in swept})
         if (snr := results.snr) is not None and results.name not in swept:
-            summaries[-1]["advice"] = _advice(results, snr)
+            summaries[-1]["forecast"] = _forecast(results, snr)
             summaries[-1]["snr"] = snr_sections.headline(snr, looks_of(results.estimators), ["K"])
     return _render("index", name="index", summaries=summaries, sweeps=sweeps).html

@@ -1,5 +1,7 @@
 """The meaning and units of every stored variable."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import xarray as xr
 
@@ -150,20 +152,45 @@ VARIABLES: dict[str, tuple[str, str]] = {
     "trained": ("parameter after training on shared noise, or the curve", "1"),
 }
 
+# advice.nc. Where a name is also in VARIABLES, this is its meaning in that file.
+ADVICE_VARIABLES = VARIABLES | {
+    "budget": ("samples a point or seconds a step, as budget_unit says", "1"),
+    "budget_unit": ("samples or seconds", "1"),
+    "choice": ("estimator, M, K and, if it was trained, its best learning rate", "1"),
+    "recommended": ("whether this is the choice to use within the budget", "1"),
+    "is_baseline": ("whether this is the plain choice that gains are measured from", "1"),
+    "outcome": (
+        "recommended, tied, behind, behind early, dominated, diverged, too slow, declined with "
+        "its reason, or empty if the choice is not in this budget",
+        "1",
+    ),
+    "beaten_by": ("the choice that put it out, or empty", "1"),
+    "cosine": ("cosine between theta's mean gradient and that of log p(x)", "1"),
+    "snr_theta": ("mean total signal-to-noise ratio of theta", "1"),
+    "snr_phi": ("mean total signal-to-noise ratio of phi", "1"),
+    "bias_phi": ("phi's bias over the norm of L_K's gradient, or 0 if none was found", "1"),
+    "forecast_rank": ("place among the measured choices before any training, from 1", "1"),
+    "epochs": ("epochs that the choice was trained for", "1"),
+    "seeds": ("seeds that the choice was trained with", "1"),
+    "validation_log_likelihood": ("validation log likelihood, averaged over the seeds", _NATS),
+    "validation_gain": ("validation_log_likelihood less the baseline's at that stage", _NATS),
+    "gain": ("test log likelihood less the baseline's, averaged over the seeds", _NATS),
+}
+
 
 _ENDS = {"low": "lower", "high": "upper"}
 
 
-def describe(dataset: xr.Dataset) -> xr.Dataset:
+def describe(dataset: xr.Dataset, known: Mapping[str, tuple[str, str]] = VARIABLES) -> xr.Dataset:
     """Give each variable its `long_name` and `units`."""
     for key, variable in dataset.variables.items():
         name = str(key)
         stem, _, end = name.rpartition("_")
-        if name in VARIABLES:
-            variable.attrs = dict(zip(("long_name", "units"), VARIABLES[name], strict=True))
+        if name in known:
+            variable.attrs = dict(zip(("long_name", "units"), known[name], strict=True))
         elif end in _ENDS:
             meaning = f"{_ENDS[end]} end of the 95% interval of {stem}"
-            variable.attrs = {"long_name": meaning, "units": VARIABLES[stem][1]}
+            variable.attrs = {"long_name": meaning, "units": known[stem][1]}
         if name == "snr_method":
             flags = np.arange(len(METHODS), dtype=np.int8)
             variable.attrs |= {"flag_values": flags, "flag_meanings": " ".join(METHODS)}

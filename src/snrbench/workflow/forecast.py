@@ -17,6 +17,7 @@ from snrbench.core.errors import UserError
 from snrbench.plan.job import Job
 from snrbench.plan.setup import DataJob
 from snrbench.plan.study import JOB_KINDS, Plan
+from snrbench.plan.trial import TrialStageJob
 from snrbench.workflow.requests import Requests
 from snrbench.workflow.scaffold import default_config, template
 from snrbench.workflow.sizes import MB, Sizes, Work
@@ -80,7 +81,9 @@ def _stand_ins(experiments: list[Sizes]) -> list[Sizes]:
     kinds: dict[tuple[object, ...], list[Sizes]] = defaultdict(list)
     for sizes in sorted(experiments, key=lambda one: one.parameters):
         experiment = sizes.grid.experiment
-        kinds[experiment.model.name, bool(experiment.snr), bool(experiment.train)].append(sizes)
+        kinds[
+            experiment.model.name, *map(bool, (experiment.snr, experiment.train, experiment.trial))
+        ].append(sizes)
     chosen = {}
     for members in kinds.values():
         stride = -(-len(members) // _MOST_TIMED)
@@ -132,6 +135,10 @@ def forecast_text(planned: Plan, speeds: Speeds | None, cores: int) -> str:
     local = len(by_rule[DataJob.rule])
     submissions = len(planned.jobs) - local - len(requests.bundles) + len(bundles)
     lines.append(f"On a cluster, that is {submissions:,} submissions.")
+    if any(
+        isinstance(job, TrialStageJob) and not job.output.exists() for job in planned.jobs.values()
+    ):
+        lines.append("A trial drops choices as it goes, so its runs are counted at their most.")
     if speeds:
         total = sum(seconds.values())
         wall = max(total / cores, *seconds.values())

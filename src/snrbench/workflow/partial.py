@@ -10,11 +10,12 @@ from snrbench.plan.compute import CostJob, EvaluateJob, ProbeJob, SnrJob, TrainJ
 from snrbench.plan.job import Job
 from snrbench.plan.results import CollectSnrJob, CollectTrainingJob, dataset_jobs
 from snrbench.plan.study import Plan
+from snrbench.plan.trial import TrialStageJob
 from snrbench.store.files import read_dataset
 from snrbench.workflow.status import job_title, states
 
 FOLDER = Path("partial-report")
-_MEASURING = (TrainJob, EvaluateJob, SnrJob, CostJob, ProbeJob)
+_MEASURING = (TrainJob, EvaluateJob, SnrJob, CostJob, ProbeJob, TrialStageJob)
 
 
 def write_report(planned: Plan) -> tuple[Path, int]:

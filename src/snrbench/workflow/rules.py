@@ -33,11 +33,16 @@ Kind = type[Job]
 class Rules:
     """Each method gives a rule's directive, as a function of the job's wildcards."""
 
-    def __init__(self, workflow: Any, root: Path):
-        self.workflow, self.root = workflow, root
+    def __init__(self, workflow: Any, root: Path, checkpoints: Any = None):
+        self.workflow, self.root, self.checkpoints = workflow, root, checkpoints
         # The default config is read here, since `configfile:` would merge its experiments in.
         files = [Path(file) for file in workflow.overwrite_configfiles or []]
         self.plan = Plan(workflow_study(workflow.config, files, default_config(root)))
+        if checkpoints is None and any(grid.experiment.trial for grid in self.plan.grids.values()):
+            raise UserError(
+                f"the workflow in {root} is from a version without advice.trial. Replace its "
+                "workflow/ folder with that of a new `snrbench init`"
+            )
         self.requests = Requests(self.plan)
         self._request = cache(lambda output, n: self.requests.request(self.plan.jobs[output], n))
         self._reached: dict[Path, int] = {}
@@ -64,6 +69,11 @@ class Rules:
                 # --keep-going doesn't reach a submission. Without it, one failure stops a bundle.
                 # It is set here because the settings don't exist when the Snakefile is read.
                 self.workflow.execution_settings.keep_going = True
+            job = self.plan.job(kind, wildcards)
+            if earlier := job.awaits:
+                # This raises until that job has run. Snakemake then asks for the inputs again.
+                getattr(self.checkpoints, earlier.rule).get(**earlier.wildcards)
+                self.plan.update(job)
             # A checkpoint is the same however long its run goes on, so more training reruns none
             # of its readers. If the run's other settings change, so do the readers' file names.
             trainings = map(ancient, self.plan.trainings(kind, wildcards))
@@ -102,8 +112,8 @@ class Rules:
         asked["gpu"] = self._field(kind, "gpu") if config.gpu else 0
         if config.cluster.gpu_type:
             asked["gpu_model"] = self._field(kind, "gpu_model")
-        if kind is TrainJob:
-            asked["runtime"] = self._going_on(asked["runtime"])
+        if issubclass(kind, TrainJob):
+            asked["runtime"] = self._going_on(kind, asked["runtime"])
         if config.cluster.gpu_partition:
             asked["slurm_partition"] = self._partition(kind)
         # A cluster's profile allows one turn in a submission, so a bundle's jobs run in turn.
@@ -125,7 +135,7 @@ class Rules:
 
         return partition
 
-    def _going_on(self, runtime: Callable[..., Any]) -> Callable[..., Any]:
+    def _going_on(self, kind: Kind, runtime: Callable[..., Any]) -> Callable[..., Any]:
         """Wrap `runtime` to grant one more retry whenever an attempt has saved further steps.
 
         A run then outlasts any time limit. Snakemake has no hook for a retry, but it does
@@ -133,13 +143,13 @@ class Rules:
         """
 
         def counting(wildcards: Any, attempt: int) -> Any:
-            job = self.plan.job(TrainJob, wildcards)
+            job = self.plan.job(kind, wildcards)
             sizes, retries = self.requests.sizes(job), self.workflow.execution_settings.retries
             if retries and isinstance(job, TrainJob) and sizes:
                 step, _ = saved_steps(job, sizes)
                 if step > self._reached.setdefault(job.output, step):
                     self._reached[job.output] = step
-                    rule = self.workflow.get_rule("train_model")
+                    rule = self.workflow.get_rule(kind.rule)
                     rule.restart_times = max(rule.restart_times, attempt - 1 + retries)
             return runtime(wildcards, attempt)
 

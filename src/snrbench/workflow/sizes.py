@@ -13,6 +13,7 @@ from snrbench.plan.job import Job
 from snrbench.plan.placement import REFERENCE_REPLICATES
 from snrbench.plan.results import CollectJob, CollectSnrJob, ExperimentJob, PageJob
 from snrbench.plan.setup import DataJob
+from snrbench.plan.trial import TrialRunJob, TrialStageJob
 
 MB = 10**6
 _CURVE_SAMPLES, _CURVE_POINTS = 64, 500  # scored after each epoch
@@ -60,6 +61,10 @@ class Sizes:
             min(math.prod(shape), KEPT_PER_TENSOR) for shape in self.model.shapes.values()
         )
 
+    def training_points(self, job: TrainJob) -> int:
+        """A trial may hold out more of them than the experiment does."""
+        return self.points + self.validation - getattr(job.runs_on.data.source, "validation", 0)
+
     def nominal_speeds(self, backend: str | None, cuda: bool) -> Work:
         """Rough seconds for each unit of work. Requests must not depend on the planning machine."""
         model, E, slow = self.model, self.estimators, 3 if backend == "tfp" else 1
@@ -80,13 +85,25 @@ class Sizes:
     def work(self, job: Job) -> Work:
         match job:
             case TrainJob():
-                recipe, epochs = job.training.recipe, job.epochs[-1]
+                recipe, epochs, points = (
+                    job.training.recipe,
+                    job.epochs[-1],
+                    self.training_points(job),
+                )
+                scored = epochs * min(self.test, _CURVE_POINTS) * _CURVE_SAMPLES
+                if isinstance(job, TrialRunJob):
+                    scored += (1 + job.test) * min(self.test, job.points) * job.samples
                 return Work(
                     traces=len(job.epochs),
-                    steps=epochs * math.ceil(self.points / recipe.batch_size),
-                    trained=epochs * self.points * recipe.M * recipe.K,
-                    scored=epochs * min(self.test, _CURVE_POINTS) * _CURVE_SAMPLES,
+                    steps=epochs * math.ceil(points / recipe.batch_size),
+                    trained=epochs * points * recipe.M * recipe.K,
+                    scored=scored,
                 )
+            case TrialStageJob() if job.runs_on:
+                # A rough count: timing or measuring a choice is like 500 of its training steps.
+                choices = job.planned_state()
+                samples = job.trial.batch_size * sum(one.M * one.K for one in choices)
+                return Work(starts=2, traces=len(choices), trained=500 * samples)
             case EvaluateJob():
                 points = sum(min(job.points or n, n) for n in (self.test, self.validation))
                 return Work(traces=1, scored=points * job.samples)
@@ -120,6 +137,8 @@ class Sizes:
             case TrainJob():
                 recipe = job.training.recipe
                 held += 64 * recipe.batch_size * recipe.M * recipe.K * self.model.units
+            case TrialStageJob():
+                held += 1000 * MB if job.runs_on else 0
             case CostJob():
                 held += 2000 * MB if max(M * K for M, K in job.cells) > 1000 else 0
             case SnrJob():

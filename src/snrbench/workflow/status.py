@@ -10,6 +10,7 @@ from snrbench.plan.compute import EvaluateJob, SnrJob, TrainJob
 from snrbench.plan.job import Job
 from snrbench.plan.runs import stored_checkpoints
 from snrbench.plan.study import JOB_KINDS, Plan
+from snrbench.plan.trial import TrialRunJob
 from snrbench.store.stale import stale_notice
 from snrbench.workflow.sizes import Sizes
 from snrbench.workflow.text import table
@@ -63,7 +64,7 @@ def job_title(job: Job) -> str:
 
 def saved_steps(job: TrainJob, sizes: Sizes) -> tuple[int, int]:
     """The step of the run's last checkpoint, and the steps in an epoch."""
-    per_epoch = math.ceil(sizes.points / job.training.recipe.batch_size)
+    per_epoch = math.ceil(sizes.training_points(job) / job.training.recipe.batch_size)
     steps = (stored.step for stored in stored_checkpoints(job.training, per_epoch))
     return min(max(steps, default=0), job.epochs[-1] * per_epoch), per_epoch
 
@@ -78,7 +79,15 @@ def status_text(planned: Plan) -> str:
 
     runs = []
     for name, grid in planned.grids.items():
-        if jobs := grid.train_jobs():
+        # A trial has many runs, so only those that are running or have failed are listed.
+        jobs = grid.train_jobs() + [
+            job
+            for path, job in planned.jobs.items()
+            if isinstance(job, TrialRunJob)
+            and job.wildcards["experiment"] == name
+            and found[path].name in ("running", "failed")
+        ]
+        if jobs:
             sizes = Sizes(grid)
             for job in jobs:
                 step, per_epoch = saved_steps(job, sizes)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from snrbench.advice.trial import Stage, largest_state
 from snrbench.backends import load_backend
 from snrbench.backends.estimator_checks import declined
 from snrbench.backends.noise import Noise
@@ -24,6 +25,7 @@ from snrbench.measurement.replicates import Replicates
 from snrbench.measurement.twins import find_twin
 from snrbench.plan.grid import Grid
 from snrbench.plan.runs import IMAGE_BATCH_SIZE
+from snrbench.plan.trial import final_stages
 from snrbench.stats.moments import Moments
 from snrbench.training.checkpoints import Checkpoint
 from snrbench.training.evaluation import COMPARISON_K, Evaluator
@@ -135,6 +137,10 @@ class _Timer:
         if experiment.train:
             size = experiment.train.batch_size
             labels = {(run.M, run.K): run.estimator for run in experiment.train.runs}
+        elif stages := final_stages(self.grid):
+            size, trial = stages[0].trial.batch_size, stages[0].trial
+            baseline, *_ = largest_state(Stage.FORM, trial, self.model.discrete, None)
+            labels = {(baseline.M, baseline.K): baseline.estimator}
         elif experiment.snr:  # for the job that times each cell's step
             size = experiment.snr.batch_size or IMAGE_BATCH_SIZE
             labels = dict.fromkeys(experiment.snr.cells, experiment.snr.estimators[0])
@@ -162,7 +168,7 @@ class _Timer:
         return each
 
     def scoring(self) -> float:
-        if not self.grid.experiment.train:
+        if not (self.grid.experiment.train or self.grid.experiment.trial):
             return 0
         evaluator, samples = Evaluator(self.backend, self.model, 0), 16 * COMPARISON_K
 

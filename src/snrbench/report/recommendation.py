@@ -1,0 +1,136 @@
+"""A trial's recommendation and its evidence, as sentences and a table."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from snrbench.core.estimators import format_number
+from snrbench.core.models import Array
+from snrbench.report.entries import BLANK, Entry, Table, number, plain
+from snrbench.report.ranking import budget_words, choice_words
+
+_PLACES = ("recommended", "tied", "behind", "behind early", "dominated")
+_COUNTS = dict(enumerate(["two", "three", "four", "five", "six", "seven", "eight", "nine"], 2))
+
+
+class Recommendation(NamedTuple):
+    budget: str
+    sentence: str
+    cautions: list[str]
+    table: Table
+
+
+def recommendations(advice: xr.Dataset) -> list[Recommendation]:
+    """One for each budget of advice.nc."""
+    found = []
+    for i in range(advice.sizes["budget"]):
+        rows = advice.isel(budget=i).to_dataframe()
+        rows = rows[rows["outcome"] != ""]
+        winner, baseline = (rows[rows[name]].iloc[0] for name in ("recommended", "is_baseline"))
+        budget = budget_words(winner["budget_unit"], winner["budget"])
+        cautions = _cautions(winner, np.atleast_1d(advice.attrs["learning_rates"]))
+        found.append(
+            Recommendation(budget, _sentence(rows, winner, baseline), cautions, _table(rows))
+        )
+    return found
+
+
+def with_error(value: float, half: float, sign: str = "") -> str:
+    """Both to the error's first digit, and to at least two decimals."""
+    digits = min(max(2, -math.floor(math.log10(half))), 6) if half > 0 else 2
+    return f"{number(value, f'{sign}.{digits}f')} ± {half:.{digits}f}"
+
+
+def _sentence(rows: pd.DataFrame, winner: Any, baseline: Any) -> str:
+    use = f"Use {choice_words(winner)} at a rate of {format_number(winner['learning_rate'])}."
+    seeds, plain_name = int(winner["seeds"]), baseline["estimator"]
+    over = f"over {_COUNTS.get(seeds, seeds)} seeds"
+    tied = rows[rows["outcome"] == "tied"]
+    if winner["is_baseline"]:
+        if len(tied):
+            return f"{use} No other choice was clearly better {over}, and it is the simplest."
+        raced = rows["epochs"].count() > 1
+        return f"{use} " + (
+            f"No other choice did as well {over}." if raced else "No other choice could be trained."
+        )
+    if baseline["outcome"] == "diverged":
+        text = f"{use} It trained with every seed, and {plain_name} diverged."
+    else:
+        gain = with_error(winner["gain"], winner["gain_high"] - winner["gain"])
+        text = f"{use} It beat {plain_name} by {gain} nats {over}."
+        if not winner["gain_low"] > 0:
+            text = (
+                f"{use} It beat {plain_name} on the validation points. On the test points its gain "
+                f"is {gain} nats {over}, which may be none."
+            )
+    others = " and ".join(choice_words(row) for _, row in tied.iterrows())
+    return text + (f" It ties with {others}, and is the simplest of them." if others else "")
+
+
+def _cautions(winner: Any, rates: Array) -> list[str]:
+    ends = {"lowest": rates[0], "highest": rates[-1]} if len(rates) > 1 else {}
+    return [
+        f"That is the {end} rate that was tried. To try others, set advice.trial.learning_rate."
+        for end, rate in ends.items()
+        if rate == winner["learning_rate"]
+    ]
+
+
+def _reason(row: Any, rows: pd.DataFrame) -> str:
+    rival = choice_words(rows.loc[row["beaten_by"]]) if row["beaten_by"] else ""
+    reasons = {
+        "tied": f"ties, but {rival} is simpler",
+        "behind": f"trained worse than {rival}",
+        "behind early": f"early on, already behind a tighter bound: {rival}",
+        "dominated": f"not trained: {rival} has a better direction and less noise",
+        "too slow": "not trained: its step doesn't fit the budget",
+    }
+    return str(reasons.get(row["outcome"], row["outcome"])) + " (the baseline)" * row["is_baseline"]
+
+
+def _table(rows: pd.DataFrame) -> Table:
+    places = rows["outcome"].map({name: i for i, name in enumerate(_PLACES)})
+    order = ["place", "seeds", "validation_gain", "forecast_rank"]
+    ordered = rows.assign(place=places).sort_values(order, ascending=[True, False, False, True])
+    header = [
+        "estimator",
+        "M",
+        "K",
+        "rate",
+        "outcome",
+        "test gain,\nnats",
+        "validation\ngain, nats",
+    ]
+    header += [
+        "epochs",
+        "seeds",
+        "θ's\ncosine",
+        "SNR\nof θ",
+        "SNR\nof φ",
+        "bias\nof φ",
+        "ms a\nstep",
+    ]
+    table = Table(header, [])
+    for _, row in ordered.iterrows():
+        gain, low, high = (row[f"gain{end}"] for end in ("", "_low", "_high"))
+        shown = np.isfinite(gain) and not row["is_baseline"]
+        table.rows.append(
+            [
+                *(row["estimator"], plain(row["M"]), plain(row["K"])),
+                *(plain(row["learning_rate"], "g"), _reason(row, rows)),
+                Entry(with_error(gain, high - gain, "+"), value=gain, low=low, high=high)
+                if shown
+                else BLANK,
+                BLANK if row["is_baseline"] else plain(row["validation_gain"], "+.2f"),
+                *(plain(row[name], ",.0f") for name in ("epochs", "seeds")),
+                *(
+                    plain(row[name], ".3g")
+                    for name in ("cosine", "snr_theta", "snr_phi", "bias_phi")
+                ),
+                plain(1000 * row["seconds"], ",.3g"),
+            ]
+        )
+    return table
