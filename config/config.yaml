@@ -16,7 +16,7 @@ experiments:
       K: [1, 10, 100, 1000]
       replicates: 1000
 
-  # Two ways to spend 16 samples a point, on scikit-learn's 8×8 handwritten digits.
+  # How to spend 16 samples a point, on scikit-learn's 8×8 handwritten digits.
   digits:
     model: {name: vae, latent: 8, hidden: [64]}
     data: {name: digits}
@@ -30,12 +30,13 @@ experiments:
     snr:
       estimators: *all
       grid: axes
-      M: [1, 8]
-      K: [1, 8, 64]
+      M: [1, 8, 16]
+      K: [1, 8, 16, 64]
       replicates: 400
       batch_size: 20
       reference_K: 2000
     evaluate: {samples: 5000}
+    advice: {samples: 16, trial: {}} # which estimator, M, K and rate train best
 
   # Optimising the Gaussian model from a start far from its optimum.
   optimise:

@@ -34,12 +34,12 @@ def section(rankings: Rankings) -> dict[str, Any]:
 
 def budget_words(unit: str, amount: float) -> str:
     if unit == "samples":
-        return f"{amount:,.0f} sample{'s' * (amount != 1)} a point"
+        return f"{amount:,.0f} sample{'' if amount == 1 else 's'} a point"
     return f"{amount * 1000:,.4g} ms a step"
 
 
 def choice_words(row: Any) -> str:
-    groups = f"M = {row['M']:,} and " * (row["M"] > 1)
+    groups = f"M = {row['M']:,} and " if row["M"] > 1 else ""
     return f"{row['estimator']} with {groups}K = {row['K']:,}"
 
 

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from snrbench.core.estimators import format_number
 from snrbench.core.models import Array
 from snrbench.report.entries import BLANK, Entry, Table, number, plain
 from snrbench.report.ranking import budget_words, choice_words
@@ -45,7 +44,7 @@ def with_error(value: float, half: float, sign: str = "") -> str:
 
 
 def _sentence(rows: pd.DataFrame, winner: Any, baseline: Any) -> str:
-    use = f"Use {choice_words(winner)} at a rate of {format_number(winner['learning_rate'])}."
+    use = f"Use {choice_words(winner)} at a rate of {winner['learning_rate']:g}."
     seeds, plain_name = int(winner["seeds"]), baseline["estimator"]
     over = f"over {_COUNTS.get(seeds, seeds)} seeds"
     tied = rows[rows["outcome"] == "tied"]
@@ -88,7 +87,8 @@ def _reason(row: Any, rows: pd.DataFrame) -> str:
         "dominated": f"not trained: {rival} has a better direction and less noise",
         "too slow": "not trained: its step doesn't fit the budget",
     }
-    return str(reasons.get(row["outcome"], row["outcome"])) + " (the baseline)" * row["is_baseline"]
+    reason = reasons.get(row["outcome"], row["outcome"])
+    return f"{reason} (the baseline)" if row["is_baseline"] else str(reason)
 
 
 def _table(rows: pd.DataFrame) -> Table:
