@@ -31,6 +31,7 @@ PLACES = {
     "Snr": "## `snr`",
     "Evaluate": "## `evaluate`",
     "Advice": "## `advice`",
+    "TrialSection": "`trial` has",
 }
 MODELS = [name for name in PLACES if name.endswith("Model")]
 # YAML 1.1 leaves 1e-3 as text, and no YAML reads 2/3 as a number.
@@ -96,6 +97,8 @@ def build():
                 schema = either(schema, {"type": "array", "items": schema})  # a sweep
             if key in ("data", "snr", "train", "evaluate", "advice"):
                 schema = either(schema, {"type": "string" if key == "data" else "null"})
+            if key == "trial":
+                schema = either(schema, {"enum": [None, True]})
             section["properties"][key] = {"description": meanings[key], **schema}
         if name in MODELS:
             section["required"] = ["name"]

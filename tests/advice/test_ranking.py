@@ -1,4 +1,4 @@
-"""The ranking, and the sentence above it."""
+"""The forecast, and the sentence above it."""
 
 import numpy as np
 import pandas as pd
@@ -8,8 +8,10 @@ from helpers import cell_of, drawn_problem
 from hypothesis import given
 from hypothesis import strategies as st
 
-from snrbench.advice.ranking import rank_choices
+import snrbench
+from snrbench.advice.ranking import forecast_order, rank_choices
 from snrbench.backends import load_backend
+from snrbench.core.errors import UserError
 from snrbench.report.ranking import section
 from snrbench.store.collect import collect
 from snrbench.store.provenance import provenance
@@ -53,18 +55,43 @@ def test_the_sentence_names_a_leaders_bias_and_claims_nothing_of_training(snr):
     for end in ("", "_low", "_high"):
         leaders[f"snr_mean{end}"].loc[{"estimator": "stl", "K": 30, "part": "phi"}] *= 100
     sentence, table = ranking(leaders)["30 samples a point"]
+    assert sentence == (
+        "Within 30 samples a point, the forecast puts stl with K = 30 first. Its gradient for φ is "
+        "biased. No training has tested that."
+    )
     own = leaders.sel(backend="torch", estimator="stl", M=1, K=30, part="phi")
-    value = f"{own.snr_mean:.3g} [{own.snr_mean_low:.3g}, {own.snr_mean_high:.3g}]"
-    assert f"for φ it is {value}, that of stl (M = 1, K = 30), biased, and with no bias" in sentence
-    assert "nothing here says which gives the better model" in sentence
     assert table.rows[0][:3] == ["stl", "1", "30"]
-    assert table.rows[0][4].startswith("#1  ")
+    assert table.rows[0][5].startswith(f"{own.snr_mean:.3g}")
     exact = snr.grad_mean_exact.sel(backend="torch", M=1, K=30)[:, snr.role == "phi"]
     target, stl = exact.sel(estimator=["iwae", "stl"]).values
     bias = np.linalg.norm(stl - target) / np.linalg.norm(target)
-    assert float(table.rows[0][6]) == pytest.approx(bias, rel=0.1)
-    # For θ, the estimators at one M and K are the same gradient.
-    assert all("=" in row[3] and row[5] == "none found" for row in table.rows)
+    assert float(table.rows[0][7]) == pytest.approx(bias, rel=0.1)
+    assert all(row[6] == "none found" for row in table.rows)
+
+
+def test_a_clean_gradient_of_a_loose_bound_does_not_lead(snr):
+    ranked = snrbench.rank(snr, 30)
+    cleanest = ranked.loc[ranked.snr_phi.idxmax()]
+    assert (cleanest.M, cleanest.K) == (30, 1)
+    assert ranked.K.tolist() == [30] * 4 + [1] * 6
+    assert ranked.index.tolist() == list(range(1, 11))
+    own = snr.sel(backend="torch", estimator=ranked.estimator[1], M=1, K=30)
+    assert ranked.cosine[1] == own.cosine.sel(part="theta", target="log_p")
+    assert ranked.snr_phi_low[1] == own.snr_mean_low.sel(part="phi")
+
+
+@pytest.mark.parametrize(
+    ("budget", "message"),
+    [
+        ({"samples": 4, "seconds": 1}, "not both"),
+        ({"seconds": 1}, "pass cost=True"),
+        ({"samples": 0}, "samples"),
+        ({"samples": 29}, "no measured cell fits a budget of 29 samples"),
+    ],
+)
+def test_a_budget_that_cannot_be_ranked(snr, budget, message):
+    with pytest.raises(UserError, match=message):
+        snrbench.rank(snr.sel(M=[1], K=[30]), **budget)
 
 
 @pytest.mark.parametrize(
@@ -82,20 +109,24 @@ def test_a_trained_lead_is_claimed_only_with_an_interval(snr, low, ending):
         runs | {"M": ("run", [1, 1]), "K": ("run", [30, 30])},
     ).expand_dims(backend=["torch"])
     sentence, table = ranking(snr, training)["30 samples a point"]
-    assert "dreg (M = 1, K = 30) has the best likelihood" in sentence
+    assert "Of the 2 that were trained, dreg with K = 30 did best" in sentence
     assert ending in sentence
     shown = {tuple(row[:3]): row[-1] for row in table.rows if row[-1] != "–"}
     assert shown == {("dreg", "1", "30"): "−5.00", ("iwae", "30", "1"): "−6.00"}
 
 
-@given(st.lists(st.tuples(st.floats(0, 9), st.floats(0, 2)), min_size=1, max_size=8))
-def test_only_an_interval_wholly_above_outranks(pairs):
-    value, half = np.array(pairs).T
-    rows = pd.DataFrame({"phi_value": value, "phi_low": value - half, "phi_high": value + half})
-    rank, tied = ranks(rows, "phi")
-    assert rank[value.argmax()] == 1
-    for i, j in zip(*np.triu_indices(len(rows), 1), strict=True):
-        if value[i] - half[i] > value[j] + half[j]:
-            assert rank[i] < rank[j]
-        elif value[j] - half[j] <= value[i] + half[i]:
-            assert tied[i] and tied[j]
+ROW = st.tuples(
+    st.sampled_from([1, 4, 16]), st.floats(0.5, 1), st.floats(0, 0.05), st.floats(0, 99)
+)
+
+
+@given(st.lists(ROW, min_size=1, max_size=8))
+def test_noise_never_outweighs_direction_or_a_tighter_bound(drawn):
+    K, cosine, half, noise = map(np.array, zip(*drawn, strict=True))
+    ends = {"cosine_value": cosine, "cosine_low": cosine - half, "cosine_high": cosine + half}
+    rows = pd.DataFrame({"estimator": "iwae", "M": 16 // K, "K": K, "phi_value": noise} | ends)
+    ordered = forecast_order(rows)
+    assert sorted(ordered.index) == list(rows.index)
+    first, best = ordered.iloc[0], rows.iloc[cosine.argmax()]
+    assert first.cosine_value >= best.cosine_value - 0.01 or first.cosine_high >= best.cosine_low
+    assert rows.K[cosine >= first.cosine_value].max() <= first.K

@@ -102,7 +102,7 @@ def test_the_index_gives_what_the_datasets_hold(visit, reports):
     )
     power = f"{fit.K_exponent:+.3f} ± {fit.K_exponent_high - fit.K_exponent:.3f}".replace("-", "−")
     assert re.search(rf"and {re.escape(power)} \(theory −0.5: [a-z ]+\) for φ", toy)
-    assert "Within 30 samples a point, the highest SNR for θ is" in toy
+    assert "Within 30 samples a point, the forecast puts" in toy
     score = xr.load_dataset(reports / "images/training.nc").log_likelihood.sel(backend="torch")
     assert f"log p(x) of −{-score.item():.2f}" in images
     assert ["The backends agree" in text for text in (toy, images, narrow)] == [True, True, False]

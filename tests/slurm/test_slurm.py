@@ -207,3 +207,14 @@ def test_the_generic_profile_runs_with_sbatch_and_notices_a_killed_job(study):
         study.finish()
     assert [asks_for_gpu(job) for job in study.jobs()] == [False, True, True]
     assert_as_unbroken(study)
+
+
+def test_a_trials_runs_are_submitted_stage_by_stage(study):
+    trial = {"epochs": 2, "learning_rate": 0.01, "seeds": [0, 1], "score_samples": 64}
+    study.use(
+        {"run": {"model": MODEL, "advice": {"samples": 1, "trial": trial | {"estimators": "iwae"}}}}
+    )
+    with study.running("results/run/advice.nc"):
+        study.finish()
+    assert sum("train_trial_run" in job["Comment"] for job in study.jobs()) == 3
+    assert xr.load_dataset(study.path / "results/run/advice.nc").recommended.item()

@@ -65,8 +65,7 @@ def _sentence(rows: pd.DataFrame, winner: Any, baseline: Any) -> str:
                 f"{use} It beat {plain_name} on the validation points. On the test points its gain "
                 f"is {gain} nats {over}, which may be none."
             )
-    others = " and ".join(choice_words(row) for _, row in tied.iterrows())
-    return text + (f" It ties with {others}, and is the simplest of them." if others else "")
+    return f"{text} It is the simplest of {_COUNTS[len(tied) + 1]} that tie." if len(tied) else text
 
 
 def _cautions(winner: Any, rates: Array) -> list[str]:

@@ -1,0 +1,148 @@
+"""The rules of a trial, on made-up scores."""
+
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from snrbench.advice import race
+from snrbench.advice.dataset import advice_dataset
+from snrbench.advice.shortlist import drop_beaten
+from snrbench.advice.trial import Choice, Stage, Trial, largest_state, runs_before, splits
+from snrbench.core.errors import UserError
+from snrbench.report.recommendation import recommendations
+
+RATES = (0.001, 0.003, 0.01, 0.03)
+TRIAL = Trial("samples", 16, RATES, 40, 20, "constant", (0, 1, 2), 1000, 1000)
+
+
+def field(*names, rates=(0.003,)):
+    """Choices from names such as "dreg 4", where 4 is K."""
+    pairs = (name.split() for name in names)
+    return [Choice(label, 16 // int(K), int(K), list(rates)) for label, K in pairs]
+
+
+def scored(choices, by_seed):
+    return {
+        TRIAL.recipe(one, one.rates[0], seed): value
+        for one, values in zip(choices, by_seed, strict=True)
+        for seed, value in enumerate(values)
+    }
+
+
+def outcomes(choices):
+    return [one.outcome for one in choices]
+
+
+def finish(validation, test=None):
+    choices = field("iwae 16", "dreg 16", "stl 16")
+    for one in choices:
+        one.values |= {"epochs": 40}
+    race.decide_final(TRIAL, choices, scored(choices, validation))
+    finalists = [one for one in choices if one.outcome != "diverged"]
+    race.note_test_scores(TRIAL, finalists, choices[0], scored(choices, test or validation))
+    dataset = advice_dataset({TRIAL: choices}).assign_attrs(learning_rates=RATES)
+    return choices, recommendations(dataset)[0].sentence
+
+
+@given(st.integers(1, 5000), st.booleans())
+def test_every_split_fits_and_the_first_spends_the_budget_on_one_group(samples, discrete):
+    found = splits(samples, discrete)
+    assert found[0] == (1, samples)
+    assert all(samples / 2 < M * K <= samples for M, K in found)
+    assert not discrete or samples == 1 or min(K for _, K in found) == 2
+
+
+def test_a_choice_is_dropped_only_if_beaten_in_both_direction_and_noise():
+    choices = field("iwae 16", "dreg 16", "dreg 1", "iwae 4", "ciwae 4")
+    measured = [(0.8, 1), (0.9, 2), (0.3, 9), (0.6, 1.5), (0.6, 1.9)]
+    for one, values in zip(choices, measured, strict=True):
+        for name, value, half in zip(("cosine", "snr_phi"), values, (0.01, 0.1), strict=True):
+            one.values |= {f"{name}_low": value - half, f"{name}_high": value + half}
+    drop_beaten(choices)
+    # The baseline is beaten too, and the last one's noise overlaps its rival's.
+    assert outcomes(choices) == ["", "", "", "dominated", ""]
+    assert choices[3].beaten_by == "dreg-M1-K16"
+
+
+def test_an_early_lead_of_a_loose_bound_puts_no_tighter_one_out():
+    choices = field("iwae 16", "dreg 1", "piwae 4", "dreg 4", "stl 16", "iwae 1")
+    race.decide_early(TRIAL, choices, scored(choices, [[-9], [-1], [-2], [-3], [-8], [-7]]))
+    assert outcomes(choices) == ["", "", "", "", "", "behind early"]
+
+
+def test_an_early_lead_of_a_high_rate_keeps_the_next_lower_one():
+    (one,) = choices = field("iwae 16", rates=RATES)
+    by_rate = zip(RATES, [-9, -5, -4, math.nan], strict=True)
+    race.decide_early(TRIAL, choices, {TRIAL.recipe(one, rate, 0): s for rate, s in by_rate})
+    assert one.rates == [0.003, 0.01]
+
+
+def test_the_best_three_and_the_baseline_get_more_seeds():
+    choices = field("iwae 16", "dreg 16", "stl 16", "ciwae 16", "piwae 4", "dreg 1")
+    race.decide_late(TRIAL, choices, scored(choices, [[-9], [-1], [-5], [-2], [-3], [-math.inf]]))
+    assert outcomes(choices) == ["", "", "behind", "", "", "diverged"]
+    assert len(runs_before(Stage.FINAL, TRIAL, choices)) == 4 * 3
+
+
+def test_a_clear_winner_and_its_paired_interval():
+    base, gains = np.array([-20.0, -25, -30]), np.array([0.05, 0.06, 0.07])
+    choices, sentence = finish([base, base - 0.3, base + gains])
+    assert outcomes(choices) == ["behind", "behind", "recommended"]
+    low, high = stats.ttest_rel(base + gains, base).confidence_interval()
+    assert [choices[2].values[f"gain_{end}"] for end in ("low", "high")] == pytest.approx(
+        [low, high]
+    )
+    assert sentence == (
+        "Use stl with K = 16 at a rate of 0.003. It beat iwae by 0.06 ± 0.02 nats over three seeds."
+    )
+
+
+def test_a_lead_within_the_spread_goes_to_the_simplest():
+    choices, sentence = finish([[-5, -5, -5], [-4.5, -5.4, -4.8], [-6, -6, -6]])
+    assert outcomes(choices) == ["recommended", "tied", "behind"]
+    assert "No other choice was clearly better over three seeds" in sentence
+
+
+def test_two_that_tie_and_both_beat_the_baseline():
+    choices, sentence = finish([[-5, -5, -5], [-4.1, -3.9, -4], [-3.8, -4.1, -4]])
+    assert outcomes(choices) == ["behind", "recommended", "tied"]
+    assert sentence.endswith("It is the simplest of two that tie.")
+
+
+def test_the_test_points_report_a_loss_and_change_nothing():
+    choices, sentence = finish(
+        [[-5] * 3, [-4] * 3, [-6] * 3], [[-5] * 3, [-5.1, -5.2, -5.3], [0] * 3]
+    )
+    assert outcomes(choices) == ["behind", "recommended", "behind"]
+    assert "On the test points its gain is −0.20 ± 0.25 nats" in sentence
+
+
+def test_a_choice_that_diverges_with_one_seed_is_not_recommended():
+    choices, sentence = finish([[-5, math.nan, -5], [-1, -1, math.nan], [-6] * 3])
+    assert outcomes(choices) == ["diverged", "diverged", "recommended"]
+    assert sentence.endswith("It trained with every seed, and iwae diverged.")
+    with pytest.raises(UserError, match="every choice of the trial diverged"):
+        finish([[-5, math.nan, -5]] * 3)
+
+
+@given(st.randoms(use_true_random=False))
+def test_a_stage_asks_for_no_more_runs_than_were_planned(random):
+    choices = largest_state(Stage.FORM, TRIAL, False, None)
+    decisions = {
+        Stage.SHORTLIST: lambda _, __, scores: race.narrow_rates(
+            TRIAL, choices, race.best_rate(TRIAL, choices[0], scores)[1]
+        ),
+        Stage.EARLY: race.decide_early,
+        Stage.LATE: race.decide_late,
+    }
+    for stage, decide in decisions.items():
+        later = Stage(stage + 1)
+        planned = len(runs_before(later, TRIAL, largest_state(stage, TRIAL, False, choices)))
+        runs = runs_before(stage, TRIAL, choices)
+        decide(TRIAL, choices, {recipe: random.random() for recipe, _ in runs})
+        assert 0 < len(runs_before(later, TRIAL, choices)) <= planned
+        assert not choices[0].outcome
