@@ -37,11 +37,11 @@ def absent(state: str) -> Entry:
     return Entry(state, state=state)
 
 
-def between(value: float, low: float, high: float) -> Entry:
+def between(value: float, low: float, high: float, form: str = ".3g") -> Entry:
     """A value over its interval."""
-    text = number(value, ".3g")
+    text = number(value, form)
     if low < high:
-        text += f"\n{number(low, '.3g')} to {number(high, '.3g')}"
+        text += f"\n{number(low, form)} to {number(high, form)}"
     return Entry(text, value=value, low=low, high=high)
 
 

@@ -1,12 +1,14 @@
 """The forecast from the measured cells, as sentences and tables."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from snrbench.advice.ranking import Ranking, Rankings
-from snrbench.report.entries import BLANK, Entry, Table, plain, snr_entry
+from snrbench.report.entries import BLANK, Entry, Table, between, plain, snr_entry
 from snrbench.report.frames import SYMBOLS
 
 
@@ -69,7 +71,8 @@ def _table(rows: pd.DataFrame, name: str) -> Table:
     table = Table(header + ["trained\nlog p(x)"] * trained, [])
     for _, row in rows.iterrows():
         entries = [row["estimator"], plain(row["M"]), plain(row["K"])]
-        entries += [_interval(row, name) for name in ("cosine", *SYMBOLS)]
+        entries += [_interval(row, "cosine", partial(between, form=".3f"))]
+        entries += [_interval(row, role, snr_entry) for role in SYMBOLS]
         entries += [_bias(row, role) for role in SYMBOLS]
         entries += [_with_half(row["gap"], row["gap_half"]), plain(1000 * row["seconds"], ",.3g")]
         table.rows.append(entries + ([plain(row["log_likelihood"], ".2f")] if trained else []))
@@ -88,6 +91,6 @@ def _bias(row: Any, role: str) -> Entry:
     return Entry(f"{size:.3g}" if np.isfinite(size) else "found", found=True, value=size)
 
 
-def _interval(row: Any, name: str) -> Entry:
+def _interval(row: Any, name: str, entry: Callable[..., Entry]) -> Entry:
     value, low, high = (row[f"{name}_{key}"] for key in ("value", "low", "high"))
-    return snr_entry(value, low, high) if np.isfinite(value) else BLANK
+    return entry(value, low, high) if np.isfinite(value) else BLANK

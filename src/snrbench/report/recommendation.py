@@ -87,7 +87,7 @@ def _reason(row: Any, rows: pd.DataFrame) -> str:
         "too slow": "not trained: its step doesn't fit the budget",
     }
     reason = reasons.get(row["outcome"], row["outcome"])
-    return f"{reason} (the baseline)" if row["is_baseline"] else str(reason)
+    return f"the baseline: {reason}" if row["is_baseline"] else str(reason)
 
 
 def _table(rows: pd.DataFrame) -> Table:
@@ -125,10 +125,8 @@ def _table(rows: pd.DataFrame) -> Table:
                 else BLANK,
                 BLANK if row["is_baseline"] else plain(row["validation_gain"], "+.2f"),
                 *(plain(row[name], ",.0f") for name in ("epochs", "seeds")),
-                *(
-                    plain(row[name], ".3g")
-                    for name in ("cosine", "snr_theta", "snr_phi", "bias_phi")
-                ),
+                plain(row["cosine"], ".3f"),
+                *(plain(row[name], ".3g") for name in ("snr_theta", "snr_phi", "bias_phi")),
                 plain(1000 * row["seconds"], ",.3g"),
             ]
         )
