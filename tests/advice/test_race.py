@@ -68,6 +68,22 @@ def test_a_choice_is_dropped_only_if_beaten_in_both_direction_and_noise():
     assert choices[3].beaten_by == "dreg-M1-K16"
 
 
+def test_a_cleaner_gradient_of_a_looser_bound_drops_nothing():
+    choices = field("iwae 16", "piwae 1", "dreg 4")
+    for one, value in zip(choices, (0.5, 0.9, 0.7), strict=True):
+        ends = (f"{name}_{end}" for name in ("cosine", "snr_phi") for end in ("low", "high"))
+        one.values |= dict.fromkeys(ends, value)
+    drop_beaten(choices)
+    assert outcomes(choices) == ["", "", ""]
+
+
+def test_a_lead_of_the_lowest_rate_that_was_tried_keeps_the_next_higher_one():
+    (one,) = choices = field("iwae 16", rates=RATES[1:])
+    by_rate = zip(RATES[1:], [-4, -5, -9], strict=True)
+    race.decide_early(TRIAL, choices, {TRIAL.recipe(one, rate, 0): s for rate, s in by_rate})
+    assert one.rates == [0.003, 0.01]
+
+
 def test_an_early_lead_of_a_loose_bound_puts_no_tighter_one_out():
     choices = field("iwae 16", "dreg 1", "piwae 4", "dreg 4", "stl 16", "iwae 1")
     race.decide_early(TRIAL, choices, scored(choices, [[-9], [-1], [-2], [-3], [-8], [-7]]))

@@ -65,9 +65,10 @@ def _require_one(trial: Trial, choices: Sequence[Choice]) -> None:
 def decide_early(trial: Trial, choices: Sequence[Choice], scores: Scores) -> None:
     """After the short runs. Both rules guard against what leads early and loses later.
 
-    A high rate does, so a choice keeps its best rate and the next lower. A loose bound does too,
-    so a choice in the lower half goes out only if a tighter bound is ahead of it already.
+    A high rate does, so a choice keeps its best rate and the next lower, or its two lowest. A loose
+    bound does too, so a choice in the lower half goes out only if a tighter one is ahead already.
     """
+    tried = {one.name: one.rates for one in choices}
     ranked = _ranked(trial, choices, scores, trial.short_epochs)
     upper, lower = ranked[: (len(ranked) + 1) // 2], ranked[(len(ranked) + 1) // 2 :]
 
@@ -79,8 +80,8 @@ def decide_early(trial: Trial, choices: Sequence[Choice], scores: Scores) -> Non
         if rival and own is not choices[0]:
             own.outcome, own.beaten_by = "behind early", rival.name
     for choice in racing(choices):
-        place = trial.learning_rates.index(choice.rates[0])
-        choice.rates = list(trial.learning_rates[max(0, place - 1) : place + 1])
+        first = max(0, tried[choice.name].index(choice.rates[0]) - 1)
+        choice.rates = tried[choice.name][first : first + 2]
 
 
 def decide_late(trial: Trial, choices: Sequence[Choice], scores: Scores) -> None:

@@ -50,11 +50,12 @@ def measure_choices(
 def drop_beaten(choices: Sequence[Choice]) -> None:
     """Put out each choice that another beats in both θ's direction and φ's noise.
 
-    Beating takes intervals that don't overlap, in both. The baseline always stays.
+    Beating takes intervals that don't overlap, in both, and a K at least as large: at a smaller
+    one, φ's gradient is cleaner only because it follows a looser bound. The baseline always stays.
     """
 
     def beats(rival: Choice, own: Choice) -> bool:
-        return all(
+        return rival.K >= own.K and all(
             rival.values.get(f"{name}_low", math.nan) > own.values.get(f"{name}_high", math.nan)
             for name in ("cosine", "snr_phi")
         )
