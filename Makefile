@@ -40,6 +40,6 @@ install: $(READY)
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "snrbench needs Python 3.11 or newer: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
-	$(ACTIVATE) python -m pip install --constraint constraints.txt --editable '.[torch,tfp,dev]'
+	$(ACTIVATE) python -m pip install --constraint constraints.txt --editable '.[torch,tfp,pyro,dev]'
 	$(ACTIVATE) python -m compileall -q src # as pip does for an install that is not editable
 	touch $@

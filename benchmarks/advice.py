@@ -38,17 +38,21 @@ PROBLEMS = {
     "cancer": (_REAL, {"path": "cancer.npy", "test": 120}, {}),
     "digits": ({"name": "vae", "latent": 8, "hidden": [64]}, "digits", {}),
     "mnist": ({"name": "vae", "latent": 16, "hidden": [64]}, "subset.npz", _LIGHT),
-    "conv": ({"name": _CONV, "latent": 4, "channels": 4}, "subset.npz", _LIGHT),
+    "conv": (
+        {"name": _CONV, "latent": 4, "channels": 4},
+        {"path": "subset.npz", "binarize": True},
+        _LIGHT,
+    ),
     "belief": ({"name": "sbn", "layers": [16]}, "digits", {"epochs": 24, "batch_size": 50}),
 }
 
 
 def write_data(name: str, mnist: str | None) -> None:
     if name == "mnist":
-        train, test, _ = Source("mnist", path=mnist).read()
+        train, test, *_ = Source("mnist", path=mnist).read()
         np.savez("subset.npz", train=train[:800], test=test[:200])
     elif name == "conv":
-        train, test, _ = Source("digits").read()
+        train, test, *_ = Source("digits").read()
         np.savez("subset.npz", train=train[:400], test=test[:200])
     elif name == "cancer":
         x = datasets.load_breast_cancer().data
@@ -93,6 +97,10 @@ def run_problem(name: str, mnist: str | None) -> tuple[list[str], list[str]]:
             scores.setdefault(
                 (f"{recipe.estimator}-M{recipe.M}-K{recipe.K}", recipe.learning_rate), []
             ).append(both)
+        # A longer run goes on from a shorter one, so each counts once, at its most epochs.
+        stages = (final.model_copy(update={"stage": stage}) for stage in list(Stage)[1:])
+        tried = (run for one in stages for run in one.runs(read_state(one.awaits.output)))
+        trial_epochs = sum({run.training.recipe: run.epochs[-1] for run in tried}.values())
         early = read_state(final.model_copy(update={"stage": Stage.EARLY}).output)
 
     means = {key: np.nan_to_num(np.mean(values, 0), nan=-np.inf) for key, values in scores.items()}
@@ -132,6 +140,7 @@ def run_problem(name: str, mnist: str | None) -> tuple[list[str], list[str]]:
         name,
         f"{len(dropped)} of {len(choices)}",
         f"{nearest:.3f}",
+        f"{trial_epochs / (len(runs) * final.trial.epochs):.2f}",
         duration(middle - start),
         duration(field_seconds),
         f"{share:.2f}",
@@ -169,9 +178,10 @@ def main() -> None:
         "problem",
         "dropped before a full run",
         "least regret of those",
+        "share of the epochs",
         "trial",
         "whole field",
-        "share",
+        "share of the time",
         "jobs",
     ]
     print("", table(header, costs), sep="\n")

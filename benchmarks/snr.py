@@ -12,8 +12,9 @@ from benchmarks.modules import module_for
 from benchmarks.problems import burda, gaussian, measuring
 from benchmarks.race import Work, duration, gigabytes, race, ratio, table
 from snrbench.backends import load_backend
-from snrbench.backends.own_model import TRIAL_ROWS, as_model, wrap_model
+from snrbench.backends.own_model import as_model, wrap_model
 from snrbench.backends.protocol import CHUNK
+from snrbench.data import Data
 from snrbench.measurement.problem import Problem
 
 THREE, FIVE = ("iwae", "ciwae", "dreg"), ("iwae", "ciwae", "dreg", "vae", "stl")
@@ -56,9 +57,8 @@ def vmap(device: str, case: Case) -> Work:
 def own_model(device: str, case: Case) -> Work:
     backend, problem = load_backend("torch", device, "float32"), case.problem()
     module = module_for(problem, torch.device("cpu"))
-    wrapped = wrap_model(backend, module, problem.x.shape[1:], problem.x, None)
-    rows = problem.x[[0] * TRIAL_ROWS]
-    problem = replace(problem, model=as_model(wrapped, rows, lambda _: problem.parameters))
+    wrapped = wrap_model(backend, module, Data(problem.x, problem.x, binarize=False))
+    problem = replace(problem, model=as_model(wrapped, lambda _: problem.parameters))
     return measuring(backend, problem, case.labels, case.K, case.replicates[1])
 
 

@@ -71,6 +71,9 @@ def as_typed(schema, key):
         return either(item, {"type": "array", "items": item})
     if key in ("estimator", "estimators"):
         return either({"enum": list(BUILT_IN)}, {"type": "string"})
+    if key in ("fields", "binarize", "divide_by"):  # one value, or one for each field
+        plain = {"fields": [], "binarize": ["boolean", "array"], "divide_by": ["number", "string"]}
+        return {"type": plain[key] + ["object"] * (key != "binarize")}
     if key in ("drop", "keep"):
         return {"type": ["string", "integer"]}
     if schema.get("type") in ("integer", "number"):
@@ -115,7 +118,7 @@ def build():
             *({"$ref": f"#/definitions/{name}"} for name in MODELS),
         ],
     }
-    data["name"] |= {"enum": list(NAMES)}
+    data["name"] |= either({"enum": list(NAMES)}, {"pattern": ":"})
     root["properties"]["experiments"]["propertyNames"] = {"pattern": "^[A-Za-z0-9_-]{1,100}$"}
     draft = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "snrbench config"}
     text = json.dumps(draft | root | {"definitions": sections}, indent=1, ensure_ascii=False)

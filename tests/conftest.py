@@ -39,6 +39,11 @@ def torch64():
 
 
 @pytest.fixture
+def tfp32():
+    return load_backend("tfp", "cpu", "float32")
+
+
+@pytest.fixture
 def tfp64():
     return load_backend("tfp", "cpu", "float64")
 

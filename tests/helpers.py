@@ -114,10 +114,10 @@ def own_problem(backend, name, points=4, **args):
     """One of own_models.py's, on `backend`, with parameters that don't depend on the backend."""
     factory = getattr(import_module("own_models" + "_tfp" * (backend.name == "tfp")), name)
     x = data_for(MODELS["gaussian"], points).train
-    module = construct(backend, factory, args, None, x, 0)
-    check_wrapped(module, x)
+    module = construct(backend, factory, args, None, Data(x, x, False), 0)
+    check_wrapped(module)
     start = problem_for(MODELS["gaussian"], points).parameters
-    model = as_model(module, x, lambda _: start)
+    model = as_model(module, lambda _: start)
     return Problem(model, start, x, kept_coordinates(MODELS["gaussian"], 0))
 
 

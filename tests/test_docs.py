@@ -63,7 +63,8 @@ def test_the_page_for_an_estimator(tmp_path, capsys):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "yaml")])
 def test_a_pages_configs_plan(page, tmp_path, monkeypatch):
     """Each is a config, a part of an experiment, or a part of a Snakemake profile."""
-    Path("my_model.py").write_text(blocks(MODEL, "python")[0])
+    pyro = (ROOT / "examples/pyro_vae.py").read_text()
+    Path("my_model.py").write_text(blocks(MODEL, "python")[0] + pyro)
     Path("my_estimator.py").write_text("".join(blocks(ESTIMATOR, "python")))
     monkeypatch.setenv("HOME", str(tmp_path))
     Path("datasets").mkdir()
@@ -73,12 +74,14 @@ def test_a_pages_configs_plan(page, tmp_path, monkeypatch):
         names = ["a", "b", *["label"] * ("label" in block)]
         points = np.random.default_rng(0).random((1000, len(names)))
         np.savetxt("points.csv", points, "%.3f", ",", header=",".join(names), comments="")
+        Path("answers.csv").write_text("q1,q2,q3,group\n" + "1,,0,a\n" * 30)
         Path("my.yaml").write_text(block)
         given = read_yaml(Path("my.yaml"))
         if given.keys() <= Config.model_fields.keys():
             study = workflow_study(yaml.safe_load(block), [Path("my.yaml")], DEFAULT)
         elif given.keys() <= Experiment.model_fields.keys():
-            study = load_study({"experiments": {"e": {"model": "vae", "train": {}} | given}})
+            model = "my_model.py:MyModel" if "fields" in block else "vae"
+            study = load_study({"experiments": {"e": {"model": model, "train": {}} | given}})
         else:
             options = get_argument_parser().format_help()
             assert not [key for key in given if f"--{key}" not in options]

@@ -10,8 +10,9 @@ if TYPE_CHECKING:
     from snrbench.api.measuring import measure
     from snrbench.api.ranking import rank
     from snrbench.plugins.estimators import estimator
+    from snrbench.plugins.pyro import from_pyro
 
-__all__ = ["charts", "estimator", "measure", "rank"]
+__all__ = ["charts", "estimator", "from_pyro", "measure", "rank"]
 
 
 def __getattr__(name: str) -> Any:
@@ -20,6 +21,8 @@ def __getattr__(name: str) -> Any:
         from snrbench.api.charting import charts as call
     elif name == "estimator":
         from snrbench.plugins.estimators import estimator as call  # type: ignore[assignment]
+    elif name == "from_pyro":
+        from snrbench.plugins.pyro import from_pyro as call  # type: ignore[assignment]
     elif name == "measure":
         from snrbench.api.measuring import measure as call  # type: ignore[assignment]
     elif name == "rank":

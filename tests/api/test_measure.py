@@ -54,9 +54,9 @@ def test_it_leaves_the_model_and_the_random_state_as_they_were(tmp_path, monkeyp
 def test_a_failed_check_leaves_them_too():
     model = own_models.Linear()
     model.norm = nn.BatchNorm1d(3, affine=False)
-    model.q = lambda x: Normal(nn.functional.dropout(model.norm(x)) @ model.A.T + model.b, 1)
+    model.q = lambda x: Normal(nn.functional.dropout(model.norm(x)) @ model.A.T + model.b, -1)
     before = torch.get_rng_state()
-    with pytest.raises(UserError, match="q is random"):
+    with pytest.raises(UserError, match="NaN or infinite"):
         measure(model, X)
     assert torch.equal(before, torch.get_rng_state())
     assert not model.norm.running_mean.any()
@@ -109,8 +109,10 @@ def test_the_charts_are_altairs():
         ({"estimators": "iwea"}, "Did you mean 'iwae'"),
         ({"estimators": []}, "is empty"),
         ({"estimators": [lambda log_w: (1, 1, 1), lambda log_w: (1, 0, 0)]}, "two estimators"),
-        ({"x": X * np.nan}, "only finite numbers"),
-        ({"x": X[:, :2]}, "Its x has the shape"),
+        ({"x": X * np.inf}, "only finite numbers"),
+        ({"x": X * np.nan}, "The data have missing values"),
+        ({"x": X[:, :2]}, r"Its batch is x \[rows, 2\] of reals"),
+        ({"x": {"a": X, "b": X[:2]}}, "a has 6, b has 2"),
         ({"batch_size": 7}, "x has 6 points"),
         ({"model": own_models.Linear}, "must be a torch.nn.Module"),
     ],

@@ -31,6 +31,7 @@ from snrbench.core.estimators import IWAE
 from snrbench.core.models import Own
 from snrbench.crosscheck.compare import compare
 from snrbench.crosscheck.probe import probe
+from snrbench.data import Data
 from snrbench.measurement.problem import Problem, kept_coordinates
 from snrbench.measurement.replicates import Replicates
 from snrbench.plugins.code import Named, load_code, locate_code
@@ -104,9 +105,9 @@ def test_the_memory_budget_changes_only_rounding(backend, eager, name, monkeypat
 
 
 def checked(backend, factory, x=PIXELS, weights=None, seed=0, **args):
-    module = construct(backend, factory, args, weights, x, seed)
-    check_wrapped(module, x)
-    model = as_model(module, x, lambda _: module.parameters())
+    module = construct(backend, factory, args, weights, Data(x, x, False), seed)
+    check_wrapped(module)
+    model = as_model(module)
     return Problem(model, module.parameters(), x, kept_coordinates(model, 0))
 
 
@@ -148,8 +149,7 @@ def test_keras_layers_are_measured_and_trained():
     assert end.iwae_64_curve[-1] > end.iwae_64_curve[0] + 0.3
     stored = to_checkpoint(checkpoint_dataset(end))
     np.testing.assert_equal(stored.state.parameters, end.state.parameters)
-    with pytest.raises(UserError, match="log_joint is random"):
-        checked(backend, Convolutional, dropout=True)
+    assert checked(backend, Convolutional, dropout=True).model.traits.random_p
 
 
 def test_a_jump_in_the_model_takes_the_twin_away(torch32):
@@ -196,13 +196,13 @@ MISTAKES = {
     ),
     r"q has the batch shape \[2\]": variant(q=lambda s, x: Normal(s.encoder(x).mean(0), 1)),
     "q must return a torch.distributions object": variant(q=lambda s, x: (s.encoder(x), 1)),
-    "in both roles: encoder.bias, encoder.weight": variant(theta=lambda s: s.parameters()),
     "in neither role: decoder.2.bias, decoder.2.weight": variant(theta=lambda s: s.decoder[0]),
     "q depends on encoder.bias, encoder.weight, of theta": variant(
         theta=Sound.phi, phi=Sound.theta
     ),
-    r"log_joint is random.*decoder.1 \(Dropout\)": lambda: Sound(nn.Dropout()),
-    r"log_joint couples.*decoder.1 \(BatchNorm1d\)": lambda: Sound(nn.BatchNorm1d(4)),
+    "log_joint couples the samples, as a term": variant(
+        log_joint=lambda s, x, z: s.pixels(x, torch.dropout(z, 0.1, True)).sum(1) - z.square().sum()
+    ),
     "no method log_joint": variant(log_joint=None),
     "NaN or infinite": variant(q=lambda s, x: Normal(s.encoder(x), -1)),
     "outside its domain": variant(log_joint=lambda s, x, z: s.pixels(x / 2, z).sum(1)),

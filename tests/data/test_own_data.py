@@ -13,10 +13,14 @@ from hypothesis.extra.numpy import arrays
 from snrbench.config.load import load_study
 from snrbench.core import limits
 from snrbench.core.errors import UserError
-from snrbench.data.table import table_points
+from snrbench.data import table as tables
 from snrbench.plan.grid import Grid
 
 X = np.random.default_rng(0).random((20, 4)).round(2).astype(np.float32)
+
+
+def table_points(data, *columns):
+    return tables.table_points(tables.Table(data), *columns)
 
 
 def rows(*splits):

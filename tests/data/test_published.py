@@ -53,7 +53,7 @@ def as_published(monkeypatch):
     ],
 )
 def test_a_folder_as_the_loaders_leave_it(tmp_path, spell, pack):
-    train, test, _ = Source("mnist", path=save(tmp_path, spell, pack)).read()
+    train, test, *_ = Source("mnist", path=save(tmp_path, spell, pack)).read()
     np.testing.assert_allclose(train * 255, TRAIN.reshape(12, 784), atol=1e-4)
     np.testing.assert_allclose(test * 255, TEST.reshape(12, 784), atol=1e-4)
 

@@ -1,11 +1,15 @@
 """The examples, from their own configs to their reports."""
 
+import html
+import runpy
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 import xarray as xr
 from helpers import ROOT, planned_data
+from scipy import integrate, stats
 from stored import run_study
 from workspace import snakemake
 
@@ -51,9 +55,9 @@ def test_the_convolutional_vae_and_the_python_call_on_its_checkpoint(folder):
         np.testing.assert_allclose(called[name], expected, rtol=1e-4, atol=1e-6)
 
     # An edit reruns its jobs, and the mistake in it stops them before any training.
-    path.write_text(path.read_text().replace("nn.Tanh()", "nn.Dropout()"))
+    path.write_text(path.read_text().replace("log_prob(z).sum(1)", "log_prob(z).sum()"))
     output = run_conv_vae(folder, succeeds=False)
-    assert "q is random" in output
+    assert "log_joint couples the samples" in output
     assert "Traceback" not in output
     assert "rule train_model" not in output
 
@@ -71,3 +75,57 @@ def test_the_new_estimators_stand_beside_the_others(folder, monkeypatch):
     page = (folder / "study/reports/mine.html").read_text()
     assert "K must be even" in page
     assert "<td>new_estimator.py:blend:share=0.9</td>" in page
+
+
+def run_example(name, folder, monkeypatch, **train):
+    """The example's module, its training.nc and its page. `train` shortens it."""
+    (folder / "study").mkdir()
+    monkeypatch.chdir(folder / "study")
+    config = read_yaml(folder / f"my files/{name}.yaml")
+    ((title, experiment),) = config["experiments"].items()
+    experiment["train"] |= train
+    run_study(load_study(config, [folder / "my files"]))
+    training = xr.load_dataset(f"results/{title}/training.nc")
+    assert (xr.load_dataset(f"results/{title}/snr.nc").snr_mean.sel(part="phi") > 0).all()
+    page = html.unescape(Path(f"reports/{title}.html").read_text())
+    return runpy.run_path(folder / f"my files/{name}.py"), training, page
+
+
+@pytest.mark.slow
+def test_miwae_imputes_better_than_the_mean(folder, monkeypatch):
+    runs = [{"estimator": "iwae", "K": 20}]
+    example, training, page = run_example("miwae", folder, monkeypatch, epochs=150, runs=runs)
+    of_mean = (example["complete"]()[np.isnan(example["incomplete"]())] ** 2).mean()
+    assert example["imputation_error"](Path(training.checkpoint.item())) < 0.6 * of_mean
+    assert "No points are held out" in page
+
+
+@pytest.mark.slow
+def test_the_item_response_likelihood_is_that_of_quadrature(folder, monkeypatch):
+    example, training, _ = run_example("item_response", folder, monkeypatch)
+    exact = [example["by_quadrature"](Path(path)) for path in training.checkpoint.values.flat]
+    np.testing.assert_allclose(training.log_likelihood.values.ravel(), exact, atol=0.003)
+
+
+@pytest.mark.slow
+def test_eight_schools_reaches_its_evidence(folder, monkeypatch):
+    example, training, page = run_example("eight_schools", folder, monkeypatch)
+    y, errors = (one.numpy() for one in example["EightSchools"]().buffers())
+
+    def at(spread):
+        marginal = stats.multivariate_normal(cov=25 + np.diag(errors**2 + spread**2))
+        return marginal.pdf(y) * stats.halfcauchy(scale=5).pdf(spread)
+
+    evidence = np.log(integrate.quad(at, 0, np.inf, epsabs=0)[0])
+    np.testing.assert_allclose(training.log_likelihood, evidence, atol=0.05)
+    assert "θ has no SNR" in page
+
+
+@pytest.mark.slow
+def test_the_pyro_vae_trains_from_each_seeds_own_start(folder, monkeypatch):
+    runs = [{"estimator": "iwae", "K": 16}]
+    _, training, _ = run_example("pyro_vae", folder, monkeypatch, runs=runs, epochs=3, seeds=[0, 1])
+    assert (training.iwae_64_curve.isel(epoch=-1) > training.iwae_64_curve.isel(epoch=0)).all()
+    assert (training.log_likelihood > -26).all()
+    first, second = (xr.load_dataset(path) for path in Path().glob("results/*/jobs/model/*/*.nc"))
+    assert not first["encoder$$$0.weight"].equals(second["encoder$$$0.weight"])

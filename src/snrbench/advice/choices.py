@@ -13,7 +13,7 @@ from snrbench.backends.protocol import Backend
 from snrbench.core import limits
 from snrbench.core.errors import UserError
 from snrbench.core.estimators import Estimator
-from snrbench.core.models import ROLES, Array
+from snrbench.core.models import Array
 from snrbench.measurement.cost import step_seconds
 from snrbench.measurement.problem import Problem
 from snrbench.measurement.replicates import Replicates
@@ -37,6 +37,10 @@ def form_choices(
             trial, lambda K: seconds(load([baseline_label(discrete, K)]), 1, K)[0]
         )
     estimators, choices = load(tried_labels(trial, discrete, samples)), list[Choice]()
+    if reason := declined(backend, problem.model, problem.parameters, estimators[0], 1, samples):
+        raise UserError(
+            f"the trial's baseline, {estimators[0].label}, can't train this model: {reason}"
+        )
     for M, K in splits(samples, discrete):
         distinct = _distinct(backend, problem, estimators, M, K)
         for one, taken in zip(distinct, seconds(distinct, M, K), strict=True):
@@ -93,7 +97,9 @@ def _distinct(
 
     def same(first: Array, second: Array) -> bool:
         # By role, since one role's gradient may be far smaller than the other's.
-        pairs = ((first[problem.parts[role]], second[problem.parts[role]]) for role in ROLES)
+        pairs = (
+            (first[problem.parts[role]], second[problem.parts[role]]) for role in set(problem.roles)
+        )
         return all(np.linalg.norm(a - b) < 1e-5 * np.linalg.norm(a) for a, b in pairs)
 
     return [

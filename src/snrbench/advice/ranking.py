@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from snrbench.core.estimators import labelled
-from snrbench.core.models import ROLES
+from snrbench.core.models import ROLES, SHARED
 from snrbench.stats.tidy import ROUNDING, relative, tidy, with_interval
 
 _KEYS = ["estimator", "M", "K"]
@@ -96,12 +96,15 @@ def measured_rows(snr: xr.Dataset, backend: str) -> pd.DataFrame:
         biased=(bias["bias_low"] > 0) & (bias["bias"] > ROUNDING * bias["target_norm"]),
         bias=relative(snr, "bias", "L_K")["value"],
     )
+    # Where a role has no parameters of its own, the shared ones stand for it.
+    roles = set(snr["role"].values)
+    parts = {role: SHARED if role not in roles and SHARED in roles else role for role in ROLES}
     columns = {
-        f"{role}_{key}": values.sel(part=role, drop=True)
+        f"{role}_{key}": values.sel(part=parts[role], drop=True)
         for role in ROLES
         for key, values in by_role.items()
     }
-    cosine = with_interval(snr.sel(target="log_p", part="theta", drop=True), "cosine")
+    cosine = with_interval(snr.sel(target="log_p", part=parts["theta"], drop=True), "cosine")
     columns |= {f"cosine_{key}": values for key, values in cosine.items()}
     gap = {"gap": snr["bound_gap"], "gap_half": snr["bound_gap_high"] - snr["bound_gap"]}
     measured = columns["theta_value"].fillna(columns["phi_value"])

@@ -10,13 +10,14 @@ import numpy as np
 import xarray as xr
 
 from snrbench.backends import load_backend
-from snrbench.backends.estimator_checks import check_coefficients
+from snrbench.backends.estimator_checks import check_coefficients, elbo_only
 from snrbench.backends.model_checks import check_wrapped
-from snrbench.backends.own_model import as_model, wrap_model
+from snrbench.backends.own_model import as_model, data_of, wrap_model
 from snrbench.backends.protocol import Backend
 from snrbench.config.fields import Device, Dtype, Section, Seed
 from snrbench.config.schema import REFERENCE_K, Snr
 from snrbench.config.validation import validate
+from snrbench.core.batches import as_arrays, pack
 from snrbench.core.errors import UserError, check_limit
 from snrbench.core.estimator_records import BUILT_IN
 from snrbench.core.estimators import Estimator
@@ -27,6 +28,7 @@ from snrbench.measurement.cost import cost_dataset
 from snrbench.measurement.problem import Problem
 from snrbench.plugins.code import locate_code
 from snrbench.plugins.estimators import load_estimators, own_name, with_function
+from snrbench.plugins.pyro import PyroPair, as_pair
 
 Given: TypeAlias = str | Callable[..., Any]
 
@@ -39,7 +41,7 @@ class _Options(Section):
 
 def measure(
     model: Any,
-    x: Any,
+    x: Any = None,
     estimators: Given | Iterable[Given] = "iwae",
     M: int | Iterable[int] = 1,
     K: int | Iterable[int] = (1, 10, 100),
@@ -55,8 +57,9 @@ def measure(
 ) -> xr.Dataset:
     """The gradient's statistics for each estimator, M and K, laid out as the pipeline's snr.nc.
 
-    `model` has `q`, `log_joint`, `theta` and `phi`, in PyTorch or TFP. It is left as it was, and so
-    is the global random state. `x` is the batch, with a point in each row. With `batch_size`,
+    `model` has `q` and `log_joint`, in PyTorch or TFP, or is from `from_pyro`. It is measured in
+    the mode that it is in. It is left as it was, and so is the global random state. `x` is the
+    batch: an array, a tuple or dict of arrays with a point in each row, or None. With `batch_size`,
     batches are drawn from it, and the total SNR is measured too. An estimator is a name or a
     function.
 
@@ -68,27 +71,35 @@ def measure(
     snr = validate(Snr, sizes | {"replicates": replicates, "reference_K": reference_K})
     backend = load_backend(_framework(model), options.device, options.dtype)
     chosen = _estimators(backend, _listed(estimators))
-    points, kind = backend.as_array(x)
-    if not points.ndim or not points.size or not np.isfinite(points).all():
-        raise UserError("x must hold at least one point, and only finite numbers")
-    if (snr.batch_size or 0) > len(points):
-        raise UserError(f"batch_size is {snr.batch_size}, but x has {len(points)} points")
-    flat = points.reshape(len(points), -1)
+    data = batch_data(x)
 
     labels = [one.label for one in chosen]
     settings = snr.model_dump(exclude_none=True) | {"estimators": labels}
     config = json.dumps(options.model_dump() | {"model": type(model).__name__, "snr": settings})
     with backend.preserved(model):
-        wrapped = wrap_model(backend, model, points.shape[1:], flat, kind)
-        check_wrapped(wrapped, flat)
-        own = as_model(wrapped, flat, lambda _: wrapped.parameters())
-        data = Data(flat, flat[:0], binarize=False)
-        problem = Problem.on(own, wrapped.parameters(), data, snr.batch_size, options.seed)
+        wrapped = wrap_model(backend, model, data)
+    with backend.preserved(model):  # again, since Keras has only now made its variables
+        check_wrapped(wrapped)
+        own = as_model(wrapped)
+        data = data_of(own, data)
+        if (snr.batch_size or 0) > (count := len(data.train)):
+            holder = "x" if own.points is None else "this model takes its data whole, and"
+            raise UserError(f"batch_size is {snr.batch_size}, but {holder} has {count} points")
+        if reason := elbo_only(own, min(snr.K)):
+            raise UserError(f"measure this model at K = 1, or don't subsample: {reason}")
+        problem = Problem.on(own, own.initial(data.train, 0), data, snr.batch_size, options.seed)
         cells = [snr.cell(M, K) for M, K in snr.cells]
         found = measure_cells(backend, problem, chosen, cells, config, snr.reference_K)
         axes = {"backend": [backend.name], "estimator": labels, "M": snr.M, "K": snr.K}
         result = join_cells(found, axes, config, options.seed)
         return result.assign(cost_dataset(backend, problem, chosen, snr.cells)) if cost else result
+
+
+def batch_data(x: Any) -> Data:
+    layout, (points,) = pack(as_arrays(x))
+    if np.isinf(points).any():
+        raise UserError("x must hold only finite numbers, or NaN for a missing value")
+    return Data(points, points[:0], binarize=False, fields=layout)
 
 
 def _listed(value: Any) -> list[Any]:
@@ -100,11 +111,13 @@ def _listed(value: Any) -> list[Any]:
 
 def _framework(model: Any) -> str:
     torch = sys.modules.get("torch")
-    if torch and isinstance(model, torch.nn.Module):
+    if torch and (isinstance(model, torch.nn.Module | PyroPair) or as_pair(model)):
         return "torch"
     if "tensorflow" in sys.modules and not isinstance(model, type | str):
         return "tfp"
-    raise UserError(f"model must be a torch.nn.Module or a TFP model, not {model!r:.60}")
+    raise UserError(
+        f"model must be a torch.nn.Module, a TFP model or from from_pyro, not {model!r:.60}"
+    )
 
 
 def _estimators(backend: Backend, given: list[Given]) -> list[Estimator]:

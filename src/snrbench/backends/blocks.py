@@ -1,5 +1,6 @@
 """Cutting replicates × points × samples into blocks that fit a memory budget."""
 
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -22,7 +23,7 @@ class Blocks:
     """The largest blocks that fit. They halve whenever the device runs out of memory.
 
     A block has several replicates only if it has all the points, and several points only if it has
-    all the samples, so its noise is one stretch of the sequence.
+    all the samples, unless the model's traits keep them together.
     """
 
     noise: Noise
@@ -36,13 +37,20 @@ class Blocks:
     def shape(self) -> tuple[int, int, int]:
         """The replicates, points and samples of a full block."""
         budget = max(self.noise.backend.block_bytes, self.model.least_block_bytes) >> self._halvings
-        cost = self.footprint
-        point = self.samples * cost.sample + cost.point
+        cost, (_, points, samples) = self.footprint, self._least
+        sample = cost.sample * max(1, self.model.traits.least_points // self.points)
+        point = self.samples * sample + cost.point
         return (
             max(1, budget // (self.points * point + cost.replicate)),
-            max(1, min(self.points, budget // point)),
-            max(1, min(self.samples, budget // cost.sample)),
+            max(points, min(self.points, budget // point)),
+            max(samples, min(self.samples, budget // (points * sample))),
         )
+
+    @property
+    def _least(self) -> tuple[int, int, int]:
+        traits = self.model.traits
+        points = self.points if traits.whole_batch else min(self.points, traits.least_points)
+        return 1, points, self.samples if traits.whole_point else 1
 
     def map_replicates(self, work: Callable[[slice], T], start: int, stop: int) -> Iterator[T]:
         """`work` on each block's replicates. It is called again if memory runs out."""
@@ -72,7 +80,7 @@ class Blocks:
     def _halve(self, axis: int, failed: int) -> None:
         """Halve the budget until a block is smaller than the failed one, which may be short."""
         inner = self.shape[axis + 1 :]
-        if max(failed, *inner) == 1:
+        if all(map(operator.le, (failed, *inner), self._least[axis:])):
             raise UserError(
                 f"{self.noise.backend.device} runs out of memory even on one sample at a time. "
                 "Free some of its memory, or lower M·K"
@@ -101,4 +109,10 @@ class Block:
         first = (self.replicates.start * whole.points + self.points.start) * whole.samples
         for piece in spans(whole.samples, whole.shape[2]):
             shape = (*self.shape, piece.stop - piece.start, units)
-            yield piece, whole.noise.read((first + piece.start) * units, shape)
+            start, points = (first + piece.start) * units, self.shape[1]
+            if len(self) == 1 or points == 1:
+                yield piece, whole.noise.read(start, shape)
+            else:  # each point's piece lies elsewhere in the sequence
+                starts = (start + i * whole.samples * units for i in range(points))
+                parts = [whole.noise.read(one, (1, 1, *shape[2:])) for one in starts]
+                yield piece, whole.noise.backend.join(parts, 1)

@@ -12,6 +12,26 @@ from snrbench.core.streams import stream
 
 _SURROGATE_VALUES = 2**27  # a surrogate objective holds all the activations of a point at once
 _NO_PATH = "it differentiates through z, which discrete latents don't allow"
+_COUPLED = (
+    "a point's weights depend on the other points' samples, as under batch normalisation, and "
+    "that voids the identity on which it rests"
+)
+
+
+def elbo_only(model: Model, K: int) -> str:
+    """Why the model has no L_K, or "" if it has."""
+    return f"it has no bound at K > 1: {why}" if K > 1 and (why := model.traits.only_elbo) else ""
+
+
+def _unmet(model: Model, needs_score: bool, needs_independent_rows: bool) -> str:
+    if needs_score and model.traits.no_score:
+        return f"it needs q's density at a fixed z, and {model.traits.no_score}"
+    return _COUPLED if needs_independent_rows and model.traits.coupled else ""
+
+
+def twinless(model: Model) -> str:
+    """Why no estimator has a twin on this model, or "" if one can."""
+    return _unmet(model, True, True)
 
 
 def declined(
@@ -24,21 +44,28 @@ def declined(
 ) -> str:
     """Why the estimator can't run here, or "" if it can."""
     own, record = estimator.own, estimator.record
+    if reason := elbo_only(model, M * K if record.pools_groups else K):
+        return reason
     if own is None:
         if record.needs_path and model.discrete:
             return _NO_PATH
-        return f"it needs K ≥ {record.least_K}" if record.least_K > K else ""
+        if record.least_K > K:
+            return f"it needs K ≥ {record.least_K}"
+        return _unmet(model, record.needs_score, record.needs_independent_rows)
     if own.backend != backend.name:
         return f"it is written for the {own.backend} backend"
     if own.surrogate and M * K * model.units > _SURROGATE_VALUES:
         return "a surrogate objective takes a point's samples at once, and these don't fit"
+    if own.surrogate and (reason := _unmet(model, True, True)):
+        return reason
     # A user's estimator declines a cell by failing in it.
     try:
         if own.surrogate:
             kept = {name: np.zeros(1, np.intp) for name in model.shapes}
-            eps = Noise(backend, 0).read(0, (1, 1, M * K, model.noise_units))
+            n = 1 + model.traits.whole_batch  # one row has no statistics
+            eps = Noise(backend, 0).read(0, (1, n, M * K, model.noise_units))
             sampler = backend.sampler(model, parameters, [estimator], M, K, kept)
-            sampler.gradients(backend.tensor(np.zeros((1, model.features))), [(slice(None), eps)])
+            sampler.gradients(backend.tensor(np.zeros((n, model.features))), [(slice(None), eps)])
             return ""
         log_w = stream(0, "trial weights").normal(size=(1, 1, M, K))
         coefficients = backend.coefficients(estimator, log_w)
@@ -48,7 +75,11 @@ def declined(
         return str(error).removeprefix(f"{estimator.label} ")
     if not np.isfinite(coefficients).all():
         return f"its coefficients are not finite at K = {K}"
-    return _NO_PATH if model.discrete and coefficients[1].any() else ""
+    if model.discrete and coefficients[1].any():
+        return _NO_PATH
+    # Where p = −s it is a plain derivative of the log weights, which needs nothing of the model.
+    more = bool((coefficients[1] + coefficients[2]).any())
+    return _unmet(model, more, more)
 
 
 def check_coefficients(backend: Backend, own: Estimator) -> None:

@@ -1,80 +1,75 @@
 """Finding the usual mistakes in a user's model."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
-from snrbench.backends.own_model import METHODS_NEEDED, TRIAL_ROWS, data_hint, trial_rows
+from snrbench.backends.model_traits import find_traits
 from snrbench.backends.protocol import Wrapped
 from snrbench.core.errors import UserError
 from snrbench.core.models import ROLES, Array
 from snrbench.plugins.calls import users_code
 
+_TOLERANCE = 2e-5
+_COUPLES = "couples the samples, as a term that is summed over the batch does. Sum each row apart"
+_MASK = "The data have missing values. Put a number in place of each NaN before any arithmetic"
 
-def check_wrapped(wrapped: Wrapped, x: Array) -> None:
+
+def check_wrapped(wrapped: Wrapped) -> None:
     """Raise an error with a line for each mistake, if there is one."""
-    x, problems = trial_rows(x), []
-    with users_code("the model", data_hint(x)):
-        roles = [wrapped.members(role) for role in ROLES]
-        problems += _role_problems(list(wrapped.parameters()), *roles)
-        try:
-            z = wrapped.sample(x)
-            problems += _row_problems(wrapped, x, z) or _reach_problems(wrapped, x, z, *roles)
-        except UserError as error:
-            problems.append(str(error))
+    with users_code("the model", str(wrapped.layout)):
+        z = wrapped.sample(wrapped.x)
+        problems = (
+            _value_problems(wrapped, z)
+            or _row_problems(wrapped.evaluated(), z)
+            or _role_problems(wrapped)
+        )
     if problems:
         raise UserError("\n".join(problems))
 
 
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
+def _listed(names: Collection[str]) -> str:
+    return ", ".join(sorted(names)[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
 
 
-def _role_problems(names: list[str], theta: set[str], phi: set[str]) -> list[str]:
-    found = {
-        "in both roles: {}. Each parameter belongs to theta or to phi": theta & phi,
-        "in neither role: {}. Add each to theta or phi, or freeze it": set(names) - theta - phi,
-    }
-    problems = [text.format(_listed(sorted(some))) for text, some in found.items() if some]
-    empty = [role for role, own in zip(ROLES, (theta, phi), strict=True) if not own]
-    return problems + [f"{role} has no parameter that trains. It needs one" for role in empty]
+def _value_problems(wrapped: Wrapped, z: list[Any]) -> list[str]:
+    x, missing = wrapped.x, np.isnan(wrapped.x).any()
+    log_q, log_p = wrapped.densities(x, z)
+    if not np.isfinite(log_q).all() or not (log_p < np.inf).all():
+        cause = _MASK if missing else "Is a scale not positive?"
+        return [f"log q or {wrapped.names[1]} is NaN or infinite at samples of q. {cause}"]
+    if not np.isfinite(log_p).all():  # outside a support, a density of zero is right
+        return []
+    slopes = (pair for found in wrapped.gradients(x) for pair in found.items()) if missing else ()
+    if lost := {name for name, slope in slopes if np.isnan(slope).any()}:
+        return [f"the gradient of {_listed(lost)} is NaN. {_MASK}: masking afterwards is too late"]
+    complaint = wrapped.complaint(x, z)
+    return [f"a distribution is used outside its domain: {complaint}"] if complaint else []
 
 
-def _row_problems(wrapped: Wrapped, x: Array, z: list[Any]) -> list[str]:
-    """A row's densities must depend on that row alone."""
+def _row_problems(wrapped: Wrapped, z: list[Any]) -> list[str]:
+    """In evaluation mode, a row's densities must depend on that row alone."""
+    x, traits = wrapped.x, find_traits(wrapped)
+    if wrapped.normalisers():  # one with no running statistics has no other mode
+        return []
+    if traits.random:  # with fewer rows it would draw other numbers
+        mixing = zip(wrapped.names, (traits.batch_q, traits.batch_p), strict=True)
+        return [f"{name} {_COUPLES}" for name, mixes in mixing if mixes]
 
-    def first(rows: int) -> list[Array]:
-        return wrapped.densities(x[:rows], [latent[:rows] for latent in z])
-
-    base, suspects = first(TRIAL_ROWS), wrapped.suspects()
-    advice = "Remove it, or put it in evaluation mode, as self.eval() does in PyTorch"
-    advice = (f"Look at {_listed(suspects)}. " if suspects else "") + advice
-    if not np.isfinite(base[0]).all() or not (base[1] < np.inf).all():
-        return ["log q or log_joint is NaN or infinite at samples of q. Is a scale not positive?"]
-    for rows, tolerance, fault in (
-        (TRIAL_ROWS, 1e-6, "is random: it gives one row two values, as dropout does"),
-        (
-            3,
-            2e-5,
-            "couples the samples, as batch normalisation or a term summed over the batch does",
-        ),
-        (1, 2e-5, "treats a batch of one row differently, as squeeze() does"),
-    ):
+    base = wrapped.densities(x, z)
+    single = "treats a batch of one row differently, as squeeze() does. Name the axis"
+    for rows, fault in {3: _COUPLES, 1: single}.items():
+        parts = wrapped.densities(x[:rows], [latent[:rows] for latent in z])
         failed = [
-            f"{name} {fault}. {advice if rows > 1 else 'Name the axis'}"
-            for i, (name, part) in enumerate(zip(METHODS_NEEDED, first(rows), strict=True))
-            if not np.allclose(whole := base[i][:rows], part, tolerance, 10 * tolerance)
-            and (
-                rows == TRIAL_ROWS
-                or not np.allclose(whole, part, tolerance, _rounding(wrapped, x, z)[i])
-            )
+            f"{name} {fault}"
+            for i, (name, part) in enumerate(zip(wrapped.names, parts, strict=True))
+            if not np.allclose(whole := base[i][:rows], part, _TOLERANCE, 10 * _TOLERANCE)
+            and not np.allclose(whole, part, _TOLERANCE, _rounding(wrapped, x, z)[i])
         ]
         if failed:
             return failed
-    wrapped.sample(x[:1])  # a single row's shapes may be wrong, though they broadcast above
-    # Outside a support, a density of zero is right, and a finite one is not.
-    complaint = wrapped.complaint(x, z) if np.isfinite(base[1]).all() else ""
-    return [f"a distribution is used outside its domain: {complaint}"] if complaint else []
+    return []
 
 
 def _rounding(wrapped: Wrapped, x: Array, z: list[Any]) -> list[float]:
@@ -82,23 +77,26 @@ def _rounding(wrapped: Wrapped, x: Array, z: list[Any]) -> list[float]:
 
     With large x, a scale may be tiny beside its mean, and rounding then moves a density a long way.
     """
-    nudged = x * np.where(abs(x) > 1, 1 + 2.0**-20, 1).astype(x.dtype)
+    nudged, layout = x.copy(), wrapped.layout
+    for field, columns in zip(layout.fields, layout.columns, strict=True):
+        if field.dtype is None:
+            nudged[:, columns] *= np.where(abs(x[:, columns]) > 1, 1 + 2.0**-20, 1)
     with np.errstate(invalid="ignore"):
         changes = abs(np.subtract(wrapped.densities(nudged, z), wrapped.densities(x, z)))
     return [float(change[np.isfinite(change)].max(initial=0)) for change in changes]
 
 
-def _reach_problems(
-    wrapped: Wrapped, x: Array, z: list[Any], theta: set[str], phi: set[str]
-) -> list[str]:
-    by_q, by_p = wrapped.reached(x, z)
+def _role_problems(wrapped: Wrapped) -> list[str]:
+    """Where `theta` or `phi` is given, it must agree with what the densities reach."""
+    by_q, by_p = map(set, wrapped.gradients(wrapped.x))
+    if not by_q | by_p:
+        return [f"no gradient reaches a parameter from {' or from '.join(wrapped.names)}"]
+    declared = [wrapped.members(role) for role in ROLES]
+    theta, phi = (some or set() for some in declared)
+    unlisted = set() if None in declared else (by_q ^ by_p) - theta - phi
     found = {
-        "q depends on {}, of theta. Move each to phi, or give q layers of its own": by_q
-        & theta - phi,
-        "log_joint depends on {}, of phi. Move each to theta, or give it layers of its own": (
-            by_p & phi - theta
-        ),
+        "in neither role: {}. Add each to theta or phi, or freeze it": unlisted,
+        "q depends on {}, of theta. Move each to phi": (by_q - by_p) & (theta - phi),
+        "log_joint depends on {}, of phi. Move each to theta": (by_p - by_q) & (phi - theta),
     }
-    problems = [text.format(_listed(sorted(some))) for text, some in found.items() if some]
-    unreached = [name for name, some in zip(METHODS_NEEDED, (by_q, by_p), strict=True) if not some]
-    return problems + [f"no gradient reaches a parameter from {name}" for name in unreached]
+    return [text.format(_listed(some)) for text, some in found.items() if some]

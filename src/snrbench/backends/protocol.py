@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+from snrbench.core.batches import Layout
 from snrbench.core.estimators import Estimator
-from snrbench.core.models import Array, Model, Parameters
+from snrbench.core.models import Array, Model, Parameters, Traits
+from snrbench.data import Data
 
 Tensor: TypeAlias = Any  # the backend's own array type
 
@@ -90,41 +92,54 @@ class Scorer(Protocol):
 class Facts(NamedTuple):
     """What running a user's model shows. The fields are those of `Model`."""
 
+    runner: Any
     noise_units: int
     units: int
     discrete: bool
+    traits: Traits
 
 
 class Wrapped(Protocol):
     """A user's model, as the checks question it. Parameters go by their `stored_name`."""
 
+    x: Array  # the rows that it is tried on
+    layout: Layout
+    points: Array | None  # as in `Own`
+    names: tuple[str, str]  # what the user calls q and log_joint
+
     def parameters(self) -> Parameters:
         """The values of the parameters that train."""
 
-    def members(self, role: str) -> set[str]: ...
+    def buffers(self) -> Parameters:
+        """The values of the other state that running it changes."""
+
+    def members(self, role: str) -> set[str] | None:
+        """None if the model doesn't say."""
 
     def load(self, weights: Path) -> None: ...
+
+    def evaluated(self) -> "Wrapped":
+        """The same model in evaluation mode."""
 
     def sample(self, x: Array) -> list[Any]:
         """A sample of each latent, with a row for each row of x."""
 
-    def densities(self, x: Array, z: list[Any]) -> list[Array]:
-        """log q and log p. No seed is set, so a random layer gives other values each time."""
+    def densities(
+        self, x: Array, z: list[Any], parameters: Parameters | None = None, seed: int | None = None
+    ) -> list[Array]:
+        """log q and log p. With one `seed`, a random layer gives the same values each time."""
 
-    def reached(self, x: Array, z: list[Any]) -> list[set[str]]:
-        """The parameters on which log q depends, and those on which log p does."""
+    def gradients(self, x: Array) -> list[Parameters]:
+        """For each parameter that q reaches, a gradient, and then for those that log p does."""
 
-    def suspects(self) -> list[str]:
-        """Layers that act differently in training."""
+    def normalisers(self) -> list[str]:
+        """The layers that use the batch's statistics."""
 
     def complaint(self, x: Array, z: list[Any]) -> str:
         """What the distributions' own validation objects to, if anything."""
 
-    def facts(self, x: Array) -> Facts: ...
-
-    @property
-    def runner(self) -> Any:
-        """What the backend runs the model through. It becomes `Own.runner`."""
+    def facts(self, traits: Traits) -> Facts:
+        """`traits` says how it treats its rows. The backend adds the rest."""
 
 
 class Backend(Protocol):
@@ -150,6 +165,8 @@ class Backend(Protocol):
     def cut(self, flat: Tensor, start: int, shape: tuple[int, ...]) -> Tensor:
         """The values from `start` on, in `shape` and the model's dtype."""
 
+    def join(self, parts: Sequence[Tensor], axis: int) -> Tensor: ...
+
     def sampler(
         self,
         model: Model,
@@ -173,14 +190,10 @@ class Backend(Protocol):
     def coefficients(self, estimator: Estimator, log_w: Array) -> Array:
         """A user's a, p and s [3, r, n, M, K], for log weights [r, n, M, K]."""
 
-    def wrap(self, model: Any, shape: tuple[int, ...], x: Array, kind: Any) -> Wrapped:
-        """The model takes a point in that `shape`, and in the dtype `kind` if there is one."""
+    def wrap(self, model: Any, data: Data) -> Wrapped: ...
 
-    def before_constructing(self, seed: int) -> None:
+    def before_constructing(self) -> None:
         """Set the framework's global state that a user's constructor reads."""
-
-    def as_array(self, x: Any) -> tuple[Array, Any]:
-        """A caller's batch in float64, and its dtype if that isn't a float's."""
 
     def preserved(self, model: Any) -> AbstractContextManager[None]:
         """Leave a caller's model, and the global random state, as they were."""

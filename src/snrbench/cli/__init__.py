@@ -68,23 +68,28 @@ def snr(
     )
 
 
+Guide = Annotated[str | None, Option(help="For a Pyro model: its guide, as in my_model.py:guide.")]
+
+
 @app.command()
 def check(
     target: Annotated[str, Argument(help="A config, or a name such as my_model.py:MyModel.")],
     data: Annotated[
         str | None, Option(help="For a model's name: a data set or a file. Default: digits.")
     ] = None,
+    guide: Guide = None,
 ) -> None:
     """Look for the usual mistakes in your own models and estimators."""
     from snrbench.cli.check_code import check_target
 
-    check_target(target, data)
+    check_target(target, data, guide)
 
 
 @app.command()
 def advise(
     model: Annotated[str, Argument(help="A built-in model, or yours as in my_model.py:MyModel.")],
     data: Annotated[str | None, Option(help="A data set or a file. Default: digits.")] = None,
+    guide: Guide = None,
     samples: Annotated[
         str | None, Option(metavar="N", help="The budget: M·K for each point.")
     ] = None,
@@ -109,7 +114,7 @@ def advise(
 
     trial = {"epochs": epochs, "batch_size": batch_size}
     advice = {"samples": samples, "seconds": seconds, "trial": trial}
-    typer.echo(run_trial(model, data, advice, directory, cores))
+    typer.echo(run_trial({"name": model, "guide": guide}, data, advice, directory, cores))
 
 
 @app.command()

@@ -22,7 +22,11 @@ _EXPERIMENT, _CONFIG = "advice", "advise.yaml"
 
 
 def run_trial(
-    model: str, data: str | None, advice: dict[str, Any], directory: Path, cores: int | None
+    model: dict[str, str | None],
+    data: str | None,
+    advice: dict[str, Any],
+    directory: Path,
+    cores: int | None,
 ) -> str:
     """Run the study in `directory`, or go on with it. Gives what to tell the user."""
     if advice["samples"] is None and advice["seconds"] is None:
@@ -55,13 +59,12 @@ def run_trial(
     return "\n".join([*lines, f"The evidence is in {directory / 'reports' / _EXPERIMENT}.html"])
 
 
-def _config_text(model: str, data: str | None, advice: dict[str, Any]) -> str:
+def _config_text(model: dict[str, str | None], data: str | None, advice: dict[str, Any]) -> str:
     """The checked config. Its paths are whole, since the study runs in another folder."""
-    if (named := split_name(model)) and named.is_file:
-        model = str(named._replace(module=_whole(named.module)))
+    model = {key: _whole_name(name) for key, name in model.items() if name}
     section = data_shorthand(data) if data else None
-    if section and "path" in section:
-        section = {"path": _whole(section["path"])}
+    if section:
+        section = {k: _whole(v) if k == "path" else _whole_name(v) for k, v in section.items()}
     experiment = {"model": model, "data": section, "advice": advice}
     config = load_study({"experiments": {_EXPERIMENT: experiment}}).config
     alone = config.only(_EXPERIMENT)
@@ -71,6 +74,11 @@ def _config_text(model: str, data: str | None, advice: dict[str, Any]) -> str:
     )
     require_backend(backend)
     return as_yaml(json.loads(alone.model_copy(update={"backends": (backend,)}).to_json()))
+
+
+def _whole_name(typed: str) -> str:
+    named = split_name(typed)
+    return str(named._replace(module=_whole(named.module))) if named and named.is_file else typed
 
 
 def _whole(typed: str) -> str:

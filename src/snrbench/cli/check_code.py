@@ -6,41 +6,46 @@ from typing import Any
 
 from snrbench.advice.trial import UNTIMED_SAMPLES, splits
 from snrbench.backends import load_backend
-from snrbench.backends.estimator_checks import declined
+from snrbench.backends.estimator_checks import declined, twinless
+from snrbench.backends.protocol import Backend
 from snrbench.config.files import read_yaml
 from snrbench.config.load import load_study
 from snrbench.config.own_model import OwnModel
 from snrbench.config.paths import Folders
 from snrbench.core.errors import UserError
-from snrbench.core.models import ROLES, Model
+from snrbench.core.estimator_records import BUILT_IN
+from snrbench.core.estimators import Estimator
+from snrbench.core.models import ROLES, SHARED, Model
 from snrbench.jobs.checks import check_estimator, check_same, checked_model, layout
-from snrbench.jobs.loading import open_estimators, trial_points
+from snrbench.jobs.loading import open_estimators
 from snrbench.jobs.prepare import make_data
 from snrbench.plan.grid import Grid
 from snrbench.plugins.code import Named, load_code, locate_code
 from snrbench.plugins.estimators import own_name
 
 
-def check_target(target: str, data: str | None) -> None:
+def check_target(target: str, data: str | None, guide: str | None = None) -> None:
     """`target` is a config file, or the name of a class or a function."""
     if target.lower().endswith((".yaml", ".yml", ".json")):
-        if data:
-            raise UserError("a config names its own data. Leave out --data")
+        if data or guide:
+            raise UserError("a config names its own data and guide. Leave out --data and --guide")
         file = Path(target).absolute()
         config = load_study(read_yaml(file), beside=[file.parent]).config
     else:
-        config = load_study({"experiments": {"check": _experiment(target, data)}}).config
+        config = load_study({"experiments": {"check": _experiment(target, data, guide)}}).config
     for name, experiment in config.experiments.items():
         if experiment.code or experiment.model.record.users_code:
             _check_experiment(Grid(config.only(name)))
     print("No mistake was found.")
 
 
-def _experiment(target: str, data: str | None) -> dict[str, Any]:
+def _experiment(target: str, data: str | None, guide: str | None) -> dict[str, Any]:
     """An experiment that has the class as its model, or the function on the Gaussian model."""
     named = own_name(target)
     if named is None:
         raise UserError(f"give a config, or a name such as 'mine.py:MyModel', not {target!r}")
+    if guide:
+        return {"model": {"name": target, "guide": guide}, "data": data}
     found = locate_code(named, Folders().resolve)
     load_backend(found.backend, "cpu", "float32")  # hides its banners, or says it is missing
     if isinstance(load_code(named, found), type):
@@ -50,13 +55,15 @@ def _experiment(target: str, data: str | None) -> dict[str, Any]:
 
 def _check_experiment(grid: Grid) -> None:
     model, code = grid.experiment.model, grid.experiment.code or {}
-    x, models = trial_points(make_data(grid.setups[0].data)), {}
+    data, models = make_data(grid.setups[0].data), {}
     wanted = model.backends if isinstance(model, OwnModel) else [c.backend for c in code.values()]
     backends = {name: load_backend(name, "cpu", grid.config.dtype) for name in wanted}
     for name, backend in backends.items():
-        models[name] = checked_model(backend, model, x, 0)
+        models[name] = checked_model(backend, model, data, 0)
         if isinstance(model, OwnModel):
             print(_summary(model.names[model.backends.index(name)], name, models[name]))
+            for line in (*models[name].notes, *_declined(backend, models[name])):
+                print(f"  {line}")
     if isinstance(model, OwnModel) and model.tfp:
         check_same(model, layout(models["torch"]), layout(models["tfp"]))
 
@@ -74,7 +81,7 @@ def _check_experiment(grid: Grid) -> None:
                 if job.estimator in (trial.estimators or ())
                 else ()
             )
-        parameters = loaded.initial(x, 0)
+        parameters = loaded.initial(data.train, 0)
         lines = [
             f"  M = {M:,}, K = {K:,} is declined: {reason}"
             for M, K in sorted(cells)
@@ -86,11 +93,23 @@ def _check_experiment(grid: Grid) -> None:
             print(line)
 
 
+def _declined(backend: Backend, model: Model) -> list[str]:
+    """The built-in estimators that the model's traits rule out."""
+    by_reason: dict[str, list[str]] = {}
+    for name in BUILT_IN if twinless(model) else ():
+        by_reason.setdefault(declined(backend, model, {}, Estimator(name), 1, 2), []).append(name)
+    return [
+        f"{', '.join(names)}: declined, since {why}." for why, names in by_reason.items() if why
+    ]
+
+
 def _summary(named: Named, backend: str, model: Model) -> str:
-    sizes = dict.fromkeys(ROLES, 0)
+    sizes = dict.fromkeys((*ROLES, SHARED), 0)
     for name, shape in model.shapes.items():
         sizes[model.role(name)] += math.prod(shape)
+    shared = f", {sizes[SHARED]:,} shared" if sizes[SHARED] else ""
+    kind = "discrete" if model.discrete else "reparameterised"
     return (
         f"{named} runs on {backend}, with {sizes['theta']:,} parameters in θ and "
-        f"{sizes['phi']:,} in φ, and {'discrete' if model.discrete else 'reparameterised'} latents"
+        f"{sizes['phi']:,} in φ{shared}, and {kind} latents"
     )

@@ -107,7 +107,7 @@ def _from_checkpoint(
     # Prefer the study's prepared data: the path in the checkpoint is relative to another folder.
     prepared = (params.resolve() / "../../../../jobs" / setup.data.output.name).resolve()
     data = read_data(prepared) if prepared.is_file() else make_data(setup.data)
-    model = open_model(open_backend(), setup, data)
+    model, data = open_model(open_backend(), setup, data)
     subject = Subject.of(setup.model, trained, snr.batch_size, options.seed)
     origin = {"trained": trained.model_dump()} | setup.model.model_dump(include={"variance"})
     return make_problem(model, data, subject, checkpoint), origin

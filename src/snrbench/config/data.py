@@ -1,20 +1,38 @@
 """The config's data section."""
 
 import re
-from typing import Annotated, Any, ClassVar, Self
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from snrbench.config.fields import Count, Distinct, Listed, Placed, Positive, Text, Whole
+from snrbench.config.fields import Distinct, Listed, Placed, Positive, Text, Whole, lower
+from snrbench.config.paths import Folders
 from snrbench.core.errors import UserError, folded, unknown
 from snrbench.data import Data
 from snrbench.data.published import PUBLISHED
-from snrbench.data.sources import DIGITS, OWN, Source
+from snrbench.data.sources import DIGITS, NONE, OWN, Source
+from snrbench.plugins.code import Named, split_name
+from snrbench.plugins.data import call_for_data
 
-NAMES = (DIGITS, *PUBLISHED, OWN)
+NAMES = (DIGITS, *PUBLISHED, OWN, NONE)
+# The keys that each kind of source takes, besides validation, binarize and fingerprint.
+_OF_FUNCTION = {"path", "test", "divide_by", "missing"}
+_KEYS = {
+    DIGITS: {"fields"},
+    **dict.fromkeys(PUBLISHED, frozenset({"path", "mirrors", "fields"})),
+    OWN: {*_OF_FUNCTION, "test_path", "drop", "keep", "fields", "header"},
+    NONE: set(),
+}
+
+
+def _function(text: str) -> Named | None:
+    return split_name(text) if re.search(r"\.py\b|^[\w.]+ *: *\w+$", text, re.IGNORECASE) else None
 
 
 def _name(typed: str) -> str:
+    if named := _function(typed):
+        return str(named)
     spellings = {folded(name): name for name in NAMES} | {"binarizedmnist": "mnist-fixed"}
     name = spellings.get(folded(typed))
     if name is None:
@@ -33,9 +51,27 @@ Columns = Annotated[
 ]
 
 
+def _either(plain: Any, container: Any, kinds: type | tuple[type, ...]) -> Any:
+    """One type or the other. A plain union would give errors that list both."""
+    return Annotated[
+        Annotated[plain, Tag("")] | Annotated[container, Tag(" ")],
+        Discriminator(lambda value: " " if isinstance(value, kinds) else ""),
+    ]
+
+
+if TYPE_CHECKING:
+    Picked: TypeAlias = str | tuple[str, ...]
+    Divisors: TypeAlias = float | dict[str, float]
+    Pixels: TypeAlias = bool | tuple[str, ...]
+else:
+    Picked = _either(Text, Annotated[tuple[Text, ...], Field(min_length=1)], (list, tuple))
+    Divisors = _either(Positive, dict[Text, Positive], dict)
+    Pixels = _either(bool, tuple[Text, ...], (list, tuple))
+
+
 def data_shorthand(text: str) -> dict[str, str]:
     """The section that `data: mnist` or `data: points.csv` stands for."""
-    return {"path" if re.search(r"[./]", text) else "name": text}
+    return {"path" if re.search(r"[./]", text) and not _function(text) else "name": text}
 
 
 class DataSet(Placed):
@@ -43,14 +79,17 @@ class DataSet(Placed):
     name: Annotated[str, AfterValidator(_name)] = DIGITS
     path: Text | None = None
     validation: Whole = 0
-    test: Count | None = None
+    test: Whole | None = None
     test_path: Text | None = None
-    divide_by: Positive | None = None
+    divide_by: Divisors | None = None
     drop: Columns | None = None
     keep: Columns | None = None
     mirrors: Distinct[Annotated[str, AfterValidator(_mirror)]] | None = None
-    binarize: bool | None = None
+    binarize: Pixels | None = None
     fingerprint: Text | None = None
+    fields: Annotated[dict[Text, Picked], Field(min_length=1)] | None = None
+    header: bool | None = None
+    missing: Annotated[Literal["keep", "refuse"], BeforeValidator(lower)] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -67,18 +106,34 @@ class DataSet(Placed):
     def _consistent(self) -> Self:
         if self.name == OWN and not self.path:
             raise UserError("needs the file's path, as in {path: points.csv}")
-        allowed = {DIGITS: (), OWN: ("path", "test", "test_path", "divide_by", "drop", "keep")}
-        for key in ("path", "test", "test_path", "divide_by", "drop", "keep", "mirrors"):
-            given = getattr(self, key) is not None
-            if given and key not in allowed.get(self.name, ("path", "mirrors")):
+        for key in sorted(set().union(*_KEYS.values()) - _KEYS.get(self.name, _OF_FUNCTION)):
+            if getattr(self, key) is not None:
                 raise UserError(f"{key} doesn't apply to {self.name}. Remove it")
-        if self.test and self.test_path:
+        if self.name == NONE and (self.validation or self.binarize):
+            raise UserError("there are no points to hold out or binarize. Keep only the name")
+        if self.test is not None and self.test_path:
             raise UserError("test and test_path both give the test set. Keep one")
+        if self.fields and (self.drop or self.keep):
+            raise UserError("fields names the columns to read. Remove drop and keep")
         return self
 
+    @property
+    def is_images(self) -> bool:
+        return self.name in (DIGITS, *PUBLISHED)
+
+    def located(self, folders: Folders) -> Self:
+        """With the paths of the files that it names."""
+        named = _function(self.name)
+        path = self.path or (named.module if named and named.is_file else None)
+        paths = {"path": path, "test_path": self.test_path}
+        return self.model_copy(update={k: folders.resolve(v) for k, v in paths.items() if v})
+
     def source(self, binary: bool) -> Source:
+        named = _function(self.name)
         return Source(
-            binary=binary, **self.model_dump(exclude={"validation", "binarize", "fingerprint"})
+            binary=self.binarize if isinstance(self.binarize, tuple) else binary,
+            function=partial(call_for_data, named, self.path) if named else None,
+            **self.model_dump(exclude={"validation", "binarize", "fingerprint"}),
         )
 
     def load(self, binary: bool) -> Data:

@@ -17,7 +17,8 @@ def as_yaml(settings: Settings) -> str:
     """The config as YAML. It gives the path of each user's file, since it is saved elsewhere."""
     experiment = experiment_of(settings)
     model = experiment["model"]
-    code = dict(zip((model["name"], model.get("tfp")), model.get("code", ()), strict=False))
+    names = (model[key] for key in ("name", "tfp", "guide") if key in model)
+    code = dict(zip(names, model.get("code", ()), strict=False))
     paths = {
         name: f"{found['path']}:{name.rpartition(':')[2]}"
         for name, found in (code | experiment.get("code", {})).items()

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -63,7 +62,14 @@ def load_study(given: dict[str, Any], beside: Sequence[Path] = ()) -> Study:
     experiments: dict[str, Experiment] = {}
     sweeps: dict[str, dict[str, str]] = {}
     backends = validate(Config, raw | {"experiments": {}}).backends
-    pages, summarise = {"index"}, cache(Source.summary)
+    pages, summaries = {"index"}, dict[str, Summary]()
+
+    def summarise(source: Source) -> Summary:
+        """Experiments often share their data, which is then read once."""
+        if repr(source) not in summaries:
+            summaries[repr(source)] = source.summary()
+        return summaries[repr(source)]
+
     if {"model", "snr", "train"} & set(map(folded, raw["experiments"])) and not all(
         isinstance(one, dict) and "model" in map(folded, one) for one in raw["experiments"].values()
     ):
@@ -95,10 +101,7 @@ def _with_files(experiment: Experiment, folders: Folders, backends: Sequence[str
     model, data, asked = experiment.model, experiment.data, experiment.backends or backends
     update: dict[str, Any] = {"code": estimator_code(experiment.all_estimators, folders) or None}
     if data:
-        paths = {key: getattr(data, key) for key in ("path", "test_path")}
-        update["data"] = data.model_copy(
-            update={k: folders.resolve(v) for k, v in paths.items() if v}
-        )
+        update["data"] = data.located(folders)
     model = update["model"] = model.located(folders)
     usable = tuple(name for name in asked if name in model.backends)
     # A stored config names the backends of a user's model, even where it has all that were asked.
@@ -119,7 +122,12 @@ def _with_data(experiment: Experiment, summarise: Callable[[Source], Summary]) -
         features, points = drawn.features, drawn.points
     else:
         data = experiment.data or DataSet()
-        features, points, found = summarise(data.source(model.binary(data)))
+        features, points, found, fields = summarise(data.source(model.binary(data)))
+        if not model.record.users_code and (fields != 1 or data.missing == "keep"):
+            raise UserError(
+                f"the {model.name} model takes one array of points, with no missing values. "
+                "Give it that, or use a model of your own"
+            )
         if data.fingerprint not in (None, found):
             raise UserError(
                 f"{data.path or data.name} is not the data that this config was made with. "
@@ -133,7 +141,7 @@ def _with_data(experiment: Experiment, summarise: Callable[[Source], Summary]) -
         points -= data.validation
         data = data.model_copy(update={"fingerprint": found})
         experiment = experiment.model_copy(update={"data": data})
-        if experiment.advice and experiment.trial and not data.validation:
+        if experiment.advice and experiment.trial and not data.validation and fields:
             advice = experiment.advice.model_copy(
                 update={"trial": experiment.trial.holding_out(points)}
             )

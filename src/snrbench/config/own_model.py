@@ -13,7 +13,6 @@ from snrbench.config.own import Code
 from snrbench.config.paths import Folders
 from snrbench.core.errors import UserError
 from snrbench.core.models import Own, Vae
-from snrbench.data.sources import OWN
 from snrbench.plugins.code import Named, split_name
 
 
@@ -39,22 +38,25 @@ class OwnModel(Placed, ModelSection):
     args: Annotated[dict[str, JsonValue], AfterValidator(_by_key)] = {}  # noqa: RUF012
     weights: Text | None = None
     weights_fingerprint: Text | None = None
-    code: tuple[Code, ...] = ()  # of `name`, and of `tfp`
+    code: tuple[Code, ...] = ()  # of `name`, and of `tfp` or `guide`
+    guide: ClassName | None = None  # Pyro's. `name` is then the model's function
 
     @classmethod
     def sort_keys(cls, given: dict[Any, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """The section's own keys, and the others, which go to the constructor."""
         own = {k: v for k, v in given.items() if str(k).lower() in cls.model_fields}
+        # A constructor may have an argument called guide. Pyro's names code.
+        own = {k: v for k, v in own.items() if str(k).lower() != "guide" or ":" in str(v)}
         others = {str(k): v for k, v in given.items() if k not in own}
         return canonical_keys(own, cls.model_fields), others
 
     @property
     def names(self) -> list[Named]:
-        return [Named(*name.rsplit(":", 1)) for name in (self.name, self.tfp) if name]
+        return [Named(*name.rsplit(":", 1)) for name in (self.name, self.tfp, self.guide) if name]
 
     @property
     def backends(self) -> list[str]:
-        return [code.backend for code in self.code]
+        return list(dict.fromkeys(code.backend for code in self.code))
 
     def outline(self, features: int) -> Vae:
         return Vae(features, 50, (200, 200))  # planning runs no user's code, so it assumes Burda's
@@ -63,12 +65,17 @@ class OwnModel(Placed, ModelSection):
         """The job that first loads the model does that."""
 
     def binary(self, data: DataSet) -> bool:
-        return data.name != OWN if data.binarize is None else data.binarize
+        return data.is_images if data.binarize is None else bool(data.binarize)
 
     def located(self, folders: Folders) -> Self:
         code = tuple(Code.of(named, folders) for named in self.names)
         if self.tfp and [one.backend for one in code] != ["torch", "tfp"]:
             raise UserError("with the key tfp, name is the PyTorch model, and tfp the TFP one")
+        if self.guide and (self.tfp or self.weights or self.args):
+            given = next(iter(self.args), "tfp" if self.tfp else "weights")
+            raise UserError(
+                f"a Pyro model and guide are called with the data alone. Remove {given}"
+            )
         weights = digest = None
         if self.weights:
             weights = folders.resolve(self.weights)

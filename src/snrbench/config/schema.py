@@ -31,6 +31,7 @@ from snrbench.config.own import Code, code_of
 from snrbench.core import limits
 from snrbench.core.errors import UserError, check_limit, folded
 from snrbench.core.estimators import labelled, table_order
+from snrbench.data.sources import NONE
 from snrbench.measurement.problem import Cell
 
 REFERENCE_K = 5000
@@ -222,7 +223,7 @@ class Experiment(Section):
         if (
             self.trial
             and self.trial.validation
-            and (synthetic or (self.data and self.data.validation))
+            and (synthetic or (self.data and (self.data.validation or self.data.name == NONE)))
         ):
             raise UserError("there are validation points already. Remove advice.trial.validation")
         for trial in (one for one in self.trials(0) if one.unit == "samples"):

@@ -36,7 +36,7 @@ def validate(section: type[S], given: Any, where: Sequence[str] = ()) -> S:
             .replace("less than or equal to", "at most"),
         )
         message += f", not {error['input']!r:.60}"
-    path = [*where, *(part for part in error["loc"] if isinstance(part, str))]
+    path = [*where, *(part for part in error["loc"] if isinstance(part, str) and part.strip())]
     raise located(path, message)
 
 

@@ -28,6 +28,8 @@ class Record:
     paper: Paper | None = None
     options: dict[str, float] = field(default_factory=dict)  # the defaults. Each lies in [0, 1]
     needs_path: bool = True  # it differentiates through z, which discrete latents don't allow
+    needs_score: bool = True  # p ≠ −s, so it differentiates log q at a fixed z
+    needs_independent_rows: bool = False  # it rests on an identity that coupled rows void
     least_K: int = 1
     least_finite: int = 1  # how many of a group's log weights must be above −∞
     twin: str | None = None  # its name. None if the estimator is its own twin
@@ -128,14 +130,25 @@ _LIEVIN = Paper(
 _AS_IWAE: dict[str, Any] = {"twin": "dreg", "unbiased": True, "law": (-1, -0.5), "least_finite": 1}
 _AS_DREG: dict[str, Any] = {"unbiased": True, "law": (-1, -1.5)}
 _AS_ELBO: dict[str, Any] = {"least_finite": EVERY_SAMPLE}
+_PLAIN: dict[str, Any] = {"needs_score": False}
+_DOUBLY: dict[str, Any] = {"needs_independent_rows": True}
+_SCORED: dict[str, Any] = {"needs_path": False, "needs_independent_rows": True}
 _LEAVES_ONE_OUT: dict[str, Any] = {"least_K": 2, "least_finite": 2}
 _RENYI, _MIXED = "the VR-IWAE bound", "β·ELBO + (1−β)·L_K"
 _JACKKNIFE, _WAKE = "K·L_K − (K−1)·L_K−1", "−KL(p‖q), as K grows"
 
 # Datasets and the docs' table list the estimators in this order.
 _BUILT_IN = (
-    Record("vae", "the ELBO", "the ELBO", _KINGMA, twin="ciwae_twin", ungrouped=True, **_AS_ELBO),
-    Record("iwae", "L_K", "L_K", _BURDA, **_AS_IWAE),
+    Record(
+        "vae",
+        "the ELBO",
+        "the ELBO",
+        _KINGMA,
+        twin="ciwae_twin",
+        ungrouped=True,
+        **_AS_ELBO | _PLAIN,
+    ),
+    Record("iwae", "L_K", "L_K", _BURDA, **_AS_IWAE | _PLAIN),
     Record(
         "ciwae",
         _MIXED,
@@ -144,13 +157,13 @@ _BUILT_IN = (
         {"beta": 0.5},
         twin="ciwae_twin",
         at={0: _AS_IWAE},
-        **_AS_ELBO,
+        **_AS_ELBO | _PLAIN,
     ),
-    Record("piwae", "L_MK", "L_K", RAINFORTH, pools_groups=True, **_AS_IWAE),
-    Record("dreg", "L_K", "L_K", _TUCKER, **_AS_DREG),
+    Record("piwae", "L_MK", "L_K", RAINFORTH, pools_groups=True, **_AS_IWAE | _PLAIN),
+    Record("dreg", "L_K", "L_K", _TUCKER, **_AS_DREG | _DOUBLY),
     Record("stl", "L_K", "no bound, for K > 1", _ROEDER),
-    Record("rws", "L_K", _WAKE, _BORNSCHEIN, needs_path=False, twin="rws_dreg"),
-    Record("rws_dreg", "L_K", _WAKE, _TUCKER),
+    Record("rws", "L_K", _WAKE, _BORNSCHEIN, twin="rws_dreg", **_SCORED),
+    Record("rws_dreg", "L_K", _WAKE, _TUCKER, **_DOUBLY),
     Record(
         "vr_iwae",
         _RENYI,
@@ -159,8 +172,11 @@ _BUILT_IN = (
         {"alpha": 0.5},
         twin="vr_dreg",
         at={0: _AS_IWAE, 1: _AS_ELBO},
+        **_PLAIN,
     ),
-    Record("vr_dreg", _RENYI, _RENYI, _DAUDEL, {"alpha": 0.5}, at={0: _AS_DREG, 1: _AS_ELBO}),
+    Record(
+        "vr_dreg", _RENYI, _RENYI, _DAUDEL, {"alpha": 0.5}, at={0: _AS_DREG, 1: _AS_ELBO}, **_DOUBLY
+    ),
     Record(
         "jvi",
         _JACKKNIFE,
@@ -168,29 +184,28 @@ _BUILT_IN = (
         _NOWOZIN,
         twin="jvi_twin",
         law=(math.nan, math.nan),
-        **_LEAVES_ONE_OUT,
+        **_LEAVES_ONE_OUT | _PLAIN,
     ),
     Record(
         "reinforce",
         "L_K",
         "L_K",
         _WILLIAMS,
-        needs_path=False,
         twin="dreg",
         unbiased=True,
         law=(-1, 0.5),
+        **_SCORED,
     ),
-    Record("vimco", "L_K", "L_K", _MNIH, needs_path=False, **_AS_IWAE | _LEAVES_ONE_OUT),
+    Record("vimco", "L_K", "L_K", _MNIH, **_AS_IWAE | _LEAVES_ONE_OUT | _SCORED),
     Record(
         "ovis",
         "L_K",
         "L_K, at γ = 0",
         _LIEVIN,
         {"gamma": 0},
-        needs_path=False,
         twin="ovis_twin",
         at={0: _AS_DREG | {"twin": "dreg"}},
-        **_LEAVES_ONE_OUT,
+        **_LEAVES_ONE_OUT | _SCORED,
     ),
 )
 # A config can't name these. Each takes the options of the estimator whose twin it is.

@@ -101,7 +101,11 @@ class Estimator:
         """The powers of `axis` (M or K) that |mean| and sd follow for `role`. NaN if unknown."""
         if self.own:
             return math.nan, math.nan
-        return self.record.law if (role, axis) == ("phi", "K") else (0, -0.5)
+        if axis == "M" or role == "theta":
+            return 0, -0.5
+        # A shared parameter has θ's signal, and the larger of the two noises.
+        signal, noise = self.record.law
+        return (signal, noise) if role == "phi" else (0, max(noise, -0.5))
 
     def theta_samples(self, M: int, K: int) -> int:
         """How many samples share the log in θ's bound. More make it tighter."""

@@ -14,6 +14,11 @@ def installed_backends() -> list[str]:
     return [name for name, modules in _FRAMEWORKS.items() if all(map(find_spec, modules))]
 
 
+def require_pyro() -> None:
+    if not find_spec("pyro"):
+        raise UserError("a Pyro model needs Pyro. Run: pip install 'snrbench[pyro]'")
+
+
 def require_backend(name: str) -> None:
     if missing := [module for module in _FRAMEWORKS[name] if not find_spec(module)]:
         # This command works without PyPI: pip adds the extra to the snrbench that is installed.

@@ -5,12 +5,13 @@ The densities are not here: each backend has its own, in a table by `family`.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from snrbench.core.errors import UserError
 from snrbench.core.estimators import Estimator
 from snrbench.core.streams import stream
 
@@ -19,6 +20,29 @@ Parameters: TypeAlias = dict[str, Array]
 Shapes: TypeAlias = dict[str, tuple[int, ...]]
 
 ROLES = ("theta", "phi")
+SHARED = "shared"  # the role of a parameter that both densities reach. It gets both gradients
+
+
+class Traits(NamedTuple):
+    """What running a model shows of it. A built-in model has the defaults."""
+
+    random_q: bool = False  # q draws random numbers besides its samples, as dropout does
+    random_p: bool = False
+    batch_q: bool = False  # a row's q depends on the other rows, as under batch normalisation
+    batch_p: bool = False
+    coupled: bool = False  # a row's weights depend on the other rows' samples
+    no_score: str = ""  # why log q can't be differentiated at a fixed z
+    only_elbo: str = ""  # why a weight is noisy, and so right only in the ELBO
+    least_points: int = 1  # it computes this many points, however few it is asked for
+    whole_point: bool = False  # a point's samples can't be cut into pieces
+
+    @property
+    def random(self) -> bool:
+        return self.random_q or self.random_p
+
+    @property
+    def whole_batch(self) -> bool:
+        return self.batch_q or self.batch_p
 
 
 class Model:
@@ -30,6 +54,10 @@ class Model:
     full_support: ClassVar[bool] = True  # log p(x, z) is finite at every z
     least_block_bytes: ClassVar[int] = 0
     discrete: bool = False  # some latent can't be reparameterised
+    traits: Traits = Traits()
+    buffers: tuple[str, ...] = ()  # state that changes as it trains. It travels with the parameters
+    notes: tuple[str, ...] = ()  # what a reader of its results must know
+    points: Array | None = None  # if it holds its own data, the rows that stand for them
 
     if TYPE_CHECKING:  # a family may give each as a field or as a property
 
@@ -44,6 +72,29 @@ class Model:
 
     def role(self, parameter: str) -> str:
         raise NotImplementedError
+
+    def moved_by(self, role: str) -> list[str]:
+        """The parameters that get θ's formula, or φ's."""
+        return [name for name in self.shapes if self.role(name) in (role, SHARED)]
+
+    @property
+    def scored(self) -> "Model":
+        """The model in evaluation mode."""
+        return self
+
+    def require(self, parameters: Parameters) -> None:
+        if missing := [name for name in self.shapes if name not in parameters]:
+            raise UserError(
+                f"the stored values of the model lack {', '.join(missing)}, which an older "
+                "snrbench didn't find or train. Move the experiment's results away, and run again"
+            )
+
+    def require_batch(self, points: int) -> None:
+        if points == 1 and self.traits.whole_batch:
+            raise UserError(
+                "a batch would have one point, and the model's batch statistics need more. Change "
+                "batch_size, so that an epoch's last batch has two or more too"
+            )
 
     def initial(self, train: Array, seed: int) -> Parameters:
         """The starting parameters, for the training points [N, features]."""
@@ -257,9 +308,18 @@ class Own(Model):
     units: int
     start: Callable[[int], Parameters]  # the starting parameters for a seed
     discrete: bool = False
+    traits: Traits = field(default_factory=Traits)
+    buffers: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    evaluated: "Own | None" = None
+    points: Array | None = None
 
     def role(self, parameter: str) -> str:
         return self.roles[parameter]
+
+    @property
+    def scored(self) -> Model:
+        return self.evaluated or self
 
     def initial(self, train: Array, seed: int) -> Parameters:
         return self.start(seed)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Container, Sequence
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
@@ -46,7 +47,7 @@ def probe(
         )
         for name, value in model.initial(data.train, seed).items()
     }
-    few = Data(data.train[np.arange(POINTS) % len(data.train)], data.test[:0], data.binarize)
+    few = replace(data, train=data.train[np.arange(POINTS) % len(data.train)], test=data.test[:0])
     problem = Problem(model, parameters, few.fixed_batch(None, seed), kept_coordinates(model, seed))
     noise = Noise(backend, stream_key(seed, "probe noise"), shared=True)
     estimators = [one for one in estimators if not declined(backend, model, parameters, one, M, K)]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from snrbench.core.batches import Layout
 from snrbench.core.models import Array
 from snrbench.core.streams import stream
 
@@ -20,6 +21,19 @@ class Data:
     test: Array
     binarize: bool
     validation: Array = field(default_factory=lambda: np.empty((0, 0)))
+    fields: Layout | None = None  # how a point is packed, unless it is one flat array of reals
+
+    @property
+    def layout(self) -> Layout:
+        return self.fields or Layout.flat(self.train.shape[1], self.binarize)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether `train` is all of the data, just as the user has it."""
+        return not self.binarize and all(
+            not len(held) or np.array_equal(held, self.train, equal_nan=True)
+            for held in (self.test, self.validation)
+        )
 
     def batches(self, size: int, seed: int, epoch: int, skip: int = 0) -> Iterator[Array]:
         """One pass in a new order, less its first `skip` batches. The last may be short."""
@@ -41,9 +55,24 @@ class Data:
             [self._points(own.choice(len(self.train), size, replace=False), own) for own in streams]
         )
 
+    def trial_rows(self, count: int) -> Array:
+        """The points that a user's model is tried on. If any has a missing value, the last does."""
+        rows = self.fixed_batch(count, 0)
+        rows = rows[np.arange(count) % len(rows)]
+        if len(gaps := np.flatnonzero(np.isnan(self.train.sum(1)))):
+            rows[-1:] = self._points(gaps[:1], stream(0, "fixed binarization"))
+        return rows
+
     def _points(self, chosen: Array, pixels: np.random.Generator) -> Array:
-        return draw_pixels(self.train[chosen], pixels) if self.binarize else self.train[chosen]
+        points = self.train[chosen]
+        return draw_pixels(points, self.layout, pixels) if self.binarize else points
 
 
-def draw_pixels(intensities: Array, random: np.random.Generator) -> Array:
-    return (random.random(intensities.shape) < intensities).astype(np.float32)
+def draw_pixels(points: Array, layout: Layout, random: np.random.Generator) -> Array:
+    """`points` with binary pixels in place of intensities. A missing one stays missing."""
+    drawn = points.copy()
+    on = random.random(points.shape) < points
+    for one, columns in zip(layout.fields, layout.columns, strict=True):
+        if one.pixels:
+            np.copyto(drawn[:, columns], on[:, columns], where=~np.isnan(points[:, columns]))
+    return drawn

@@ -13,11 +13,11 @@ from snrbench.data.published import PUBLISHED, File, checksum
 CACHE_VARIABLE = "SNRBENCH_DATA"
 
 
-def download(name: str, mirrors: Sequence[str] | None = None) -> list[Path]:
+def download(name: str, mirrors: Sequence[str] | None = None, labels: bool = False) -> list[Path]:
     """Each of the set's files, from the cache or else from the first mirror that has it whole."""
     cache = Path(os.environ.get(CACHE_VARIABLE) or pooch.os_cache("snrbench")) / name
     published = PUBLISHED[name]
-    return [_fetch(file, mirrors or published.mirrors, cache) for file in published.files]
+    return [_fetch(file, mirrors or published.mirrors, cache) for file in published.wanted(labels)]
 
 
 def _verify(file: File, path: Path) -> None:

@@ -5,7 +5,7 @@ import io
 import math
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
@@ -13,7 +13,7 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 
 from snrbench.core import limits
-from snrbench.core.errors import UserError, check_limit
+from snrbench.core.errors import UserError, check_limit, unknown
 from snrbench.core.models import Array
 
 SIDE = 28
@@ -68,6 +68,15 @@ def idx_images(data: bytes) -> Array:
     return np.frombuffer(data, np.uint8, offset=16).reshape(count, SIDE**2) / np.float32(255)
 
 
+def idx_labels(data: bytes) -> Array:
+    magic, count = struct.unpack(">2I", data[:8].ljust(8, b"\0"))
+    if magic != 2049:
+        raise UserError(f"is not an IDX file of labels: it starts with {data[:16]!r}")
+    if len(data) != 8 + count:
+        raise UserError(f"is damaged or cut short: it has {len(data) - 8:,} of {count:,} labels")
+    return np.frombuffer(data, np.uint8, offset=8).astype(np.int64)
+
+
 def amat_images(data: bytes) -> Array:
     lines = [(n, line.translate(None, b" \t")) for n, line in enumerate(data.splitlines(), 1)]
     for number, digits in lines:
@@ -93,22 +102,40 @@ def omniglot_images(data: bytes) -> list[Array]:
 
 
 def npy_points(data: bytes) -> Array:
+    return points(_npy_array(data))
+
+
+def _npy_array(data: bytes) -> Array:
     if not data.startswith(np.lib.format.MAGIC_PREFIX):
         raise UserError(f"is not a .npy file: it starts with {data[:16]!r}")
     try:
-        return points(np.lib.format.read_array(io.BytesIO(data), allow_pickle=False))
-    except UserError:
-        raise
+        return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
     except (ValueError, MemoryError) as error:
         raise UserError(f"is damaged, or holds something other than numbers: {error}") from None
 
 
-def npz_points(data: bytes) -> list[Array]:
-    """The training set, and the test set if there is one."""
+def _archive(data: bytes) -> tuple[ZipFile, dict[str, str]]:
+    """An .npz, and its members by the names of their arrays."""
     archive = ZipFile(io.BytesIO(data))
     size = sum(member.file_size for member in archive.infolist())
     check_limit("its unpacked size in bytes", size, limits.FILE_BYTES, _SMALLER)
-    members = {name.removesuffix(".npy"): name for name in archive.namelist()}
+    return archive, {name.removesuffix(".npy"): name for name in archive.namelist()}
+
+
+def npz_arrays(data: bytes, names: Iterable[str]) -> dict[str, Array]:
+    """The named arrays, with their shapes and dtypes."""
+    (archive, members), found = _archive(data), {}
+    spellings = {name.lower(): member for name, member in members.items()} | members
+    for name in names:
+        if (member := spellings.get(name) or spellings.get(name.lower())) is None:
+            raise unknown("array", name, members)
+        found[name] = _npy_array(archive.read(member))
+    return found
+
+
+def npz_points(data: bytes) -> list[Array]:
+    """The training set, and the test set if there is one."""
+    archive, members = _archive(data)
 
     def named(split: str) -> list[str]:
         spellings = {split, *(f"{x}{split}" for x in _POINTS), *(f"{split}{x}" for x in _POINTS)}
@@ -120,7 +147,7 @@ def npz_points(data: bytes) -> list[Array]:
     if len(train) != 1 or len(test) > 1:
         raise UserError(
             f"holds the arrays {', '.join(members) or 'none'}. "
-            "Save just one, or name them train and test"
+            "Save just one, name them train and test, or pick some with fields"
         )
     return [npy_points(archive.read(members[name])) for name in train + test]
 

@@ -16,6 +16,7 @@ class File(NamedTuple):
     checksum: str  # of the unpacked content, since copies get compressed again
     points: int
     splits: tuple[str, ...]  # of the arrays in it
+    content: str = "images"
 
 
 class Published(NamedTuple):
@@ -23,20 +24,32 @@ class Published(NamedTuple):
     mirrors: tuple[str, ...]
     read: Callable[[bytes], list[Array]]
     folders: tuple[str, ...]  # where loaders put it
+    labels: tuple[File, ...] = ()
+
+    def wanted(self, labels: bool) -> tuple[File, ...]:
+        return self.files + self.labels * labels
 
 
-def _idx(train: str, test: str, mirrors: tuple[str, ...], *folders: str) -> Published:
+def _idx(checksums: tuple[str, ...], mirrors: tuple[str, ...], *folders: str) -> Published:
     files = (
-        File("train-images-idx3-ubyte.gz", train, 60_000, ("train",)),
-        File("t10k-images-idx3-ubyte.gz", test, 10_000, ("test",)),
+        File("train-images-idx3-ubyte.gz", checksums[0], 60_000, ("train",)),
+        File("t10k-images-idx3-ubyte.gz", checksums[1], 10_000, ("test",)),
     )
-    return Published(files, mirrors, lambda data: [formats.idx_images(data)], folders)
+    labels = (
+        File("train-labels-idx1-ubyte.gz", checksums[2], 60_000, ("train",), "labels"),
+        File("t10k-labels-idx1-ubyte.gz", checksums[3], 10_000, ("test",), "labels"),
+    )
+    return Published(files, mirrors, lambda data: [formats.idx_images(data)], folders, labels)
 
 
 PUBLISHED = {
     "mnist": _idx(
-        "ba891046e6505d7aadcbbe25680a0738ad16aec93bde7f9b65e87a2fc25776db",
-        "0fa7898d509279e482958e8ce81c8e77db3f2f8254e26661ceb7762c4d494ce7",
+        (
+            "ba891046e6505d7aadcbbe25680a0738ad16aec93bde7f9b65e87a2fc25776db",
+            "0fa7898d509279e482958e8ce81c8e77db3f2f8254e26661ceb7762c4d494ce7",
+            "65a50cbbf4e906d70832878ad85ccda5333a97f0f4c3dd2ef09a8a9eef7101c5",
+            "ff7bcfd416de33731a308c3f266cc351222c34898ecbeaf847f06e48f7ec33f2",
+        ),
         (
             "https://ossci-datasets.s3.amazonaws.com/mnist/",
             "https://storage.googleapis.com/cvdf-datasets/mnist/",
@@ -44,8 +57,12 @@ PUBLISHED = {
         "mnist",
     ),
     "fashion-mnist": _idx(
-        "c59f468a2f672dc815687fe0f83887768d799fd8a3f3276145d20f83aa44d888",
-        "5b4141f0afbad91edebe8549f8fcffe087ea10ca49f1dbef5c9a5cd8815ce37b",
+        (
+            "c59f468a2f672dc815687fe0f83887768d799fd8a3f3276145d20f83aa44d888",
+            "5b4141f0afbad91edebe8549f8fcffe087ea10ca49f1dbef5c9a5cd8815ce37b",
+            "bad3541b69d912435c50bb6ba87bec294ff4f6a2e1246121d8633921760443d9",
+            "0402a96d92fd2663957122ceb108a494c5af83dab82d92729df917d7dec38c34",
+        ),
         ("http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",),
         "fashionmnist",
         "fashion",
@@ -104,12 +121,12 @@ def read_file(name: str, file: File, path: Path) -> tuple[list[Array], str]:
     data = formats.content(path)
     found = checksum(file, data)
     for other, published in PUBLISHED.items():
-        for known in published.files:
+        for known in published.wanted(labels=True):
             if found == known.checksum != file.checksum:
                 raise UserError(f"is {other}'s {known.name}, not {name}'s {file.name}")
-    arrays = PUBLISHED[name].read(data)
+    arrays = PUBLISHED[name].read(data) if file.content == "images" else [formats.idx_labels(data)]
     if not len(arrays[0]):
-        raise UserError("holds no images")
+        raise UserError(f"holds no {file.content}")
     if len(arrays[0]) == file.points and found != file.checksum:
         raise UserError(
             f"is damaged, or is not {name}: its content's checksum is {found}, "
@@ -118,7 +135,7 @@ def read_file(name: str, file: File, path: Path) -> tuple[list[Array], str]:
     return arrays, found
 
 
-def locate(name: str, folder: Path) -> list[Path]:
+def locate(name: str, folder: Path, labels: bool = False) -> list[Path]:
     """Each of the set's files: in `folder`, or under it where the usual loaders leave them."""
     published = PUBLISHED[name]
     if folder.is_file() and len(published.files) == 1:
@@ -134,7 +151,7 @@ def locate(name: str, folder: Path) -> list[Path]:
     places = [*inside([folder], *published.folders), folder]
     places += inside(places, "raw")
     paths = []
-    for file in published.files:
+    for file in published.wanted(labels):
         found = inside(places, file.name)
         # Some unpackers put each file in a folder of the same name.
         files = [path for path in found + inside(found, file.name) if path.is_file()]

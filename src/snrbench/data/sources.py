@@ -1,21 +1,24 @@
 """From a config's data section to checked splits."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from snrbench.core.errors import UserError
+from snrbench.core.batches import Layout, as_arrays, pack
+from snrbench.core.errors import UserError, unknown
 from snrbench.core.models import Array
 from snrbench.core.streams import stream
 from snrbench.data import Data, draw_pixels, formats
+from snrbench.data.fields import Fields, Values, chosen_fields, source_names
 from snrbench.data.published import PUBLISHED, locate, read_file
 
-DIGITS, OWN = "digits", "file"
-_DIGITS_TRAIN, _DIGITS_FEATURES = 1500, 64  # the other 297 images are the test set
+DIGITS, OWN, NONE = "digits", "file", "none"
+_DIGITS_TRAIN, _DIGITS_SIDE = 1500, 8  # the other 297 images are the test set
 _TABLES = (".csv", ".tsv", ".txt")
 
 
@@ -23,25 +26,29 @@ class Summary(NamedTuple):
     features: int
     points: int  # for training and validation together
     fingerprint: str | None
+    fields: int = 1
 
 
 class Splits(NamedTuple):
     train: Array
     test: Array
     fingerprint: str | None
+    layout: Layout
 
 
 def fingerprint(checksums: Iterable[str]) -> str:
     return hashlib.sha256(" ".join(checksums).encode()).hexdigest()[:16]
 
 
-def _published_fingerprint(name: str) -> str:
-    return fingerprint(file.checksum for file in PUBLISHED[name].files)
+def _published_fingerprint(name: str, labels: bool) -> str:
+    return fingerprint(file.checksum for file in PUBLISHED[name].wanted(labels))
 
 
 def stands_in(name: str | None, found: str | None) -> bool:
     """Whether data with that fingerprint go by a published set's name, and are not that set."""
-    return name in PUBLISHED and found != _published_fingerprint(name)
+    return name in PUBLISHED and all(
+        found != _published_fingerprint(name, labels) for labels in (False, True)
+    )
 
 
 @dataclass(frozen=True)
@@ -49,116 +56,191 @@ class Source:
     """Where points come from. If `binary`, they are for a Bernoulli likelihood."""
 
     name: str
-    binary: bool = True
+    binary: bool | Sequence[str] = True
     path: str | None = None
     test_path: str | None = None
     test: int | None = None
-    divide_by: float | None = None
+    divide_by: float | Mapping[str, float] | None = None
     drop: Sequence[str] | None = None
     keep: Sequence[str] | None = None
     mirrors: Sequence[str] | None = None
+    fields: Fields | None = None
+    header: bool | None = None
+    missing: str | None = None
+    function: Callable[[], Any] | None = field(default=None, repr=False)  # the user's
 
     def summary(self) -> Summary:
         """Reads and checks the user's files. It downloads nothing."""
-        if self.path is not None:
-            train, _, found = self.read()
-            return Summary(train.shape[1], len(train), found)
-        if self.name == DIGITS:
-            return Summary(_DIGITS_FEATURES, _DIGITS_TRAIN, None)
-        count = sum(file.points for file in PUBLISHED[self.name].files if "train" in file.splits)
-        return Summary(formats.SIDE**2, count, _published_fingerprint(self.name))
+        if self.path is not None or self.name not in (DIGITS, *PUBLISHED):
+            train, _, found, layout = self.read()
+            return Summary(train.shape[1], len(train), found, len(layout.fields))
+        side, count, found = _DIGITS_SIDE, _DIGITS_TRAIN, None
+        if self.name in PUBLISHED:
+            side, found = formats.SIDE, _published_fingerprint(self.name, self._labelled)
+            count = sum(one.points for one in PUBLISHED[self.name].files if "train" in one.splits)
+        blank: dict[str, Array] = {
+            "images": np.zeros((1, side**2), np.float32),
+            "labels": np.zeros(1, np.int64),
+        }
+        layout, (row,) = self._images([blank])
+        return Summary(row.shape[1], count, found, len(layout.fields))
 
     def load(self, validation: int = 0, expected: str | None = None) -> Data:
         """The last `validation` training points are held out."""
-        train, test, found = self.read()
+        train, test, found, layout = self.read()
         if expected not in (None, found):
-            raise UserError(f"{self.path} has changed since the jobs were planned")
+            seeded = ". Its function must give the same points each time" if self.function else ""
+            raise UserError(
+                f"{self.path or self.name} has changed since the jobs were planned{seeded}"
+            )
+        if self.name == NONE:
+            return Data(train, train, False, train, layout)
+        if self.test == 0 and validation:
+            train = _shuffled(train)
         train, held = np.split(train, [len(train) - validation])
-        if not self.binary:
-            return Data(train, test, False, held)
-        test = draw_pixels(test, stream(0, "test binarization"))
-        held = draw_pixels(held, stream(0, "validation binarization"))
-        return Data(train, test, bool(((train > 0) & (train < 1)).any()), held)
+        test = test if len(test) else train
+        pairs = zip(layout.fields, layout.columns, strict=True)
+        pixels = [train[:, columns] for one, columns in pairs if one.pixels]
+        if pixels:
+            test = draw_pixels(test, layout, stream(0, "test binarization"))
+            held = draw_pixels(held, layout, stream(0, "validation binarization"))
+        grey = any(((values > 0) & (values < 1)).any() for values in pixels)
+        return Data(train, test, grey, held, layout if self.fields or self.function else None)
 
     def read(self) -> Splits:
+        if self.name == NONE:
+            layout, (row,) = pack(None)
+            return Splits(row, row, None, layout)
         if self.name == DIGITS:
-            from sklearn import datasets  # slow to import, and planning needs only the sizes
+            return self._digits()
+        return self._published() if self.name in PUBLISHED else self._own()
 
-            images = (datasets.load_digits().data / 16).astype(np.float32)
-            return Splits(images[:_DIGITS_TRAIN], images[_DIGITS_TRAIN:], None)
-        return self._own() if self.name == OWN else self._published()
+    @property
+    def _values(self) -> Values:
+        return Values(self.binary, self.divide_by, self.missing == "keep")
+
+    @property
+    def _labelled(self) -> bool:
+        return "labels" in map(str.lower, source_names(self.fields or {}))
+
+    def _images(self, splits: list[dict[str, Array]]) -> tuple[Layout, list[Array]]:
+        """Flat images, or with `fields` square ones and their labels."""
+        if not self.fields:
+            return self._values.packed([split["images"] for split in splits])
+        offered = ["images"] + ["labels"] * bool(self.name == DIGITS or PUBLISHED[self.name].labels)
+        fields = {name: str(one).lower() for name, one in self.fields.items()}
+        for name in sorted(set(fields.values()).difference(offered)):
+            raise unknown(f"array of {self.name}", name, offered)
+        side = math.isqrt(splits[0]["images"].shape[1])
+        square = [split | {"images": split["images"].reshape(-1, side, side)} for split in splits]
+        images = [name for name, one in fields.items() if one == "images"]
+        values = self._values._replace(binary=images if self.binary is True else self.binary)
+        return values.packed(chosen_fields(fields, square))
+
+    def _digits(self) -> Splits:
+        from sklearn import datasets  # slow to import, and planning needs only the sizes
+
+        images, labels = datasets.load_digits(return_X_y=True)
+        arrays = {"images": (images / 16).astype(np.float32), "labels": labels.astype(np.int64)}
+        layout, (points,) = self._images([arrays])
+        return Splits(points[:_DIGITS_TRAIN], points[_DIGITS_TRAIN:], None, layout)
 
     def _published(self) -> Splits:
         if self.path is None:
             from snrbench.data.download import download
 
-            paths = download(self.name, self.mirrors)
+            paths = download(self.name, self.mirrors, self._labelled)
         else:
-            paths = locate(self.name, Path(self.path))
-        splits: dict[str, list[Array]] = {"train": [], "test": []}
+            paths = locate(self.name, Path(self.path), self._labelled)
+        splits: dict[str, dict[str, list[Array]]] = {"train": {}, "test": {}}
         checksums = []
-        for file, path in zip(PUBLISHED[self.name].files, paths, strict=True):
+        for file, path in zip(PUBLISHED[self.name].wanted(self._labelled), paths, strict=True):
             with formats.reading(path):
                 arrays, checksum = read_file(self.name, file, path)
                 for split, x in zip(file.splits, arrays, strict=True):
-                    splits[split].append(self._checked(x))
+                    self._values.check(x, self.binary is True and file.content == "images")
+                    splits[split].setdefault(file.content, []).append(x)
             checksums.append(checksum)
-        train, test = map(np.concatenate, splits.values())
-        return Splits(train, test, fingerprint(checksums))
+        joined = [{k: np.concatenate(v) for k, v in split.items()} for split in splits.values()]
+        layout, (train, test) = self._images(joined)
+        return Splits(train, test, fingerprint(checksums), layout)
 
     def _own(self) -> Splits:
-        arrays: list[Array] = []
-        for path in map(Path, filter(None, (self.path, self.test_path))):
-            with formats.reading(path):
-                arrays += map(self._checked, self._parse(path))
+        where = self.name if self.function else self.path
+        layout, arrays = self._called() if self.function else self._files()
         found = fingerprint(hashlib.sha256(x.tobytes()).hexdigest() + str(x.shape) for x in arrays)
+        if self.fields or self.function:
+            found = fingerprint([found, layout.to_json()])
         if len(arrays) + (self.test is not None) > 2:
-            raise UserError(f"{self.path} has a test set already. Remove test and test_path")
-        # Files are often sorted, and the held-out points should be like the rest.
-        train = arrays[0][stream(0, "split").permutation(len(arrays[0]))]
+            raise UserError(f"{where} has a test set already. Remove test and test_path")
+        if self.test == 0:
+            return Splits(arrays[0], arrays[0][:0], found, layout)
+        train = _shuffled(arrays[0])
         if len(arrays) == 2:
-            if arrays[1].shape[1] != train.shape[1]:
-                raise UserError(
-                    f"{self.test_path or self.path}: the test points have {arrays[1].shape[1]} "
-                    f"features, and the training points {train.shape[1]}"
-                )
-            return Splits(train, arrays[1], found)
+            return Splits(train, arrays[1], found, layout)
         count = self.test or max(1, len(train) // 10)
         if count >= len(train):
-            raise UserError(f"{self.path} has {len(train)} points, too few to test on {count}")
-        return Splits(train[:-count], train[-count:], found)
+            raise UserError(f"{where} has {len(train)} points, too few to test on {count}")
+        return Splits(train[:-count], train[-count:], found, layout)
 
-    def _parse(self, path: Path) -> list[Array]:
+    def _called(self) -> tuple[Layout, list[Array]]:
+        assert self.function is not None
+        found = self.function()
+        with formats.reading(self.name):
+            split = isinstance(found, Mapping) and "train" in found
+            if split and (others := sorted(map(str, found.keys() - {"train", "test"}))):
+                raise UserError(f"returns {others[0]}, but a split is called train or test")
+            batches = [found[k] for k in ("train", "test") if k in found] if split else [found]
+            if any(batch is None for batch in batches):
+                raise UserError("returns None. For a model with no data, write data: none")
+            return self._values.packed([*map(as_arrays, batches)])
+
+    def _files(self) -> tuple[Layout, list[Array]]:
+        paths, splits = [*map(Path, filter(None, (self.path, self.test_path)))], list[Any]()
+        for path in paths:
+            with formats.reading(path):
+                # Flat points are checked here, so that a message names their own file.
+                for one in self._parse(path):
+                    splits += [one] if self.fields else self._values.packed([one])[1]
+        if self.fields:
+            with formats.reading(" and ".join(map(str, paths))):
+                return self._values.packed(chosen_fields(self.fields, splits))
+        return Layout.flat(self._width(splits), bool(self.binary)), splits
+
+    def _width(self, splits: list[Array]) -> int:
+        if (test := splits[-1].shape[1]) != (train := splits[0].shape[1]):
+            raise UserError(
+                f"{self.test_path or self.path}: the test points have {test} features, and the "
+                f"training points {train}"
+            )
+        return int(train)
+
+    def _parse(self, path: Path) -> list[Any]:
+        """Flat points for each split in the file, or with `fields` the arrays that they name."""
         kind = Path(path.name.lower().removesuffix(".gz")).suffix
+        names = source_names(self.fields or {})
         if kind in _TABLES:
-            from snrbench.data.table import table_points
+            from snrbench.data.table import Table, table_columns, table_points
 
-            return [table_points(formats.content(path), self.drop, self.keep)]
+            table = Table(formats.content(path), self.header, self.missing == "keep")
+            return [
+                table_columns(table, names) if names else table_points(table, self.drop, self.keep)
+            ]
         if kind not in (".npy", ".npz"):
             raise UserError(
                 "is not a .npy, .npz or .csv file. "
                 f"For a folder of a published set, add its name: {', '.join(PUBLISHED)}"
             )
-        if self.drop or self.keep:
-            raise UserError("drop and keep are for the columns of a CSV. Remove them")
+        if self.drop or self.keep or self.header is not None:
+            raise UserError("header, drop and keep are for the columns of a CSV. Remove them")
         data = formats.content(path)
-        return [formats.npy_points(data)] if kind == ".npy" else formats.npz_points(data)
+        if kind == ".npz":
+            return [formats.npz_arrays(data, names)] if names else formats.npz_points(data)
+        if names:
+            raise UserError("holds one array with no name. For fields, save an .npz")
+        return [formats.npy_points(data)]
 
-    def _checked(self, x: Array) -> Array:
-        with np.errstate(over="ignore"):
-            x = x / np.float32(self.divide_by) if self.divide_by else x
 
-        def refuse(bad: Array, why: str) -> None:
-            if bad.any():
-                point, feature = np.unravel_index(bad.argmax(), bad.shape)
-                value = "NaN" if np.isnan(x[point, feature]) else f"{x[point, feature]:.8g}"
-                raise UserError(f"point {point + 1:,}, feature {feature + 1:,} is {value}{why}")
-
-        refuse(~np.isfinite(x), ". Every value must be a finite number")
-        if self.binary:
-            refuse(
-                (x < 0) | (x > 1),
-                f", and a Bernoulli likelihood needs 0 to 1. The values run from {x.min():g} to "
-                f"{x.max():g}: set data.divide_by, or model.likelihood: gaussian",
-            )
-        return x
+def _shuffled(points: Array) -> Array:
+    """Files are often sorted, and the held-out points should be like the rest."""
+    return points[stream(0, "split").permutation(len(points))]

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from snrbench.data.formats import check_size, points
 
 # Or what stands for a missing one, so that a first row with #DIV/0! isn't skipped as a title.
 _NUMBER = re.compile(
-    r"[-+]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|[-+]?inf|true|false|nan?|#?n/a|#[a-z/0]+[!?]",
+    r"[-+]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|[-+]?inf|true|false|nan?|#?n/a|\?|#[a-z/0]+[!?]",
     re.IGNORECASE,
 )
 _GROUPED = re.compile(r"[-+]?\d{1,3}([.,'\s]\d{3})+([.,]\d*)?")
@@ -33,7 +33,12 @@ class Line(NamedTuple):
 class Table:
     """The lines of a file, told apart: its rows of data, and the headers above them."""
 
-    def __init__(self, text: str):
+    def __init__(self, data: bytes, header: bool | None = None, missing: bool = False):
+        """`header` says whether there is one. With `missing`, a cell may have no value."""
+        decoded, self.missing = from_bytes(data).best(), missing
+        if decoded is None:
+            raise UserError("is not text. Save it as CSV")
+        text = str(decoded).replace("−", "-")
         numbered = (Line(n, line) for n, line in enumerate(re.split(r"\r\n|\n|\r", text), 1))
         lines = [line for line in numbered if line.text.strip().strip(' \t,;|"')]
         rows = [line for line in lines if not _is_comment(line)]
@@ -44,16 +49,34 @@ class Table:
         bare = re.sub(r'"[^"]*"', "", middle.text.strip())
         self.separator = next((mark for mark in "\t;|," if mark in bare), " ")
         typical = self.cells(middle)
-        start = next((i for i, row in enumerate(rows) if _is_data(self.cells(row), typical)), None)
-        if start is None:
+        start = self._guess_start(rows, typical)
+        if header is not None:
+            start = self._told_start(lines, rows, len(typical), header)
+        if start >= len(rows):
             raise UserError("has no rows of numbers")
-        if start + 1 < len(rows) and _numbers_columns(*map(self.cells, rows[start : start + 2])):
-            start += 1
+        self.told = header is not None
         self.body, self.width = rows[start:], len(self.cells(rows[start]))
         self.above = [line for line in lines if line.number < rows[start].number]
         names = (self.cells(Line(0, re.sub(r"^# *(?=\w)", "", line.text))) for line in self.above)
         # A spreadsheet pads a title to the table's width.
         self.headers = [row for row in names if len(row) == self.width and any(row[1:] or row)]
+
+    def _guess_start(self, rows: list[Line], typical: list[str]) -> int:
+        found = (i for i, row in enumerate(rows) if _is_data(self.cells(row), typical))
+        start = next(found, len(rows))
+        pair = [*map(self.cells, rows[start : start + 2])]
+        return start + (len(pair) == 2 and _numbers_columns(*pair))
+
+    def _told_start(self, lines: list[Line], rows: list[Line], width: int, header: bool) -> int:
+        """The table starts at the first line of its full width that isn't a padded title."""
+
+        def fills(line: Line) -> bool:
+            cells = self.cells(line)
+            padded = width > 1 and not any(cells[1:]) and not _NUMBER.fullmatch(cells[0])
+            return len(cells) == width and not padded
+
+        first = next(filter(fills, lines if header else rows), rows[0])
+        return sum(row.number < first.number + header for row in rows)
 
     def cells(self, line: Line) -> list[str]:
         spaced = line.text.strip() if self.separator == " " else line.text
@@ -71,6 +94,9 @@ class Table:
 
     def frame(self) -> pd.DataFrame:
         check_size(len(self.body) * self.width)
+        short = (line for line in self.body if len(self.cells(line)) < self.width)
+        if self.missing and (odd := next(short, None)):  # pandas would fill it with NaN
+            raise self._uneven(odd)
         try:
             return pd.read_csv(
                 io.StringIO("\n".join(line.text for line in self.body)),
@@ -79,15 +105,31 @@ class Table:
                 header=None,
                 skipinitialspace=True,
                 low_memory=False,
+                na_values=["?", "na", "Na", "NAN"],
             )
         except pd.errors.ParserError as error:
             odd = next((line for line in self.body if len(self.cells(line)) != self.width), None)
-            raise UserError(
-                f"line {odd.number:,} has {len(self.cells(odd))} values, and line "
-                f"{self.body[0].number:,} has {self.width}"
-                if odd
-                else f"has a quote that isn't closed: {error}"
-            ) from None
+            quote = UserError(f"has a quote that isn't closed: {error}")
+            raise (self._uneven(odd) if odd else quote) from None
+
+    def _uneven(self, line: Line) -> UserError:
+        return UserError(
+            f"line {line.number:,} has {len(self.cells(line))} values, and line "
+            f"{self.body[0].number:,} has {self.width}"
+        )
+
+    def numbers(self, values: pd.Series) -> pd.Series | None:
+        """A column as numbers, or None if it holds something else."""
+        values = (
+            values.astype(float)
+            if pd.api.types.infer_dtype(values) == "boolean" and values.hasnans
+            else values
+        )
+        usable = (
+            values.dtype.kind in "biuf"
+            and (np.isfinite(values) | (self.missing & values.isna())).all()
+        )
+        return values if usable else None
 
     @cached_property
     def decimal(self) -> str:
@@ -112,15 +154,11 @@ class Table:
 
 
 def table_points(
-    data: bytes, drop: Sequence[str] | None, keep: Sequence[str] | None = None
+    table: Table, drop: Sequence[str] | None, keep: Sequence[str] | None = None
 ) -> Array:
     """`drop` names or numbers the columns to leave out, and `keep` those that only look like a
     label or an index. An empty `drop` keeps them all.
     """
-    decoded = from_bytes(data).best()
-    if decoded is None:
-        raise UserError("is not text. Save it as CSV")
-    table = Table(str(decoded).replace("−", "-"))
     frame, first = table.frame(), table.cells(table.body[0])
     dropped, kept = (
         {find_column(name, table.headers, table.width) for name in names or ()}
@@ -138,11 +176,12 @@ def table_points(
     if frame.empty:
         raise UserError("has no column left. Drop fewer")
     for index in frame:
-        if frame[index].dtype.kind not in "biuf" or not np.isfinite(frame[index]).all():
+        if (numbers := table.numbers(frame[index])) is None:
             raise UserError(
                 f"{_bad_value(table, frame[index], index)}, or leave the column out with "
                 + added("drop", dropped, index)
             )
+        frame[index] = numbers
     _check_reading(table, frame)
     if drop is None or drop:
         doubtful = [i for i in doubtful_columns(frame, table.headers) if i not in kept]
@@ -157,16 +196,37 @@ def table_points(
     return points(frame.to_numpy(float))
 
 
+def table_columns(table: Table, names: Iterable[str]) -> dict[str, Array]:
+    """The named columns, each with its own dtype. One with no number in it is text."""
+    frame, found = table.frame(), {}
+    for name in names:
+        values = frame[index := find_column(name, table.headers, table.width)]
+        if (numbers := table.numbers(values)) is not None:
+            found[name] = numbers.to_numpy(np.float32 if numbers.dtype.kind == "f" else None)
+            continue
+        words = values.astype("string").fillna("").str.strip()
+        numeric = any(map(_NUMBER.fullmatch, words.unique()))
+        if numeric or (values.hasnans and not table.missing):
+            raise UserError(
+                _bad_value(table, values if numeric else values.notna().map({True: 0}), index)
+            )
+        found[name] = words.to_numpy(str)
+    _check_reading(table, frame.select_dtypes("number"))
+    return found
+
+
 def _bad_value(table: Table, values: pd.Series, index: int) -> str:
     spelt = values.astype(str)
     if table.decimal == "," and values.dtype.kind not in "biuf":
         spelt = spelt.str.replace(".", "?").str.replace(",", ".")
-    line = table.body[int(np.argmin(np.isfinite(pd.to_numeric(spelt, errors="coerce"))))]
+    usable = np.isfinite(pd.to_numeric(spelt, errors="coerce")) | (table.missing & values.isna())
+    line = table.body[place := int(np.argmin(usable))]
     cell = [*table.cells(line), *[""] * table.width][index]
     if _GROUPED.fullmatch(cell) or (table.decimal == "," and re.fullmatch(r"-?\d*\.\d+", cell)):
         cause = f"{cell!r:.40} has grouped digits, or another decimal mark than the rest. {_PLAIN}"
     else:
         cause = f"{cell!r:.40} is not a number. Mend it" if cell else "a value is missing. Mend it"
+        cause += ", set missing: keep" if pd.isna(values.iloc[place]) else ""
     return f"line {line.number:,}, {table.column(index)}: {cause}"
 
 
@@ -175,7 +235,7 @@ def _check_reading(table: Table, frame: pd.DataFrame) -> None:
     first, rest = frame.iloc[0].to_numpy(float), frame.iloc[1:100].to_numpy(float)
     line, cells = table.body[0], table.cells(table.body[0])
     # Years or wavelengths, over values that are nothing like them.
-    if not table.headers and len(first) > 2 and len(rest) > 1:
+    if not table.told and not table.headers and len(first) > 2 and len(rest) > 1:
         steps = np.diff(first)
         regular = steps[0] > 0 and (steps == steps[0]).all()
         unlike = (rest % 1 != 0).mean() > 0.5 or first.min() > rest.max()

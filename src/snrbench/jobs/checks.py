@@ -13,24 +13,25 @@ from snrbench.config.model_section import ModelSection
 from snrbench.config.own_model import OwnModel
 from snrbench.core.errors import UserError
 from snrbench.core.estimators import Estimator
-from snrbench.core.models import Array, Model
-from snrbench.jobs.loading import construct_own, open_estimators, trial_points
+from snrbench.core.models import Model
+from snrbench.data import Data
+from snrbench.jobs.loading import construct_own, open_estimators
 from snrbench.jobs.prepare import read_data
 from snrbench.measurement.twins import check_own_estimator, verdicts
 from snrbench.plan.checks import CheckEstimatorJob, CheckModelJob
 from snrbench.store.files import read_dataset
 from snrbench.store.provenance import provenance
-from snrbench.training.checkpoints import tensor_variable
+from snrbench.training.checkpoints import BUFFER, tensor_variable
 
 
-def checked_model(backend: Backend, section: ModelSection, x: Array, seed: int) -> Model:
+def checked_model(backend: Backend, section: ModelSection, data: Data, seed: int) -> Model:
     """The model without a job's files. A user's is checked, and starts as `seed` constructs it."""
     if not isinstance(section, OwnModel):
-        return section.build(x.shape[1])
+        return section.build(data.train.shape[1])
     try:
-        wrapped = construct_own(backend, section, x, seed)
-        check_wrapped(wrapped, x)
-        return as_model(wrapped, x, lambda _: wrapped.parameters())
+        wrapped = construct_own(backend, section, data, seed)
+        check_wrapped(wrapped)
+        return as_model(wrapped)
     except UserError as error:
         name = section.names[section.backends.index(backend.name)]
         raise UserError(f"{name}:\n  " + str(error).replace("\n", "\n  ")) from None
@@ -53,16 +54,17 @@ def check_model(job: CheckModelJob) -> xr.Dataset:
     setup, model = job.setup, job.setup.model
     assert isinstance(model, OwnModel)
     backend = load_backend(setup.backend, setup.device, setup.dtype)
-    x = trial_points(read_data(setup.data.output))
-    own = checked_model(backend, model, x, job.seed)
+    data = read_data(setup.data.output)
+    own = checked_model(backend, model, data, job.seed)
     if job.first != job:
         stored = read_dataset(job.first.output)
-        check_same(
-            model, {str(k): (v.shape, v.attrs["role"]) for k, v in stored.items()}, layout(own)
-        )
+        first = {str(name): (one.shape, one.attrs["role"]) for name, one in stored.items()}
+        check_same(model, {k: v for k, v in first.items() if v[1] != BUFFER}, layout(own))
     variables = {
-        name: tensor_variable(name, value, "starting value", role=own.role(name))
-        for name, value in own.initial(x, job.seed).items()
+        name: tensor_variable(
+            name, value, "starting value", role=BUFFER if name in own.buffers else own.role(name)
+        )
+        for name, value in own.initial(data.train, job.seed).items()
     }
     return xr.Dataset(variables, attrs=provenance(job.to_json(), job.seed, backend))
 

@@ -8,7 +8,7 @@ from snrbench.jobs.loading import open_setup
 from snrbench.plan.compute import EvaluateJob
 from snrbench.stats.runs import PAIRED
 from snrbench.store.layout import describe
-from snrbench.store.provenance import provenance
+from snrbench.store.provenance import model_notes, provenance
 from snrbench.training.checkpoints import curves_dataset
 from snrbench.training.evaluation import Evaluator, active_units, mean_and_error
 
@@ -43,7 +43,7 @@ def evaluate_model(job: EvaluateJob) -> xr.Dataset:
         result[f"point_{name}"] = "point", per_point[name]
     result = result.expand_dims(backend=[backend.name], run=[recipe.label], seed=[recipe.seed])
     return describe(result.assign_coords(recipe.coordinates())).assign_attrs(
-        provenance(job.to_json(), recipe.seed, backend),
+        provenance(job.to_json(), recipe.seed, backend) | model_notes(model),
         evaluation_samples=job.samples,
         evaluation_points=len(test),
         training_points=len(data.train),

@@ -6,6 +6,7 @@ from pathlib import Path
 import xarray as xr
 
 from snrbench.config.data import DataSet
+from snrbench.core.batches import Layout
 from snrbench.data import Data
 from snrbench.data.sources import stands_in
 from snrbench.plan.setup import DataJob
@@ -37,10 +38,12 @@ def prepare_data(job: DataJob) -> xr.Dataset:
     }
     seed = 0 if isinstance(source, DataSet) else source.seed
     attributes = provenance(job.to_json(), seed) | {"binarize": int(data.binarize)}
+    attributes |= {"layout": data.fields.to_json()} if data.fields else {}
     return describe(xr.Dataset(splits, attrs=attributes))
 
 
 def read_data(path: Path) -> Data:
     stored = read_dataset(path)
     splits = {name: stored[name].values for name in _SPLITS}
-    return Data(binarize=bool(stored.attrs["binarize"]), **splits)
+    fields = Layout.from_json(stored.attrs["layout"]) if "layout" in stored.attrs else None
+    return Data(binarize=bool(stored.attrs["binarize"]), fields=fields, **splits)

@@ -1,12 +1,13 @@
 """Measuring cells into datasets. The jobs, the command and the Python call all come here."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from snrbench.backends.estimator_checks import declined
+from snrbench.backends.estimator_checks import declined, elbo_only
 from snrbench.backends.noise import Noise
 from snrbench.backends.protocol import Backend
 from snrbench.core.estimators import Estimator, unbiased_estimator
@@ -22,7 +23,7 @@ from snrbench.stats.shapes import chance_dsnr
 from snrbench.stats.signal import QUANTILES
 from snrbench.store.collect import collect
 from snrbench.store.layout import MISSING, describe
-from snrbench.store.provenance import provenance
+from snrbench.store.provenance import model_notes, provenance
 
 
 def measure_cells(
@@ -41,7 +42,7 @@ def measure_cells(
     shared = reference_dataset(backend, problem, reference_K) if stored is None else stored
     reference = Reference._make(shared[name].values for name in Reference._fields)
     attributes = {key: shared.attrs[key] for key in shared.attrs.keys() & {"reference_K"}}
-    attributes |= provenance(config, problem.seed, backend)
+    attributes |= provenance(config, problem.seed, backend) | model_notes(problem.model)
     for cell in cells:
         found = measure_cell(backend, problem, estimators, cell, reference)
         found = found.assign(log_p=shared["log_p"], pareto_k=shared["pareto_k"])
@@ -62,6 +63,10 @@ def measure_cell(
     # Where every estimator declines, the bound and the weights are still measured.
     running = [one for one in asked if not reasons[one]] or [unbiased_estimator(model.discrete, K)]
     noise = Noise(backend, stream_key(problem.seed, "snr noise", M, K))
+    if unbounded := elbo_only(model, K):  # not even the bound is measured, since it would be wrong
+        problem = replace(
+            problem, parameters={k: v * np.nan for k, v in problem.parameters.items()}
+        )
     lost = diverged(problem.parameters)
     with np.errstate(all="ignore"):  # what has no spread, or diverged, is NaN
         # Two replicates of a diverged model give the cell its layout, at little cost.
@@ -71,7 +76,9 @@ def measure_cell(
             noise = Noise(backend, stream_key(problem.seed, "total snr noise", M, K))
             variables |= total_variables(measured.on_fresh_batches(noise))
     if lost:
-        why = "declined" if problem.origin and problem.origin.declined else "diverged"
+        why = (
+            "declined" if unbounded or (problem.origin and problem.origin.declined) else "diverged"
+        )
         variables |= {"replicates": ((), 0), "stopped_by": ((), why)}
     found = xr.Dataset(
         variables,

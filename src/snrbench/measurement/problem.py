@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snrbench.core.models import ROLES, Array, Model, Parameters
+from snrbench.core.models import ROLES, SHARED, Array, Model, Parameters
 from snrbench.core.streams import stream
 from snrbench.data import Data
 from snrbench.training.recipe import Recipe
@@ -68,7 +68,9 @@ class Problem:
         origin: Origin | None = None,
     ) -> "Problem":
         """On a batch from `data`. It has fresh batches if it is trained, or if they can differ."""
+        model.require(parameters)
         x = data.fixed_batch(batch_size, seed)
+        model.require_batch(len(x))
         varies = origin or data.binarize or len(x) < len(data.train)
         fresh = partial(data.fresh_batches, len(x), seed) if varies else None
         return cls(model, parameters, x, kept_coordinates(model, seed), fresh, seed, origin)
@@ -84,8 +86,10 @@ class Problem:
 
     @cached_property
     def parts(self) -> dict[str, Array]:
-        """The coordinates of each role, and then of each parameter."""
-        by_role = {role: np.flatnonzero(self.roles == role) for role in ROLES}
+        """The coordinates of each role, and then of each parameter. θ or φ may have none."""
+        by_role = {role: np.flatnonzero(self.roles == role) for role in (*ROLES, SHARED)}
+        if not len(by_role[SHARED]):
+            del by_role[SHARED]
         return by_role | {name: np.flatnonzero(self.names == name) for name in self.kept}
 
     def flatten(self, values: Parameters) -> Array:

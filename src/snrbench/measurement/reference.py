@@ -1,6 +1,7 @@
 """What a model's cells share: log p(x), its gradient, and the tail of the weights."""
 
 import math
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -49,8 +50,8 @@ def reference(backend: Backend, problem: Problem, K: int | None) -> Reference:
     certain = np.zeros((1, len(problem.names)))
     if theory := exact_theory(problem.model, problem.parameters, problem.x):
         return Reference(theory.log_likelihood, 0, problem.flatten(theory.true_gradient), certain)
-    is_theta = problem.roles == "theta"  # log p(x) doesn't depend on φ
-    if K is None or diverged(problem.parameters):
+    is_theta = problem.roles != "phi"  # log p(x) doesn't depend on φ
+    if K is None or diverged(problem.parameters) or problem.model.traits.only_elbo:
         return Reference(math.nan, math.nan, np.where(is_theta, np.nan, 0), certain)
 
     R = FEWEST_REPLICATES
@@ -74,6 +75,8 @@ def pareto_k(backend: Backend, problem: Problem) -> float:
     """The median over some points of the weights' Pareto k̂. Moments from 1/k̂ up are infinite."""
     if problem.model.discrete and problem.model.noise_units == 1:
         return math.nan  # the weights take a few values, and have no tail
+    if problem.model.traits.only_elbo:
+        return math.nan
     from arviz_stats.base import array_stats  # takes seconds, so only this function pays
 
     evaluator = Evaluator(backend, problem.model, problem.seed)
@@ -84,8 +87,9 @@ def pareto_k(backend: Backend, problem: Problem) -> float:
         # Weights that are equal but for rounding have no tail to fit.
         finite = block[np.isfinite(block).all(1)]
         for log_w in finite[finite.std(1) > 1e-4]:
-            with np.errstate(all="ignore"):
+            # On a few discrete latents the largest weights may all be equal, which raises.
+            with np.errstate(all="ignore"), suppress(ValueError):
                 shape = float(array_stats.psislw(-log_w)[1])  # it takes log likelihoods, −log w
-            # The fit fails where all weights but the largest underflow.
-            shapes.append(math.inf if math.isnan(shape) else shape)
+                # The fit fails where all weights but the largest underflow.
+                shapes.append(math.inf if math.isnan(shape) else shape)
     return float(np.median(shapes)) if shapes else math.nan

@@ -8,7 +8,6 @@ import numpy as np
 from snrbench.backends.noise import Noise
 from snrbench.backends.protocol import WEIGHT_SUMMARIES
 from snrbench.core.estimators import Estimator, unbiased_estimator
-from snrbench.core.models import ROLES
 from snrbench.core.progress import progress
 from snrbench.measurement.problem import Cell, Problem
 from snrbench.measurement.replicates import Replicates
@@ -112,7 +111,7 @@ class Measurement:
 
     def _within(self, precision: float) -> bool:
         for signal in self.signals(self.estimators):
-            for role in ROLES:
+            for role in set(self.problem.roles):
                 part = self.problem.parts[role]
                 value, low, high = signal.summaries(part)["snr_mean"]
                 if (

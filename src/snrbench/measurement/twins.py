@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from snrbench.backends.estimator_checks import check_coefficients, declined
+from snrbench.backends.estimator_checks import check_coefficients, declined, twinless
 from snrbench.backends.noise import Noise
 from snrbench.backends.protocol import Backend
 from snrbench.core.estimators import Estimator, unbiased_estimator
@@ -37,6 +37,8 @@ class Twin(NamedTuple):
 
 def find_twin(backend: Backend, problem: Problem, estimator: Estimator, M: int, K: int) -> Twin:
     twin, own = estimator.twin, estimator.own
+    if reason := twinless(problem.model):
+        return Twin(None, f"a twin can't run: {reason}")
     if own is None:
         if not problem.model.discrete:
             return Twin(twin)

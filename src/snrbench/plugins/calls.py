@@ -18,7 +18,7 @@ _LIBRARIES = (
 
 
 @contextmanager
-def users_code(name: str, hint: str = "") -> Iterator[None]:
+def users_code(name: str, hint: object = "") -> Iterator[None]:
     """Turn an exception into a message that names the user's line, not a framework's."""
     try:
         yield

@@ -7,7 +7,7 @@ import ast
 import hashlib
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -133,6 +133,13 @@ def _backend(named: Named, tree: ast.Module, trees: dict[Path, ast.Module]) -> s
         if backends:
             return backends.pop()
     return "torch"
+
+
+def run_afresh(names: Iterable[Named]) -> None:
+    """Make `load_code` run their files again, for code that builds its networks on import."""
+    _run.cache_clear()
+    for named in names:
+        sys.modules.pop(named.module, None)
 
 
 def load_code(named: Named, found: Found) -> Any:

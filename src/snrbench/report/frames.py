@@ -7,11 +7,15 @@ import pandas as pd
 import xarray as xr
 
 from snrbench.core.estimators import IWAE
-from snrbench.stats.tidy import tidy, with_interval
+from snrbench.stats.tidy import roles_in, tidy, with_interval
 
-ROLES = {"theta": "θ, the generative model", "phi": "φ, the inference network"}
+ROLES = {
+    "theta": "θ, the generative model",
+    "phi": "φ, the inference network",
+    "shared": "shared by both",
+}
 OTHER_AXIS = {"K": "M", "M": "K"}
-SYMBOLS = {"theta": "θ", "phi": "φ"}
+SYMBOLS = {"theta": "θ", "phi": "φ", "shared": "shared"}
 WHOLE = "all layers"
 
 # A cell's state. One that was never planned has "".
@@ -38,19 +42,22 @@ def with_state(values: xr.Dataset, snr: xr.Dataset) -> xr.Dataset:
     if "estimator" in value.dims:
         state = xr.where(snr["declined"] == "", state, DECLINED)
     state = xr.where(stopped.isin(["", DECLINED, DIVERGED, MISSING]), stopped, state)
+    if "part" in value.dims:  # a role with no parameters has no cells
+        state = state.where(value["part"].isin([*snr["role"].values, *snr["parameter"].values]), "")
     return values.assign(state=state)
 
 
 def role_mean(snr: xr.Dataset, name: str) -> xr.DataArray:
     """The mean of a coordinate's variable over each role, where it is finite."""
     values = snr[name].where(np.isfinite(snr[name]))
-    means = [values.isel(coordinate=snr["role"].values == r).mean("coordinate") for r in ROLES]
-    return xr.concat(means, "part").assign_coords(part=list(ROLES))
+    roles = roles_in(snr)
+    means = [values.isel(coordinate=snr["role"].values == r).mean("coordinate") for r in roles]
+    return xr.concat(means, "part").assign_coords(part=roles)
 
 
 def snr_frame(snr: xr.Dataset, axis: str) -> pd.DataFrame:
     """Each role's mean SNR, with what to read it against."""
-    values = with_interval(snr, "snr_mean").sel(part=list(ROLES))
+    values = with_interval(snr, "snr_mean").sel(part=roles_in(snr))
     # The leading terms are those of a large K.
     for name in ("plugin", "exact", *(["leading"] if axis == "K" else [])):
         if f"snr_{name}" in snr:
@@ -85,10 +92,11 @@ def histogram_frame(snr: xr.Dataset, axis: str) -> pd.DataFrame:
     own = snr[["histogram", "histogram_centre"]].isel({"backend": [0], OTHER_AXIS[axis]: [0]})
     if "epoch" in own.dims:
         own = own.isel(epoch=[-1])  # every epoch's bins would make the page several times larger
-    own = own.sel(part=[last[role] for role in ROLES]).assign_coords(part=list(ROLES))
+    roles = [role for role in ROLES if role in last]
+    own = own.sel(part=[last[role] for role in roles]).assign_coords(part=roles)
     frame = tidy(own.rename(histogram="value", histogram_centre="gradient")).drop(columns="bin")
-    first = {role: snr["index"].values[snr["parameter"].values == last[role]][0] for role in ROLES}
-    return frame.assign(entry=frame["part"].map({r: f"{last[r]}[{first[r]}]" for r in ROLES}))
+    first = {role: snr["index"].values[snr["parameter"].values == last[role]][0] for role in roles}
+    return frame.assign(entry=frame["part"].map({r: f"{last[r]}[{first[r]}]" for r in roles}))
 
 
 def guide_frame(frame: pd.DataFrame, axis: str, picked: list[str]) -> pd.DataFrame:

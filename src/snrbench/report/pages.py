@@ -15,6 +15,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from snrbench import crosscheck
 from snrbench.advice.ranking import rank_choices
 from snrbench.crosscheck.compare import disagreements
+from snrbench.data.sources import NONE
 from snrbench.report import (
     charts,
     findings,
@@ -93,6 +94,15 @@ def _render(template: str, **values: Any) -> Page:
     return Page(html, exports)
 
 
+def _notes(results: Results) -> list[str]:
+    stored = (one.attrs.get("model_notes", "") for one in results.datasets.values())
+    notes = [line for text in stored for line in text.splitlines()]
+    data = results.experiment.get("data", {})
+    if data.get("test") == 0 or data.get("name") == NONE:
+        notes.append("No points are held out, so each test score is of the data that it trains on.")
+    return list(dict.fromkeys(notes))
+
+
 def _summary(results: Results) -> dict[str, Any]:
     """What every page that has the experiment says of it."""
     name, experiment, backends, _, datasets, unfinished = results
@@ -105,6 +115,7 @@ def _summary(results: Results) -> dict[str, Any]:
         "name": name,
         "kinds": list(datasets),
         "model": experiment["model"]["name"],
+        "notes": _notes(results),
         "stand_in": published.stand_in(experiment),
         "unfinished": sorted(unfinished, key=lambda job: _STATES.index(job[1])),
         "measured": snr is not None,

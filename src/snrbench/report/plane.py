@@ -54,8 +54,9 @@ def plane_chart(frame: pd.DataFrame, looks: Looks, lead: str) -> Chart | None:
         return None
     values = {axis: sorted(distinct(frame, axis)) for axis in "MK"}
     sides = {axis: edges(values[axis]) for axis in "MK"}
-    frame = frame.assign(**{f"{r}_layer": frame["layer"].where(frame["role"] == r) for r in ROLES})
-    columns = ["estimator", "backend", *(f"{role}_layer" for role in ROLES), "batch"]
+    roles = [role for role in ROLES if (frame["role"] == role).any()]
+    frame = frame.assign(**{f"{r}_layer": frame["layer"].where(frame["role"] == r) for r in roles})
+    columns = ["estimator", "backend", *(f"{role}_layer" for role in roles), "batch"]
     if frame["batch"].nunique() == 1:
         frame = frame.drop(columns="batch")
     menus = Menus(frame, looks, *columns, series=(), estimator=lead)
@@ -100,7 +101,7 @@ def plane_chart(frame: pd.DataFrame, looks: Looks, lead: str) -> Chart | None:
         f"datum.state == '{UNRESOLVED}' ? '< ' + {short('high', 2)} : datum.state"
     )
     panels = []
-    for role, title in ROLES.items():
+    for role in roles:
         own = (
             frame.loc[frame["role"] == role]
             .drop(columns=["role", "layer"])
@@ -121,5 +122,5 @@ def plane_chart(frame: pd.DataFrame, looks: Looks, lead: str) -> Chart | None:
             layers.append(tiles.transform_filter(f"datum.state != '{MEASURED}'").encode(why))
         layers += [lines, words.mark_text(**small, **halo), words.mark_text(**small)]
         layers += [text.mark_text(**halo), text.mark_text().encode(tooltip=tooltip(own))]
-        panels.append(layered(layers, title))
+        panels.append(layered(layers, ROLES[role]))
     return menus.finish(panels)

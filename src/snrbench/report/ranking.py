@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from snrbench.advice.ranking import Ranking, Rankings
+from snrbench.core.models import ROLES
 from snrbench.report.entries import BLANK, Entry, Table, between, plain, snr_entry
 from snrbench.report.frames import SYMBOLS
 
@@ -65,15 +66,19 @@ def _table(rows: pd.DataFrame, name: str) -> Table:
         "M",
         "K",
         "θ's cosine with\n∇log p(x)",
-        *(f"{name}\nof {s}" for s in SYMBOLS.values()),
+        *(f"{name}\nof {s}" for s in map(SYMBOLS.get, ROLES)),
     ]
-    header += [*(f"bias\nof {s}" for s in SYMBOLS.values()), "gap of L_K,\nnats", "ms a\nstep"]
+    header += [
+        *(f"bias\nof {s}" for s in map(SYMBOLS.get, ROLES)),
+        "gap of L_K,\nnats",
+        "ms a\nstep",
+    ]
     table = Table(header + ["trained\nlog p(x)"] * trained, [])
     for _, row in rows.iterrows():
         entries = [row["estimator"], plain(row["M"]), plain(row["K"])]
         entries += [_interval(row, "cosine", partial(between, form=".3f"))]
-        entries += [_interval(row, role, snr_entry) for role in SYMBOLS]
-        entries += [_bias(row, role) for role in SYMBOLS]
+        entries += [_interval(row, role, snr_entry) for role in ROLES]
+        entries += [_bias(row, role) for role in ROLES]
         entries += [_with_half(row["gap"], row["gap_half"]), plain(1000 * row["seconds"], ",.3g")]
         table.rows.append(entries + ([plain(row["log_likelihood"], ".2f")] if trained else []))
     return table

@@ -12,6 +12,9 @@ TARGETS = ("L_K", "log_p")
 def against(signal: Signal, target_resamples: Array, part: Array) -> dict[str, Interval]:
     """The bias, cosine and error over `part`, against a target gradient [resamples, C]."""
     mean, target = signal.mean_resamples.take(part, 1), target_resamples.take(part, 1)
+    std = signal.std_resamples.take(part, 1)
+    if not len(part):
+        mean = target = std = np.full((len(mean), 1), np.nan)
     bias, length, target_length = (_norm(v) for v in (mean - target, mean, target))
     with np.errstate(invalid="ignore"):  # a zero target has no direction
         u, v = mean / length[:, None], target / target_length[:, None]
@@ -21,7 +24,7 @@ def against(signal: Signal, target_resamples: Array, part: Array) -> dict[str, I
     target_norm = interval(target_length, signal.t)
     if np.isfinite(angle.value) and 0 in (target_norm.low, interval(length, signal.t).low):
         cosine = cosine._replace(low=np.array(-1.0), high=np.array(1.0))
-    variance = _norm(signal.std_resamples.take(part, 1)) ** 2
+    variance = _norm(std) ** 2
     return {
         "bias": interval(bias, signal.t),
         "cosine": cosine,

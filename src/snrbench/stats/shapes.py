@@ -42,8 +42,9 @@ class Shapes:
             self._cosine = np.sqrt(np.maximum(1 - error2 / self._length2, 0))
         self._ratios = Moments(self._length2.shape)
 
-        self._shown = [part[0] for part in parts]
+        self._shown = [part[0] if len(part) else 0 for part in parts]
         std = np.stack([pilot.own.std for pilot in pilots])[:, self._shown]
+        std = std * self._membership.any(0)  # a role may have no coordinates
         self._width = np.where(std > 0, 2 * _HISTOGRAM_REACH * std / BINS, np.nan)
         self._left = mean[:, self._shown] - self._width * BINS / 2
         self._counts = np.zeros((*std.shape, BINS))

@@ -4,10 +4,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from snrbench.core.models import ROLES
+from snrbench.core.models import ROLES, SHARED
 
 CHECKPOINT = ["run", "train_backend", "seed", "epoch"]
 ROUNDING = 1e-5  # a relative bias below this may be float32's alone
+
+
+def roles_in(snr: xr.Dataset) -> list[str]:
+    """θ and φ, and the shared role if the model has it."""
+    return [role for role in (*ROLES, SHARED) if role in snr["part"].values]
 
 
 def tidy(values: xr.Dataset, layers: bool = False) -> pd.DataFrame:
@@ -18,7 +23,7 @@ def tidy(values: xr.Dataset, layers: bool = False) -> pd.DataFrame:
     if "epoch" in values.dims:
         values = values.sortby("epoch", ascending=False)
     if "part" in values.dims and not layers:
-        values = values.sel(part=list(ROLES))
+        values = values.sel(part=roles_in(values))
     order = [dim for dim in (*CHECKPOINT, "estimator", "part") if dim in values.dims]
     order += [str(dim) for dim in values.dims if dim not in order]
     frame = values.reset_coords(drop=True).to_dataframe(order).reset_index()

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 from snrbench.core.errors import UserError
+from snrbench.core.models import Model
 from snrbench.store.layout import FORMAT_VERSION
 from snrbench.store.revision import REVISION
 
@@ -81,3 +82,8 @@ def _git_commit() -> str:
             done = subprocess.run(command, cwd=checkout, capture_output=True, text=True, check=True)
             return done.stdout.strip()
     return "unknown"
+
+
+def model_notes(model: Model) -> dict[str, str]:
+    """The attribute that says what a user's model's numbers include, a sentence to a line."""
+    return {"model_notes": "\n".join(model.notes)} if model.notes else {}

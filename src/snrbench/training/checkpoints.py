@@ -11,6 +11,7 @@ from snrbench.store.layout import describe
 
 # Each field of the state, and the prefix of its variables.
 _PREFIXES = {"parameters": "", "first_moment": "adam_m.", "second_moment": "adam_v."}
+BUFFER = "buffer"  # the `role` of a variable that has no gradient, such as a running mean
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,8 @@ def checkpoint_dataset(checkpoint: Checkpoint) -> xr.Dataset:
     for part, prefix in _PREFIXES.items():
         for name, value in getattr(checkpoint.state, part).items():
             meaning = f"Adam's {part.replace('_', ' ')} of {name}" if prefix else name
-            dataset[prefix + name] = tensor_variable(name, value, meaning)
+            role = {} if name in checkpoint.state.first_moment else {"role": BUFFER}
+            dataset[prefix + name] = tensor_variable(name, value, meaning, **role)
     return dataset
 
 
@@ -78,6 +80,8 @@ def to_checkpoint(dataset: xr.Dataset) -> Checkpoint:
         part: {name: dataset[prefix + name].values for name in names}
         for part, prefix in _PREFIXES.items()
     }
+    buffers = dataset.filter_by_attrs(role=BUFFER).items()
+    parts["parameters"] |= {str(name): values.values for name, values in buffers}
     return Checkpoint(
         TrainingState(**parts, step=int(dataset.attrs["step"])),
         tuple(dataset["train_bound"].values.tolist()),

@@ -30,7 +30,7 @@ class Evaluator:
     """Runs with one seed are scored on the same noise, which sharpens their differences."""
 
     def __init__(self, backend: Backend, model: Model, seed: int):
-        self.model, self.scorer = model, backend.scorer(model)
+        self.model, self.scorer = model.scored, backend.scorer(model.scored)
         self.noise = Noise(backend, stream_key(seed, "evaluation noise"))
         self._tensor = backend.tensor
 
@@ -66,7 +66,7 @@ class Evaluator:
         drawn = max(samples, COMPARISON_K)
         # Filled in place: a list of small results between large temporaries fragments the heap.
         scores = Scores(*np.full((len(Scores._fields), len(x)), np.nan))
-        if not len(x) or diverged(parameters):
+        if not len(x) or diverged(parameters) or self.model.traits.only_elbo:
             return scores
         for points, log_w in self.log_weights(parameters, x, drawn):
             groups = log_w[:, : drawn - drawn % COMPARISON_K].reshape(len(log_w), -1, COMPARISON_K)

@@ -48,6 +48,8 @@ def train(
     A user's `estimator` is given loaded. `advance` is told how many points were just trained on.
     """
     M, K, size = recipe.M, recipe.K, recipe.batch_size
+    model.require(start.state.parameters)
+    model.require_batch(len(data.train) % size or size)
     optimum = model.optimum(data.train)
     estimator = estimator or Estimator.parse(recipe.estimator)
     start = replace(

@@ -54,7 +54,7 @@ class Sizes:
             summary = data.source(model.binary(data)).summary()
             self.features, self.validation = summary.features, data.validation
             self.points = summary.points - data.validation
-            self.test = data.test or summary.points // 6  # a guess: MNIST's share
+            self.test = data.test or max(1, summary.points // 6)  # a guess: MNIST's share
         self.model = model.outline(self.features)
         self.parameters = self.model.parameter_count
         self.coordinates = sum(

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,11 +15,12 @@ from snrbench.advice.trial import Stage, largest_state
 from snrbench.backends import load_backend
 from snrbench.backends.estimator_checks import declined
 from snrbench.backends.noise import Noise
+from snrbench.backends.own_model import data_of
 from snrbench.backends.protocol import Backend
 from snrbench.config.load import Study
 from snrbench.data import Data
 from snrbench.jobs.checks import checked_model
-from snrbench.jobs.loading import open_estimators, trial_points
+from snrbench.jobs.loading import open_estimators
 from snrbench.jobs.prepare import make_data
 from snrbench.measurement.problem import Problem
 from snrbench.measurement.replicates import Replicates
@@ -91,7 +93,8 @@ class _Timer:
             shape = min(sizes.points, _POINTS), sizes.features
             x = np.random.default_rng(0).integers(0, 2, shape).astype(np.float32)
             self.data = Data(x, x, binarize=False)
-        self.model = checked_model(backend, model, trial_points(self.data), 0)
+        self.model = checked_model(backend, model, self.data, 0)
+        self.data = data_of(self.model, self.data)
         self.parameters = self.model.initial(self.data.train, 0)
         self.traces: list[float] = []
 
@@ -155,7 +158,7 @@ class _Timer:
 
     def _step(self, label: str, M: int, K: int, size: int) -> float:
         recipe, x = Recipe(label, M, K, 0.0, "constant", size, 0), self.data.train
-        data = Data(x[: len(x) - len(x) % size], x[:0], self.data.binarize)
+        data = replace(self.data, train=x[: len(x) - len(x) % size], test=x[:0])
         start = Checkpoint.start(self.parameters)
 
         def run(advance: Advance) -> None:

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import lru_cache, partial
 from typing import Any
 
@@ -15,10 +15,10 @@ from snrbench.backends.devices import device_block_bytes, use_cuda
 from snrbench.backends.protocol import CHUNK, DEVICE_CHUNK
 from snrbench.backends.tfp.own_estimator import own_coefficients
 from snrbench.backends.tfp.own_model import TfpWrapped
-from snrbench.backends.tfp.runner import input_specs, replicate, runner_of
+from snrbench.backends.tfp.runner import assign, input_specs, replicate, runner_of
 from snrbench.backends.tfp.sampler import TfpSampler
 from snrbench.backends.tfp.trainer import TfpTrainer
-from snrbench.backends.tfp.variables import find_variables
+from snrbench.backends.tfp.variables import find_seeds, find_variables, restored
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import Array, Model, Parameters
 
@@ -31,13 +31,12 @@ def _sizes(*values: int) -> tf.Tensor:
 
 class TfpScorer:
     def __init__(self, tensor: Callable[[Array], tf.Tensor], model: Model):
-        self.tensor, runner, dtype = tensor, runner_of(model), tensor(np.zeros(())).dtype
+        runner, dtype = runner_of(model), tensor(np.zeros(())).dtype
         self.parameters = runner.variables(dtype)
 
         def score(x: tf.Tensor, eps: tf.Tensor) -> tf.Tensor:
-            return runner.log_weights(
-                replicate(self.parameters, tf.shape(eps)[0]), x, eps, True
-            ).total
+            parameters = replicate(self.parameters, tf.shape(eps)[0])
+            return runner.log_terms(parameters, x, eps, scoring=True).log_weights.total
 
         def means(x: tf.Tensor, eps: tf.Tensor) -> tf.Tensor:
             return runner.posterior_means(replicate(self.parameters, tf.shape(eps)[0]), x, eps)
@@ -47,8 +46,7 @@ class TfpScorer:
         self._means = tf.function(means, inputs, autograph=False)
 
     def load(self, parameters: Parameters) -> None:
-        for name, value in parameters.items():
-            self.parameters[name].assign(self.tensor(value))
+        assign(self.parameters, parameters)
 
     def log_weights(self, x: tf.Tensor, eps: tf.Tensor) -> Array:
         return np.asarray(self._score(tf.expand_dims(x, 0), eps))
@@ -101,6 +99,9 @@ class TfpBackend:
         part = part if part.dtype == self._dtype else tf.cast(part, self._dtype)
         return tf.raw_ops.Reshape(tensor=part, shape=_sizes(*shape))
 
+    def join(self, parts: Sequence[tf.Tensor], axis: int) -> tf.Tensor:
+        return tf.concat(list(parts), axis)
+
     @contextmanager
     def uncompiled(self) -> Iterator[None]:
         before = tf.config.functions_run_eagerly()
@@ -113,22 +114,12 @@ class TfpBackend:
     def coefficients(self, estimator: Estimator, log_w: Array) -> Array:
         return np.stack(own_coefficients(estimator, tf.constant(log_w)))
 
-    def before_constructing(self, seed: int) -> None:
-        tf.random.set_seed(seed)
+    def before_constructing(self) -> None:
         for keras in filter(None, map(sys.modules.get, ("keras", "tf_keras"))):
             keras.backend.set_floatx(self._dtype.name)
             keras.mixed_precision.set_global_policy(self._dtype.name)
 
-    def as_array(self, x: Any) -> tuple[Array, tf.DType | None]:
-        x = np.asarray(x)
-        return x.astype(np.float64), None if x.dtype.kind == "f" else tf.as_dtype(x.dtype)
-
-    @contextmanager
-    def preserved(self, model: Any) -> Iterator[None]:
+    def preserved(self, model: Any) -> AbstractContextManager[None]:
         # A TFP model runs on its own variables, so their values are put back afterwards.
-        before = [(variable, variable.numpy()) for _, variable, _ in find_variables(model)]
-        try:
-            yield
-        finally:
-            for variable, value in before:
-                variable.assign(value)
+        variables = [variable for _, variable, _ in find_variables(model)]
+        return restored([*variables, *find_seeds(model)])

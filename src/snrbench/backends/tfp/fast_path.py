@@ -5,25 +5,14 @@ backward passes are traced once, and run in a loop over the surrogates' slopes.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from snrbench.backends.tfp.estimators import Surrogate
 from snrbench.backends.tfp.gradients import Objectives, gathered
-from snrbench.backends.tfp.weights import LogWeights, Tensors
+from snrbench.backends.tfp.weights import LogWeights, Tensors, Terms
 from snrbench.core.models import ROLES, Array, Model
-
-
-class Terms(NamedTuple):
-    """The first three are [r, n, s], in float64."""
-
-    log_joint: tf.Tensor
-    log_q: tf.Tensor
-    held: tf.Tensor  # log q, with φ held fixed in its density
-    z: list[tf.Tensor]
-    entering: list[tf.Tensor]  # copies of z that only log_joint reads
 
 
 def shared_gradients(
@@ -39,7 +28,7 @@ def shared_gradients(
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(parameters)
         terms = log_terms(parameters, x, eps)
-    log_w = LogWeights.of(terms.log_joint, terms.log_q, terms.held)
+    log_w = terms.log_weights
     with tf.GradientTape(persistent=True) as outer:
         outer.watch(log_w)
         targets, rest = objectives(log_w)

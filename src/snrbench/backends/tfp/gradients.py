@@ -8,9 +8,9 @@ import tensorflow as tf
 
 from snrbench.backends.tfp.estimators import SURROGATES, Surrogate
 from snrbench.backends.tfp.own_estimator import own_coefficients
-from snrbench.backends.tfp.weights import LogWeights, Tensors, weighted
+from snrbench.backends.tfp.weights import LogWeights, Tensors, Terms, weighted
 from snrbench.core.estimators import Estimator
-from snrbench.core.models import Array, Model
+from snrbench.core.models import SHARED, Array, Model
 
 # From flat log weights to each estimator's surrogate, and further results for each replicate.
 Objectives: TypeAlias = Callable[[LogWeights], tuple[list[Surrogate], list[tf.Tensor]]]
@@ -35,6 +35,7 @@ def surrogate(estimator: Estimator, log_w: LogWeights) -> tuple[Surrogate, tf.Te
 def differentiate(
     tape: tf.GradientTape,
     objective: Surrogate,
+    terms: Terms,
     model: Model,
     parameters: Tensors,
     scale: tf.Tensor | float = 1.0,
@@ -42,16 +43,32 @@ def differentiate(
     """The gradient of each role's objective, summed over its points, for that role's weights."""
 
     def gradient(target: tf.Tensor, chosen: Tensors) -> Tensors:
-        found = tape.gradient(target, chosen, scale * tf.ones_like(target), "zero")
+        found = (
+            tape.gradient(target, chosen, scale * tf.ones_like(target), "zero") if chosen else {}
+        )
         return {name: tf.convert_to_tensor(value) for name, value in found.items()}
 
     if objective.theta is objective.phi:
         return gradient(objective.theta, parameters)
-    gradients: Tensors = {}
-    for role, target in objective._asdict().items():
-        gradients |= gradient(
-            target, {k: v for k, v in parameters.items() if model.role(k) == role}
+    theta, shared = (
+        {k: v for k, v in parameters.items() if model.role(k) == role} for role in ("theta", SHARED)
+    )
+    gradients = gradient(objective.phi, {name: parameters[name] for name in model.moved_by("phi")})
+    gradients |= gradient(objective.theta, theta)
+    if shared:
+        # φ's objective has weighted a shared parameter's direct effect on log p, at a fixed z.
+        # θ's weights belong there, so add the difference: through all of log p, less through z.
+        on_theta, on_phi = (gradient(target, {"": terms.log_joint})[""] for target in objective)
+        whole = tape.gradient(terms.log_joint, shared, on_theta - on_phi, "zero")
+        moving = [z for z in terms.entering if z.dtype.is_floating]
+        at_z = tape.gradient(terms.log_joint, moving, on_theta - on_phi, "zero")
+        through_z = (
+            tape.gradient(moving, shared, at_z, "zero") if moving else dict.fromkeys(shared, 0)
         )
+        for name, slope in whole.items():
+            gradients[name] += tf.convert_to_tensor(slope) - tf.convert_to_tensor(
+                through_z[name], slope.dtype
+            )
     return gradients
 
 

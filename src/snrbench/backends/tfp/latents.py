@@ -25,11 +25,12 @@ class LatentSampler:
     def __init__(self, eps: tf.Tensor, shapes: list[list[int]]):
         self.eps, self.shapes, self.taken = eps, shapes, 0
         self.used, self.discrete = 0, False
+        self.has_rows = True  # whether the batch shape of the next latent starts with the rows
 
     def take(self, shape: tf.TensorShape) -> tf.Tensor:
-        """The next normals, as [s, *shape]. `shape` starts with the rows."""
+        """The next normals, as [s, rows, ...]."""
         if self.taken == len(self.shapes):
-            self.shapes.append(shape[1:].as_list())
+            self.shapes.append(shape[int(self.has_rows) :].as_list())
         units, self.taken = self.shapes[self.taken], self.taken + 1
         start, self.used = self.used, self.used + math.prod(units)
         s, rows, _ = tf.unstack(tf.shape(self.eps))
@@ -61,8 +62,9 @@ class LatentSampler:
             index = tf.reduce_sum(tf.cast(above, tf.int32), -1)
             one_hot = kind is tfd.OneHotCategorical
             return tf.cast(tf.one_hot(index, tf.shape(edges)[-1]) if one_hot else index, q.dtype)
-        seed = tf.bitcast(tf.cast(self.take(tf.TensorShape([None, 2]))[0, 0], tf.float32), tf.int32)
-        z = q.sample(tf.shape(self.eps)[:1], seed=seed)
+        noise = self.take(tf.TensorShape([None] * self.has_rows + [2]))
+        seed = tf.bitcast(tf.cast(noise[0, 0], tf.float32), tf.int32)
+        z = q.sample(tf.shape(self.eps)[: 2 - self.has_rows], seed=seed)
         return tf.stop_gradient(z) if discrete else z
 
 
@@ -71,7 +73,7 @@ def _fills(base: tfd.Distribution, q: tfd.Distribution) -> bool:
     return bool(base.batch_shape.as_list() == q.batch_shape.as_list())
 
 
-def centre(q: tfd.Distribution, z: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+def centre(q: tfd.Distribution, z: tf.Tensor, dtype: tf.DType, has_rows: bool) -> tf.Tensor:
     """q's mean as [s, rows, units], or the samples z where there is no formula for it."""
     while isinstance(q, tfd.Independent):
         q = q.distribution
@@ -80,4 +82,6 @@ def centre(q: tfd.Distribution, z: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
         mean = q.probs_parameter() if isinstance(q, tfd.Categorical) else q.mean()
     except NotImplementedError:
         return tf.cast(tf.reshape(z, [s, rows, -1]), dtype)
-    return tf.tile(tf.reshape(mean, [1, rows, -1]), [s, 1, 1])
+    return tf.tile(
+        tf.reshape(mean, [1, rows if has_rows else 1, -1]), [s, 1 if has_rows else rows, 1]
+    )

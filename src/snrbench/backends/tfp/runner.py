@@ -7,10 +7,9 @@ from typing import Any, Protocol, TypeAlias
 
 import tensorflow as tf
 
-from snrbench.backends.tfp.fast_path import Terms
 from snrbench.backends.tfp.models import LAYERS, log_prob_of
-from snrbench.backends.tfp.weights import LogWeights, Tensors
-from snrbench.core.models import Model
+from snrbench.backends.tfp.weights import Tensors, Terms
+from snrbench.core.models import Model, Parameters
 
 Work: TypeAlias = Callable[[Tensors, tf.Tensor, tf.Tensor], list[tf.Tensor]]
 
@@ -19,10 +18,6 @@ class Runner(Protocol):
     """x is [r or 1, n, features] and eps [r, n, s, L]. `parameters` are those of `replicate`."""
 
     has_fast_path: bool = False  # it needs parameters with an axis of replicates
-
-    def log_terms(self, parameters: Tensors, x: tf.Tensor, eps: tf.Tensor) -> Terms:
-        """What the fast path differentiates."""
-        raise TypeError("this model has no fast path")
 
     def variables(self, dtype: tf.DType) -> Tensors:
         """The variables to assign parameters to. A user's model has one set, for all callers."""
@@ -35,10 +30,10 @@ class Runner(Protocol):
     ) -> list[tf.Tensor]:
         """`work(parameters, x, eps)`, so that each replicate gets a gradient of its own."""
 
-    def log_weights(
+    def log_terms(
         self, parameters: Tensors, x: tf.Tensor, eps: tf.Tensor, scoring: bool = False
-    ) -> LogWeights:
-        """log w [r, n, s] in float64. For `scoring`, no gradient is needed."""
+    ) -> Terms:
+        """For `scoring`, no gradient is needed."""
 
     def posterior_means(self, parameters: Tensors, x: tf.Tensor, eps: tf.Tensor) -> tf.Tensor: ...
 
@@ -60,7 +55,9 @@ class BuiltIn:
     ) -> list[tf.Tensor]:
         return work(replicate(parameters, tf.shape(eps)[0]), x, eps)
 
-    def log_terms(self, parameters: Tensors, x: tf.Tensor, eps: tf.Tensor) -> Terms:
+    def log_terms(
+        self, parameters: Tensors, x: tf.Tensor, eps: tf.Tensor, scoring: bool = False
+    ) -> Terms:
         layers = self.layers(parameters)
         latents = layers.infer(x, eps)
         entering = [one._replace(z=tf.identity(one.z)) for one in latents]
@@ -70,11 +67,6 @@ class BuiltIn:
             tf.add_n([log_prob_of(one.held, one.z) for one in latents]),
             *([one.z for one in each] for each in (latents, entering)),
         )
-
-    def log_weights(
-        self, parameters: Tensors, x: tf.Tensor, eps: tf.Tensor, scoring: bool = False
-    ) -> LogWeights:
-        return LogWeights.of(*self.log_terms(parameters, x, eps)[:3])
 
     def posterior_means(self, parameters: Tensors, x: tf.Tensor, eps: tf.Tensor) -> tf.Tensor:
         layers, zeros = self.layers(parameters), tf.zeros_like(eps[..., :1])
@@ -89,6 +81,12 @@ RUNNERS: dict[str, Callable[[Any], Runner]] = {
 
 def runner_of(model: Model) -> Runner:
     return RUNNERS[model.family](model)
+
+
+def assign(variables: Tensors, values: Parameters) -> None:
+    """Values from the other backend may have buffers that this one's model lacks."""
+    for name in variables.keys() & values.keys():
+        variables[name].assign(values[name].astype(variables[name].dtype.as_numpy_dtype))
 
 
 def replicate(parameters: Tensors, r: tf.Tensor | int) -> Tensors:

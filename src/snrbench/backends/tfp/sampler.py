@@ -34,7 +34,9 @@ class TfpSampler:
 
         dtype = next(iter(self.parameters.values())).dtype
         inputs = input_specs(model, dtype)
-        slopes = tf.TensorSpec([len(estimators), 2, len(LogWeights._fields), None], tf.float64)
+        slopes = tf.TensorSpec(
+            [len(estimators), 2, None, len(LogWeights._fields), None], tf.float64
+        )
         self._whole = tf.function(self._whole_block, inputs, autograph=False)
         self._forward = tf.function(self._piece_log_weights, inputs, autograph=False)
         self._backward = tf.function(self._piece_gradients, [*inputs, slopes], autograph=False)
@@ -58,7 +60,7 @@ class TfpSampler:
 
         # The samples don't fit at once, so the chain rule is cut at the log weights: one pass
         # finds them, and a second carries the surrogates' slopes back to the parameters.
-        values = np.empty((1, 1, self.M * self.K))
+        values = np.empty((1, points.shape[1], self.M * self.K))
         for piece, eps in noise:
             values[..., piece] = self._forward(points, eps)
         slopes, rest = self._slopes(values)
@@ -75,12 +77,13 @@ class TfpSampler:
         return self._differentiate(x, eps, self._objectives)
 
     def _piece_log_weights(self, x: tf.Tensor, eps: tf.Tensor) -> tf.Tensor:
-        return self.runner.log_weights(replicate(self.parameters, 1), x, eps, scoring=True).total
+        terms = self.runner.log_terms(replicate(self.parameters, 1), x, eps, scoring=True)
+        return terms.log_weights.total
 
     def _slopes(self, values: Array) -> tuple[Array, list[tf.Tensor]]:
-        """∂surrogate/∂log w as [E, role, field of LogWeights, S], and a block's other results."""
+        """∂surrogate/∂log w as [E, role, n, field of LogWeights, S], and the other results."""
         flat = LogWeights(*map(tf.constant, (values, values, np.zeros_like(values))))
-        slopes = np.zeros((len(self.estimators), 2, len(flat), values.size))
+        slopes = np.zeros((len(self.estimators), 2, values.shape[1], len(flat), values.shape[2]))
         counts = []
         for e, estimator in enumerate(self.estimators):
             for role in range(2):
@@ -89,7 +92,7 @@ class TfpSampler:
                     targets, short = surrogate(estimator, flat.grouped(self.M, self.K))
                 for kind, slope in enumerate(tape.gradient(targets[role], flat)):
                     if slope is not None:
-                        slopes[e, role, kind] = slope[0, 0]
+                        slopes[e, role, :, kind] = slope[0]
             counts.append(tf.math.count_nonzero(short))
         return slopes, [weight_summary(flat.grouped(self.M, self.K).total), tf.stack(counts)[None]]
 
@@ -120,9 +123,9 @@ class TfpSampler:
         """The general path: a whole backward pass for each surrogate."""
         with tf.GradientTape(persistent=True) as tape:
             tape.watch(parameters)
-            log_w = self.runner.log_weights(parameters, x, eps)
-            targets, rest = objectives(log_w)
-        whole = (differentiate(tape, target, self.model, parameters) for target in targets)
+            terms = self.runner.log_terms(parameters, x, eps)
+            targets, rest = objectives(log_w := terms.log_weights)
+        whole = (differentiate(tape, target, terms, self.model, parameters) for target in targets)
         rows = [gathered(gradients, self.model, self.kept) for gradients in whole]
         return self._finish(tf.stack(rows, 1), log_w.total, rest)
 

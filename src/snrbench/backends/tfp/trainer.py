@@ -9,7 +9,7 @@ from tensorflow_probability.python import math as tfm
 
 from snrbench.backends.protocol import ADAM_BETA1, ADAM_BETA2, ADAM_EPSILON, TrainingState
 from snrbench.backends.tfp.gradients import differentiate, surrogate
-from snrbench.backends.tfp.runner import replicate, runner_of
+from snrbench.backends.tfp.runner import assign, replicate, runner_of
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import Array, Model
 
@@ -30,11 +30,15 @@ class TfpTrainer:
     ):
         self.model, self.estimator, self.M, self.K = model, estimator, M, K
         self.runner, self.dtype = runner_of(model), tensor(np.zeros(())).dtype
-        self.parameters = self.runner.variables(self.dtype)
-        for name, value in state.parameters.items():
-            self.parameters[name].assign(tensor(value))
+        self._state = self.runner.variables(self.dtype)
+        self.parameters = {k: v for k, v in self._state.items() if k in model.shapes}
+        assign(self._state, state.parameters)
         self.first, self.second = (
-            {name: tf.Variable(tensor(value)) for name, value in part.items()}
+            {
+                name: tf.Variable(tensor(value))
+                for name, value in part.items()
+                if name in model.shapes
+            }
             for part in (state.first_moment, state.second_moment)
         )
         self.steps = tf.Variable(state.step, dtype=tf.int64)
@@ -66,12 +70,12 @@ class TfpTrainer:
 
     def _update(self, x: tf.Tensor, eps: tf.Tensor, learning_rate: tf.Tensor) -> list[tf.Tensor]:
         with tf.GradientTape(persistent=True) as tape:
-            flat = self.runner.log_weights(replicate(self.parameters, 1), x[None], eps)
-            log_w = flat.grouped(self.M, self.K)
+            terms = self.runner.log_terms(replicate(self.parameters, 1), x[None], eps)
+            log_w = terms.log_weights.grouped(self.M, self.K)
             objective, short = surrogate(self.estimator, log_w)
         left_out = tf.cast(short, tf.float64)
         scale = 1 / (1 - tf.reduce_mean(left_out))
-        gradients = differentiate(tape, objective, self.model, self.parameters, scale)
+        gradients = differentiate(tape, objective, terms, self.model, self.parameters, scale)
 
         # TensorFlow adds ε before the bias correction, and Kingma and Ba after it, so it is scaled.
         t = tf.cast(self.steps.assign_add(1), tf.float64)
@@ -90,7 +94,10 @@ class TfpTrainer:
 
     def state(self) -> TrainingState:
         parameters, first, second = (
-            {name: variable.numpy() for name, variable in part.items()}
-            for part in (self.parameters, self.first, self.second)
+            {
+                name: np.asarray(variable.numpy(), self.dtype.as_numpy_dtype)
+                for name, variable in part.items()
+            }
+            for part in (self._state, self.first, self.second)
         )
         return TrainingState(parameters, first, second, int(self.steps))

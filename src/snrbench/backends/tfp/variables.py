@@ -1,11 +1,17 @@
 """Finding the variables of a user's TFP model, through its attributes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import tensorflow as tf
+from tensorflow_probability.python.bijectors import Bijector
+from tensorflow_probability.python.distributions import Distribution
+from tensorflow_probability.python.util import DeferredTensor
 
 from snrbench.backends.own_model import stored_name
+
+_HIDING = (DeferredTensor, Distribution, Bijector)
 
 
 def holds_variables(value: Any) -> bool:
@@ -30,6 +36,10 @@ def _variables(value: Any, path: str, seen: set[int]) -> Iterator[tuple[str, tf.
         children = list(value.items())
     elif isinstance(value, list | tuple):
         children = list(enumerate(value))
+    elif isinstance(value, _HIDING):
+        # It keeps its variables in private attributes, and most often has just one.
+        children = [(k, one) for k, one in vars(value).items() if not k.startswith("_")]
+        children += [(i if value.variables[1:] else "", v) for i, v in enumerate(value.variables)]
     elif holds_variables(value) or (not path and hasattr(value, "__dict__")):
         children = [(name, one) for name, one in vars(value).items() if not name.startswith("_")]
         children += enumerate(getattr(value, "layers", ()) if hasattr(value, "weights") else ())
@@ -37,5 +47,37 @@ def _variables(value: Any, path: str, seen: set[int]) -> Iterator[tuple[str, tf.
         children += [(w.name.rpartition("/")[2].partition(":")[0], w) for w in weights]
     frozen = holds_variables(value) and not getattr(value, "trainable", True)
     for name, child in children:
-        found = _variables(child, f"{path}.{name}".lstrip("."), seen)
+        found = _variables(child, f"{path}.{name}".strip("."), seen)
         yield from ((name, one, trains and not frozen) for name, one, trains in found)
+
+
+def find_layers(value: Any, seen: set[int]) -> Iterator[Any]:
+    """The model, and each module or Keras layer that its attributes lead to."""
+    if id(value) in seen:
+        return
+    is_root = not seen
+    seen.add(id(value))
+    children: Iterable[Any] = ()
+    if isinstance(value, Mapping | list | tuple):
+        children = value.values() if isinstance(value, Mapping) else value
+    elif (is_root or holds_variables(value)) and not isinstance(value, _HIDING):
+        yield value
+        children = list(getattr(value, "__dict__", {}).values())
+    for child in children:
+        yield from find_layers(child, seen)
+
+
+def find_seeds(model: Any) -> list[tf.Variable]:
+    """The generators' states of its Keras layers that are random."""
+    generators = (getattr(one, "seed_generator", None) for one in find_layers(model, set()))
+    return [one.state.value for one in generators if one is not None]
+
+
+@contextmanager
+def restored(variables: Iterable[tf.Variable]) -> Iterator[None]:
+    before = [(variable, variable.numpy()) for variable in variables]
+    try:
+        yield
+    finally:
+        for variable, value in before:
+            variable.assign(value)

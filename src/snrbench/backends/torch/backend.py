@@ -1,26 +1,29 @@
 """PyTorch behind the backend protocol."""
 
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from snrbench.backends.devices import device_block_bytes, use_cuda
-from snrbench.backends.protocol import CHUNK, DEVICE_CHUNK
+from snrbench.backends.protocol import CHUNK, DEVICE_CHUNK, Wrapped
 from snrbench.backends.torch.device import full_precision
 from snrbench.backends.torch.graph import graphs_wanted
 from snrbench.backends.torch.own_estimator import own_coefficients
-from snrbench.backends.torch.own_model import TorchWrapped
+from snrbench.backends.torch.own_model import WrappedModule
 from snrbench.backends.torch.paths import forward
 from snrbench.backends.torch.sampler import TorchSampler
 from snrbench.backends.torch.trainer import TorchTrainer
+from snrbench.backends.torch.wrapped import attributes_kept
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import Array, Model, Parameters
+from snrbench.data import Data
+from snrbench.plugins.pyro import PyroPair
 
 
 class TorchScorer:
@@ -67,7 +70,6 @@ class TorchBackend:
         self.sampler = partial(TorchSampler, self.tensor)
         self.trainer = partial(TorchTrainer, self.tensor)
         self.scorer = partial(TorchScorer, self.tensor)
-        self.wrap = partial(TorchWrapped, self.tensor)
 
     def normals(self, head: Sequence[Tensor], seeds: Sequence[int]) -> Tensor:
         shape = len(head) + len(seeds), self.noise_chunk
@@ -90,6 +92,9 @@ class TorchBackend:
     def cut(self, flat: Tensor, start: int, shape: tuple[int, ...]) -> Tensor:
         return flat[start : start + math.prod(shape)].to(self._dtype).view(shape)
 
+    def join(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+        return torch.cat(list(parts), axis)
+
     def uncompiled(self) -> AbstractContextManager[None]:
         return nullcontext()
 
@@ -98,16 +103,26 @@ class TorchBackend:
         values = torch.tensor(log_w, device=self._generator.device)
         return torch.stack(own_coefficients(estimator, values)).cpu().numpy()
 
-    def before_constructing(self, seed: int) -> None:
-        torch.manual_seed(seed)
+    def wrap(self, model: Any, data: Data) -> Wrapped:
+        if not isinstance(model, PyroPair):
+            return WrappedModule(self.tensor, model, data)
+        from snrbench.backends.torch.pyro.wrapped import wrap_pyro
 
-    def as_array(self, x: Any) -> tuple[Array, torch.dtype | None]:
-        x = x.detach() if isinstance(x, Tensor) else torch.tensor(np.asarray(x))
-        return x.cpu().double().numpy(), None if x.is_floating_point() else x.dtype
+        return wrap_pyro(self.tensor, model, data)
+
+    def before_constructing(self) -> None:
+        if pyro := sys.modules.get("pyro"):
+            pyro.clear_param_store()
 
     @contextmanager
-    def preserved(self, model: torch.nn.Module) -> Iterator[None]:
+    def preserved(self, model: Any) -> Iterator[None]:
         # The model itself only ever runs on copies. The caller may be inside `no_grad`.
         devices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
-        with torch.random.fork_rng(devices), torch.inference_mode(False), torch.enable_grad():
+        modules = model.modules() if hasattr(model, "log_joint") else ()
+        with (
+            torch.random.fork_rng(devices),
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            attributes_kept(modules),
+        ):
             yield

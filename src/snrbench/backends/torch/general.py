@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from snrbench.backends.torch.densities import Densities, infer, log_joint
+from snrbench.backends.torch.densities import Asked, Densities
 from snrbench.backends.torch.device import may_hold
 from snrbench.backends.torch.linear import Kept, distinct, select
 from snrbench.backends.torch.models import runner_of
@@ -29,7 +29,7 @@ def replicated(parameters: Tensors, r: int) -> Tensors:
 
 def pull_back(terms: Sequence[tuple[Tensor, Tensor]], own: Tensors, kept: Kept) -> Tensors:
     """Each parameter's gradient [r, C] of Σ output · slope, over the (output, slope) `terms`."""
-    live = [pair for pair in terms if pair[0].requires_grad]
+    live = [pair for pair in terms if pair[0].requires_grad and own]
     found: Sequence[Tensor]
     if live:
         outputs, slopes = zip(*live, strict=True)
@@ -44,6 +44,26 @@ def pull_back(terms: Sequence[tuple[Tensor, Tensor]], own: Tensors, kept: Kept) 
     }
 
 
+def added(theta: Tensors, phi: Tensors) -> Tensors:
+    """Both roles' gradients. A shared parameter is in both, and gets their sum."""
+    return theta | phi | {name: theta[name] + phi[name] for name in theta.keys() & phi.keys()}
+
+
+def advance_buffers(model: Model, state: Tensors, x: Tensor, eps: Tensor) -> None:
+    """Change the buffers in `state` as one pass over x would, with one sample of each point."""
+
+    def run(densities: Densities, x: Tensor, eps: Tensor) -> list[Tensor]:
+        found = densities.infer(x, eps, Asked(eps, score=False))
+        densities.log_p(x, found.z, found.single, eps)
+        return [densities.buffers()[name] for name in model.buffers]
+
+    with torch.inference_mode(False), torch.no_grad():
+        inputs = replicated(state, 1), x.clone()[None], eps[:, :, :1].clone()
+        changed = runner_of(model).over_replicates("buffers", run, *inputs)
+    for name, (value,) in zip(model.buffers, changed, strict=True):
+        state[name].copy_(value)
+
+
 class GeneralPass:
     """Rows are (sample, point) pairs, with the points varying fastest."""
 
@@ -54,32 +74,39 @@ class GeneralPass:
         x: Tensor,
         eps: Tensor,
         scoring: bool,
+        first: Tensor | None = None,
+        score: bool = True,
     ):
         r, n, s, _ = eps.shape
-        self.runner, self.single = runner_of(model), True
+        self.model, self.runner, self.single = model, runner_of(model), True
+        score = score and not scoring and not model.traits.no_score
         with torch.inference_mode(False), torch.set_grad_enabled(not scoring):
             self.own, self.eps = replicated(parameters, r), eps.clone()
-            self.roles = {
-                role: {name: value for name, value in self.own.items() if model.role(name) == role}
-                for role in ROLES
-            }
+            self.first = (eps if first is None else first)[:, :1, :1].clone()
 
-            def encode(densities: Densities, x: Tensor, eps: Tensor) -> list[Tensor]:
-                found = infer(densities, x, eps, centres=scoring)
+            def encode(densities: Densities, x: Tensor, first: Tensor, eps: Tensor) -> list[Tensor]:
+                found = densities.infer(x, eps, Asked(first, score, centres=scoring))
                 self.single, self.latents = found.single, len(found.z)
                 return [found.log_q, found.score, *found.z, *found.centres]
 
             x = x.clone().expand(r, n, -1)
             self.log_q, self.score, *rest = self.runner.over_replicates(
-                "q", encode, self.own, x, self.eps
+                "q", encode, self.own, x, self.first, self.eps
             )
-            self.z, rows = rest[: self.latents], x.repeat(1, s, 1)
+            self.z = rest[: self.latents]
             self.locs = [self._by_point(mean) for mean in rest[self.latents :]]
-            log_p = self._decode(rows, self.z)
+            log_p = self._decode(x, self.z)
             self.log_w = self._by_point(log_p.detach().double() - self.log_q.detach()).contiguous()
             self.lost: Tensor | None = None
-            if not scoring and not model.full_support and may_hold(log_p.amin() == -math.inf):
-                self._replace_dead(log_p.isneginf(), rows)
+            # A row can stand in for another only if the rows are independent, and all alike.
+            free = not model.traits.batch_p and model.points is None
+            if (
+                not scoring
+                and not model.full_support
+                and free
+                and may_hold(log_p.amin() == -math.inf)
+            ):
+                self._replace_dead(log_p.isneginf(), x.repeat(1, s, 1))
 
     def _by_point(self, rows: Tensor) -> Tensor:
         return rows.unflatten(1, (-1, self.eps.shape[1])).transpose(1, 2)
@@ -88,10 +115,10 @@ class GeneralPass:
         self.cut = [z.detach().requires_grad_(z.requires_grad) for z in latents]
 
         def decode(densities: Densities, x: Tensor, *rest: Tensor) -> list[Tensor]:
-            return [log_joint(densities, x, rest[:-1], self.single)]
+            return [densities.log_p(x, rest[:-2], self.single, rest[-2])]
 
         (self.log_p,) = self.runner.over_replicates(
-            "p", decode, self.own, rows, *self.cut, self.eps
+            "p", decode, self.own, rows, *self.cut, self.first, self.eps
         )
         return self.log_p
 
@@ -110,27 +137,34 @@ class GeneralPass:
     def contract(self, a: Tensor, p: Tensor, s: Tensor, kept: Kept) -> Tensors:
         a, p, s = (c.transpose(2, 3).flatten(2).clone() for c in (a, p, s))
         moving = [(z, cut) for z, cut in zip(self.z, self.cut, strict=True) if z.requires_grad]
-        at_z: Sequence[Tensor] = [torch.zeros_like(z) for z, _ in moving]
-        if moving and self.log_p.requires_grad and may_hold(p.any()):
-            cuts, ones = [cut for _, cut in moving], torch.ones_like(self.log_p)
-            at_z = torch.autograd.grad(
-                self.log_p, cuts, ones, retain_graph=True, materialize_grads=True
-            )
-            at_z = [self._without_lost(slope) for slope in at_z]
 
+        def at_z(weights: Tensor) -> list[Tensor]:
+            """The slope of Σ weights · log p at each latent that has a path."""
+            if not (moving and self.log_p.requires_grad and may_hold(p.any())):
+                return [torch.zeros_like(z) for z, _ in moving]
+            cuts = [cut for _, cut in moving]
+            found = torch.autograd.grad(
+                self.log_p, cuts, weights, retain_graph=True, materialize_grads=True
+            )
+            return [*map(self._without_lost, found)]
+
+        # Where the rows are independent, one pass through the decoder serves every estimator.
+        unweighted = [] if self.model.traits.coupled else at_z(torch.ones_like(self.log_p))
+        of_theta, of_phi = ({k: self.own[k] for k in self.model.moved_by(role)} for role in ROLES)
         rows: list[Tensors] = []
         firsts, places = distinct(a)
-        thetas = [pull_back([(self.log_p, a[:, e])], self.roles["theta"], kept) for e in firsts]
+        thetas = [pull_back([(self.log_p, a[:, e])], of_theta, kept) for e in firsts]
         for e, theta in enumerate(thetas[place] for place in places):
             # ∇ log q is the path's term plus h, so P = ∇(log p − log q) + h.
-            slopes = [p[:, e].view(*p[:, e].shape, *[1] * (g.dim() - 2)) * g for g in at_z]
+            slopes = [p[:, e].view(*p[:, e].shape, *[1] * (g.dim() - 2)) * g for g in unweighted]
+            slopes = slopes or at_z(p[:, e])
             terms = [*zip((z for z, _ in moving), slopes, strict=True), (self.log_q, -p[:, e])]
             terms = terms if may_hold(p[:, e].any()) else []
             on_score = p[:, e] + s[:, e]
             terms += [(self.score, on_score)] if may_hold(on_score.any()) else []
-            phi = pull_back(terms, self.roles["phi"], kept)
-            rows.append({name: self._without_lost(g) for name, g in theta.items()} | phi)
-        return {name: stacked([row[name] for row in rows], 1) for name in self.own}
+            phi = pull_back(terms, of_phi, kept)
+            rows.append(added({name: self._without_lost(g) for name, g in theta.items()}, phi))
+        return {name: stacked([row[name] for row in rows], 1) for name in self.model.shapes}
 
     def _without_lost(self, values: Tensor) -> Tensor:
         """`values`, but zero in the replicates where every log p of this block is −∞."""

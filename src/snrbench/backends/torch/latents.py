@@ -6,51 +6,116 @@ distribution that isn't known here draws its own samples, from a generator that 
 
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from operator import attrgetter
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch import distributions as td
 
+from snrbench.backends.torch.transforms import held_log_density, log_density, unfolded
+
 _BY_QUANTILE = (td.Cauchy, td.Exponential, td.Laplace, td.Uniform)
 
 
-class LatentSampler:
-    """Samples each latent from the next units of eps [s, rows, L], and notes if any is discrete."""
+class Axes(NamedTuple):
+    """Where a distribution's values have their samples and rows. The samples come first."""
 
-    def __init__(self, eps: Tensor):
+    lead: tuple[int, ...]  # the axes that sampling puts before its batch shape
+    row: int = 1
+
+    def by_row(self, values: Tensor, count: int) -> Tensor:
+        """As [count, units], where count is s·rows and the rows vary fastest."""
+        return (values if self.row == 1 else values.movedim(self.row, 1)).reshape(count, -1)
+
+    def arranged(self, values: Tensor, shape: Sequence[int]) -> Tensor:
+        """The inverse of `by_row`, for a distribution whose batch and event shape is `shape`."""
+        full = [*self.lead, *shape]
+        if self.row == 1:
+            return values.reshape(full)
+        full.insert(1, full.pop(self.row))
+        return values.reshape(full).movedim(1, self.row)
+
+
+class LatentSampler:
+    """Samples each latent from the next units of eps [s, rows, L], and notes if any is discrete.
+
+    With `given`, it replays the `drawn` values of another sampler.
+    """
+
+    def __init__(self, eps: Tensor, given: Sequence[Tensor] | None = None):
         self.eps, self.used, self.discrete = eps, 0, False
+        self.count, self.axes = eps.shape[0] * eps.shape[1], Axes(eps.shape[:1])
+        self.given, self._drawn = given, list[tuple[Tensor, Axes]]()
+        self.replay_failed = False
+
+    @property
+    def drawn(self) -> list[Tensor]:
+        """Each latent's innermost sample, as [s·rows, units]."""
+        return [axes.by_row(value, self.count) for value, axes in self._drawn]
 
     def take(self, shape: torch.Size) -> Tensor:
-        """The next normals, as [s, *shape]. `shape` starts with the rows."""
-        start, self.used = self.used, self.used + math.prod(shape[1:])
-        return self.eps[..., start : self.used].reshape(len(self.eps), *shape)
+        """The next normals, as [*lead, *shape]."""
+        start = self.used
+        self.used += math.prod([*self.axes.lead, *shape]) // self.count
+        return self.axes.arranged(self.eps[..., start : self.used], shape)
 
     def uniform(self, shape: torch.Size) -> Tensor:
         """The next normals as uniform numbers, in float64 so that none rounds to 0 or 1."""
         return torch.special.ndtr(self.take(shape).double())
 
-    def log_probs(self, q: td.Distribution, held: td.Distribution, z: Tensor) -> list[Tensor]:
-        """log q(z) and log held(z) with z fixed, for the last sample. Each is [s, rows, ...]."""
-        while type(q) is td.Independent and type(held) is td.Independent:
-            q, held = q.base_dist, held.base_dist
-        if type(q) is td.Normal and type(held) is td.Normal:
+    def steps(self, q: td.Distribution, axes: Axes) -> list[Tensor]:
+        """A sample of q's innermost distribution, and then each transform's result. z is last."""
+        self.axes, (base, transforms) = axes, unfolded(q)
+        if self.given is None:
+            steps = [self._sample(base)]
+        else:
+            shape = base.batch_shape + base.event_shape
+            steps = [axes.arranged(self.given[len(self._drawn)], shape)]
+        self._drawn.append((steps[0], axes))
+        for transform in transforms:
+            steps.append(transform(steps[-1]))
+        return steps
+
+    def log_probs(
+        self, q: td.Distribution, held: td.Distribution | None, steps: list[Tensor]
+    ) -> list[Tensor]:
+        """log q(z), and log held(z) with z fixed, for the last sample. Each is [s, rows, ...].
+
+        Without `held`, the second has no gradient.
+        """
+        base, z = unfolded(q)[0], steps[-1]
+        if self.given is not None:
+            return [self._replayed(q, steps)] * 2
+        if type(base) is td.Normal and len(steps) == len(self.axes.lead) == 1:
             # Normal is the commonest q, and this takes a third of the passes of its own log_prob.
             self.used -= math.prod(z.shape[2:])
-            standard = self.take(z.shape[1:]), (z.detach() - held.loc) * held.scale.reciprocal()
-            return [*map(_normal_log_prob, standard, (q.scale, held.scale))]
-        fixed = held.log_prob(z.detach())
-        # If z has no gradient, the two log densities are the same function of φ.
-        return [q.log_prob(z) if q.has_rsample or q is not held else fixed, fixed]
+            moving = _normal_log_prob(self.take(z.shape[1:]), base.scale)
+            if held is None:
+                return [moving, moving.detach()]
+            loc, scale = attrgetter("loc", "scale")(unfolded(held)[0])
+            return [moving, _normal_log_prob((z.detach() - loc) * scale.reciprocal(), scale)]
+        moving = log_density(q, steps)
+        if q is held and not q.has_rsample:  # z has no gradient, so it is fixed already
+            return [moving, moving]
+        return [moving, moving.detach() if held is None else held_log_density(held, steps)]
 
-    def sample(self, q: td.Distribution) -> Tensor:
-        """z as [s, rows, ...]. A subclass that overrides sampling isn't treated as its parent."""
+    def _replayed(self, q: td.Distribution, steps: list[Tensor]) -> Tensor:
+        try:
+            return log_density(q, steps)
+        except Exception:  # a flow of the user's may know the density of its last sample only
+            self.replay_failed = True
+            return self.eps.new_zeros([*self.axes.lead, *q.batch_shape])
+
+    def _sample(self, q: td.Distribution) -> Tensor:
+        """z as [*lead, ...]. A subclass that overrides sampling isn't treated as its parent."""
         rsample, sample, shape = type(q).rsample, type(q).sample, q.batch_shape + q.event_shape
         if rsample is td.Independent.rsample:
-            return self.sample(q.base_dist)  # type: ignore[attr-defined]
+            return self._sample(q.base_dist)  # type: ignore[attr-defined]
         if isinstance(q, td.TransformedDistribution) and _inherits(q, td.TransformedDistribution):
-            z = self.sample(q.base_dist)
+            z = self._sample(q.base_dist)
             for transform in q.transforms:
                 z = transform(z)
             return z
@@ -73,7 +138,7 @@ class LatentSampler:
             classes = torch.arange(edges.shape[-1], device=edges.device)
             return (index[..., None] == classes).to(self.eps.dtype) if q.event_shape else index
         self.used += 2  # enough to seed a generator
-        return (q.sample if discrete else q.rsample)(self.eps.shape[:1])
+        return (q.sample if discrete else q.rsample)(torch.Size(self.axes.lead))
 
 
 def _normal_log_prob(standard: Tensor, scale: Tensor) -> Tensor:
@@ -85,20 +150,25 @@ def _inherits(q: td.Distribution, *distributions: type[td.Distribution]) -> bool
     return any(type(q).rsample is distribution.rsample for distribution in distributions)
 
 
-def centre(q: td.Distribution, z: Tensor) -> Tensor:
-    """q's mean as [s, rows, units], or the samples z where there is no formula for it."""
+def centre(q: td.Distribution, z: Tensor, axes: Axes) -> Tensor:
+    """q's mean for each of its samples z, or z where there is no formula for it."""
     while isinstance(q, td.Independent):
         q = q.base_dist
     with suppress(NotImplementedError):
         mean = q.probs if isinstance(q, td.Categorical) else q.mean
-        z = mean.expand(len(z), *mean.shape)
-    return z.reshape(*z.shape[:2], -1)
+        z = mean.expand(*axes.lead, *mean.shape)
+    return z
+
+
+def seed_from(eps: Tensor, purpose: str = "") -> int:
+    """Each `purpose` gets another seed, so that two dropout layers don't draw the same mask."""
+    return zlib.crc32(purpose.encode() + eps.flatten()[:8].float().cpu().numpy().tobytes())
 
 
 @contextmanager
-def seeded(eps: Tensor) -> Iterator[None]:
+def seeded(eps: Tensor, purpose: str = "") -> Iterator[None]:
     """Seed the global generator of eps's device from eps, and put it back afterwards."""
-    seed = zlib.crc32(eps.flatten()[:8].float().cpu().numpy().tobytes())
+    seed = seed_from(eps, purpose)
     with torch.random.fork_rng([eps.device] if eps.is_cuda else []):
         global_generator(eps).manual_seed(seed)
         yield

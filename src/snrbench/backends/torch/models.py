@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.distributions import Bernoulli, Normal, OneHotCategorical
 from torch.nn.functional import linear
 
-from snrbench.backends.torch.densities import Densities
+from snrbench.backends.torch.densities import Densities, Plain
 from snrbench.backends.torch.network import Network, Tensors
 from snrbench.backends.torch.runner import Runner
 from snrbench.core.models import Gaussian, Gmm, Model, Sbn, Vae
@@ -25,7 +25,7 @@ def _standard(z: Tensor, mean: Tensor | None = None) -> Tensor:
     return -(gap.square().sum(-1) + gap.shape[-1] * math.log(2 * math.pi)) / 2
 
 
-class PlainGaussian:
+class PlainGaussian(Plain):
     def __init__(self, model: Gaussian, parameters: Tensors):
         self.scale, self.parameters = model.variance**0.5, parameters
 
@@ -37,7 +37,7 @@ class PlainGaussian:
         return _standard(z, self.parameters["mu"]) + _standard(x, z)
 
 
-class PlainVae:
+class PlainVae(Plain):
     def __init__(self, model: Vae, parameters: Tensors):
         self.model, self.parameters = model, parameters
 
@@ -66,7 +66,7 @@ class PlainVae:
         return prior + Normal(decoder.output("loc"), scale).log_prob(x).sum(-1)
 
 
-class PlainGmm:
+class PlainGmm(Plain):
     """z is one-hot, so that a relaxation of it also has a log density."""
 
     def __init__(self, model: Gmm, parameters: Tensors):
@@ -80,7 +80,7 @@ class PlainGmm:
         return prior + _standard(x, z @ self.parameters["means"])
 
 
-class PlainSbn:
+class PlainSbn(Plain):
     def __init__(self, model: Sbn, parameters: Tensors):
         self.depth, self.parameters = len(model.layers), parameters
 

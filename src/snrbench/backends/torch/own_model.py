@@ -1,40 +1,58 @@
-"""A user's `nn.Module`. It only ever runs on copies of its tensors, so it stays as it was."""
+"""A user's `nn.Module`, with its members q and log_joint."""
 
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from snrbench.backends.own_model import MOST_NOISE_UNITS, role_value, stored_name
-from snrbench.backends.protocol import Facts
-from snrbench.backends.torch.densities import Densities, infer, log_joint
-from snrbench.backends.torch.latents import seeded, validating
+from snrbench.backends.own_model import METHODS_NEEDED, TRIAL_ROWS, role_value, stored_name
+from snrbench.backends.torch.densities import EachSample, Plain
 from snrbench.backends.torch.network import Tensors
-from snrbench.backends.torch.runner import Runner
+from snrbench.backends.torch.wrapped import TorchWrapped, unpacked
+from snrbench.core.batches import Layout
 from snrbench.core.errors import UserError
-from snrbench.core.models import Array, Parameters
+from snrbench.core.models import Array, Traits
+from snrbench.data import Data
 from snrbench.plugins.calls import users_code
 
-_IN_TRAINING = (nn.modules.dropout._DropoutNd, nn.modules.batchnorm._BatchNorm)
+T = TypeVar("T")
 
 
-class _Bound(nn.Module):
+class _Caller(nn.Module):
     """Lets `functional_call`, which only calls forward, reach the model's q and log_joint."""
 
-    def __init__(self, model: nn.Module, shape: tuple[int, ...], kind: torch.dtype | None):
+    def __init__(self, model: nn.Module):
         super().__init__()
-        self.model, self.shape, self.kind = model, shape, kind
+        self.model = model
 
-    def forward(self, work: Callable[[Densities], Any]) -> Any:
-        return work(self)
+    def forward(self, call: Callable[[], Any]) -> Any:
+        return call()
+
+
+class _Members(Plain):
+    def __init__(
+        self,
+        model: nn.Module,
+        layout: Layout,
+        traits: Traits,
+        buffers: Iterable[str],
+        each_sample: EachSample,
+    ):
+        self.model, self.layout, self.has_rows = model, layout, bool(layout.fields)
+        self.traits, self._buffers, self.each_sample = traits, set(buffers), each_sample
+
+    def buffers(self) -> Tensors:
+        # They are read from the model, which may have assigned new tensors to them.
+        named = self.model.named_buffers(remove_duplicate=False)
+        return {stored_name(k): value for k, value in named if stored_name(k) in self._buffers}
 
     def _call(self, method: str, x: Tensor, *z: Any) -> Any:
-        with users_code(method, f"Its x has the shape {[len(x), *self.shape]}."):
-            return getattr(self.model, method)(x.reshape(len(x), *self.shape).to(self.kind), *z)
+        with users_code(method, self.layout):
+            batch = [unpacked(self.layout, x)] if self.has_rows else []
+            return getattr(self.model, method)(*batch, *z)
 
     def q(self, x: Tensor) -> Any:
         return self._call("q", x)
@@ -43,42 +61,32 @@ class _Bound(nn.Module):
         return self._call("log_joint", x, z)
 
 
-class TorchWrapped:
-    def __init__(
-        self,
-        tensor: Callable[[Array], Tensor],
-        model: Any,
-        shape: tuple[int, ...],
-        x: Array,
-        kind: Any,
-    ):
+class WrappedModule(TorchWrapped):
+    names = METHODS_NEEDED
+
+    def __init__(self, tensor: Callable[[Array], Tensor], model: Any, data: Data):
         if not isinstance(model, nn.Module):
             raise UserError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
-        self.tensor, self.model, self._bound = tensor, model, _Bound(model, shape, kind)
-        self._names = {
-            stored_name(name): name for name, p in model.named_parameters() if p.requires_grad
-        }
-        self._copy_state()
-        self.runner = Runner(self._bind)
+        super().__init__(tensor, data.layout, data.trial_rows(TRIAL_ROWS))
+        self.model, self._caller, self.modules = model, _Caller(model), dict(model.named_modules())
+        tensors = [*model.named_parameters(), *model.named_buffers()]
+        self.originals = {stored_name(name): value for name, value in tensors}
+        self._paths = {stored_name(name): f"model.{name}" for name, _ in tensors}
+        self.copy_state()
 
-    def _copy_state(self) -> None:
-        like = self.tensor(np.zeros(()))
-        self._state = {
-            name: value.detach().to(like if value.is_floating_point() else like.device, copy=True)
-            for name, value in (*self.model.named_parameters(), *self.model.named_buffers())
-        }
+    def _using(self, tensors: Tensors, call: Callable[[], T]) -> T:
+        named = {self._paths[name]: value for name, value in tensors.items()}
+        found: T = torch.func.functional_call(self._caller, named, (call,))
+        return found
 
-    def _bind(self, work: Callable[[Densities], Any], parameters: Tensors) -> Any:
-        state = self._state | {self._names[name]: value for name, value in parameters.items()}
-        named = {f"model.{name}": value for name, value in state.items()}
-        return torch.func.functional_call(self._bound, named, (work,))
+    def _densities(self, buffers: Tensors, each_sample: EachSample) -> _Members:
+        return _Members(self.model, self.layout, self._traits, buffers, each_sample)
 
-    def parameters(self) -> Parameters:
-        return {name: self._state[own].cpu().numpy() for name, own in self._names.items()}
-
-    def members(self, role: str) -> set[str]:
-        given = set(map(id, _tensors(role_value(self.model, role, nn.Module))))
-        return {k for k, own in self._names.items() if id(self.model.get_parameter(own)) in given}
+    def members(self, role: str) -> set[str] | None:
+        if (value := role_value(self.model, role, nn.Module)) is None:
+            return None
+        given = set(map(id, _tensors(value)))
+        return {name for name in self._trained if id(self.originals[name]) in given}
 
     def load(self, weights: Path) -> None:
         if weights.suffix.lower() == ".safetensors":
@@ -94,91 +102,7 @@ class TorchWrapped:
                     "torch.save(model.state_dict(), path)"
                 ) from None
         self.model.load_state_dict(state.get("state_dict", state))
-        self._copy_state()
-
-    def _infer(self, x: Array, parameters: Tensors, then: Callable[..., Any]) -> Any:
-        points = self.tensor(x)
-        # A sample's number of normals is not known yet, so each row repeats one value many times.
-        eps = (
-            torch.linspace(-1, 1, len(x)).to(points)[:, None, None].expand(-1, 1, MOST_NOISE_UNITS)
-        )
-        with validating(False), seeded(eps[:1, :, :1]):
-            return self._bind(
-                lambda model: then(model, points, infer(model, points, eps)), parameters
-            )
-
-    def sample(self, x: Array) -> list[Any]:
-        return list(self._infer(x, {}, lambda model, points, found: found.z))
-
-    def _at(self, x: Array, z: list[Tensor], parameters: Tensors) -> list[Tensor]:
-        points = self.tensor(x)
-
-        def work(model: Densities) -> list[Tensor]:
-            found, log_q = model.q(points), points.new_zeros(())
-            single = not isinstance(found, tuple | list)
-            for i, layer in enumerate([found] if single else found):
-                q = layer(*z[:i]) if callable(layer) else layer
-                log_q = log_q + q.log_prob(z[i]).reshape(len(x), -1).sum(1)
-            return [log_q, log_joint(model, points, z, single)]
-
-        return list(self._bind(work, parameters))
-
-    def densities(self, x: Array, z: list[Any]) -> list[Array]:
-        with validating(False):
-            return [values.detach().cpu().numpy() for values in self._at(x, z, {})]
-
-    def _leaves(self) -> Tensors:
-        return {k: self._state[own].detach().requires_grad_() for k, own in self._names.items()}
-
-    def reached(self, x: Array, z: list[Any]) -> list[set[str]]:
-        leaves, found = self._leaves(), []
-        with validating(False):
-            densities = self._at(x, z, leaves)
-        for values in densities:
-            slopes = (
-                torch.autograd.grad(
-                    values.sum(), [*leaves.values()], allow_unused=True, retain_graph=True
-                )
-                if values.requires_grad
-                else ()
-            )
-            found.append({k for k, slope in zip(leaves, slopes, strict=False) if slope is not None})
-        return found
-
-    def suspects(self) -> list[str]:
-        return [
-            f"{name} ({type(layer).__name__})"
-            for name, layer in self.model.named_modules()
-            if layer.training and isinstance(layer, _IN_TRAINING)
-        ]
-
-    def complaint(self, x: Array, z: list[Any]) -> str:
-        try:
-            with validating(True):
-                self._at(x, z, {})
-        except ValueError as error:
-            return str(error).partition(", but found")[0]
-        return ""
-
-    def facts(self, x: Array) -> Facts:
-        def run(rows: Array) -> tuple[int, Any]:
-            saved: list[int] = []
-
-            def note(value: Tensor) -> Tensor:
-                saved.append(value.numel())
-                return value
-
-            def both(model: Densities, points: Tensor, found: Any) -> Any:
-                log_joint(model, points, found.z, found.single)
-                return found.sampler
-
-            with torch.autograd.graph.saved_tensors_hooks(note, lambda value: value):
-                sampler = self._infer(rows, self._leaves(), both)
-            return sum(saved), sampler
-
-        (fewer, _), (all_rows, sampler) = run(x[:-1]), run(x)
-        # Autograd saves most activations twice.
-        return Facts(sampler.used, max((all_rows - fewer) // 2, x.shape[1]), sampler.discrete)
+        self.copy_state()
 
 
 def _tensors(value: Any) -> Iterator[Tensor]:

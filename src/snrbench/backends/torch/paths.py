@@ -27,13 +27,21 @@ FAST_PATHS: dict[str, Any] = {"gaussian": GaussianPass, "vae": VaePass}
 
 
 def forward(
-    model: Model, parameters: Tensors, x: Tensor, eps: Tensor, scoring: bool = False
+    model: Model,
+    parameters: Tensors,
+    x: Tensor,
+    eps: Tensor,
+    scoring: bool = False,
+    *,
+    first: Tensor | None = None,
+    score: bool = True,
 ) -> ForwardPass:
     """Run the model on x [n, features] or [r, n, features], with eps [r, n, s, L].
 
-    A pass for `scoring` need not be able to contract.
+    A pass for `scoring` need not be able to contract, and one without `score` only where p = −s.
+    If eps is a later piece of a block, `first` is the first piece.
     """
     if model.family not in FAST_PATHS:
-        return GeneralPass(model, parameters, x, eps, scoring)
+        return GeneralPass(model, parameters, x, eps, scoring, first, score)
     fast: ForwardPass = FAST_PATHS[model.family](model, parameters, x, eps)
     return fast

@@ -72,5 +72,5 @@ class Runner:
             finally:
                 generator.set_state(before)
             self._drawing.add(key)
-        with seeded(eps):
+        with seeded(eps, "p" if key == "p" else ""):  # q's pass has the same noise
             return call()

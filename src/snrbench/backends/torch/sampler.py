@@ -30,6 +30,9 @@ class TorchSampler:
     ):
         self.model, self.estimators, self.M, self.K = model, estimators, M, K
         self.parameters = {name: tensor(parameters[name]) for name in kept}
+        self._state = self.parameters | {
+            k: tensor(parameters[k]) for k in model.buffers if k in parameters
+        }
         self.kept = {
             name: torch.as_tensor(kept[name], device=value.device)
             for name, value in self.parameters.items()
@@ -65,7 +68,10 @@ class TorchSampler:
     @full_precision()
     def gradients(self, x: Tensor, noise: Pieces) -> BlockResult:
         def run() -> Iterable[tuple[slice, ForwardPass]]:
-            return ((piece, forward(self.model, self.parameters, x, eps)) for piece, eps in noise)
+            first = None
+            for piece, eps in noise:
+                yield piece, forward(self.model, self._state, x, eps, first=first)
+                first = eps if first is None else first
 
         passes: Iterable[tuple[slice, ForwardPass]]
         if len(noise) == 1:
@@ -73,7 +79,7 @@ class TorchSampler:
             log_w = passes[0][1].log_w
         else:
             # The samples don't fit at once. One pass finds the weights, and a second uses them.
-            log_w = x.new_empty((1, 1, self.M * self.K), dtype=torch.float64)
+            log_w = x.new_empty((1, x.shape[-2], self.M * self.K), dtype=torch.float64)
             for piece, one_pass in run():
                 log_w[..., piece] = one_pass.log_w
             passes = run()
@@ -96,7 +102,7 @@ class TorchSampler:
         for e in (e for e in range(shape[1]) if e not in rows):
             eps = torch.cat([eps for _, eps in noise], 2).unflatten(2, (self.M, self.K))
             parts, _ = surrogate_gradients(
-                self.model, self.estimators[e], self.parameters, x, eps, self.kept
+                self.model, self.estimators[e], self._state, x, eps, self.kept
             )
             total[:, e] = torch.cat([parts[name] for name in self.parameters], -1)
         return BlockResult(

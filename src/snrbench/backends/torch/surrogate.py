@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from snrbench.backends.torch.densities import Densities, infer, log_joint
+from snrbench.backends.torch.densities import Asked, Densities
 from snrbench.backends.torch.general import pull_back, replicated
 from snrbench.backends.torch.linear import Kept
 from snrbench.backends.torch.models import runner_of
 from snrbench.backends.torch.network import Tensors
 from snrbench.core.errors import UserError
 from snrbench.core.estimators import Estimator
-from snrbench.core.models import ROLES, Model
+from snrbench.core.models import ROLES, SHARED, Model
 from snrbench.plugins.calls import users_code
 
 
@@ -29,13 +29,13 @@ class Draw:
 
     def __init__(self, model: Densities, x: Tensor, noise: Tensor):
         self._model, self.x, self.noise = model, x, noise
-        self._given, self._log_w = noise, list[Tensor]()
+        self._given, self._first, self._log_w = noise, noise[:1, :1, :1], list[Tensor]()
 
     def log_weights(self, noise: Tensor | None = None) -> LogWeights:
         noise = self.noise if noise is None else noise
         N, M, K, _ = noise.shape
-        found = infer(self._model, self.x, noise.flatten(1, 2))
-        log_p = log_joint(self._model, self.x.repeat(M * K, 1), found.z, found.single)
+        found = self._model.infer(self.x, noise.flatten(1, 2), Asked(self._first))
+        log_p = self._model.log_p(self.x, found.z, found.single, self._first)
         total, score = log_p.double() - found.log_q, found.score.double()
         rows = total, total + (score - score.detach()), score
         found_weights = LogWeights(*(values.view(M, K, N).permute(2, 0, 1) for values in rows))
@@ -58,7 +58,7 @@ class Draw:
         latents = [z] if single else z
         M, K, N = latents[0].shape[:3]
         rows = [latent.flatten(0, 2) for latent in latents]
-        return log_joint(self._model, self.x.repeat(M * K, 1), rows, single).view(M, K, N)
+        return self._model.log_p(self.x, rows, single, self._first).view(M, K, N)
 
 
 @torch.inference_mode(False)
@@ -88,12 +88,17 @@ def surrogate_gradients(
                 f"{estimator.label} must return an objective for each group, of shape [N, M], "
                 "or a pair of them for θ and φ"
             )
+        if pair[0] is not pair[1] and SHARED in map(model.role, model.shapes):
+            raise UserError(
+                f"{estimator.label} has an objective for each role, and neither is that of a "
+                "shared parameter. Return one objective, or use coefficients"
+            )
         return [*pair, draw._given_log_weights()]
 
     own, inputs = replicated(parameters, r), (x.clone().expand(r, n, -1), eps.clone())
     *targets, log_w = runner_of(model).over_replicates(estimator, objectives, own, *inputs)
     gradients: Tensors = {}
     for role, target in zip(ROLES, targets, strict=True):
-        of_role = {name: value for name, value in own.items() if model.role(name) == role}
+        of_role = {name: own[name] for name in model.moved_by(role)}
         gradients |= pull_back([(target, torch.full_like(target, 1 / M))], of_role, kept)
     return gradients, log_w

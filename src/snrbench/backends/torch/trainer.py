@@ -9,6 +9,7 @@ from torch import Tensor
 
 from snrbench.backends.protocol import ADAM_BETA1, ADAM_BETA2, ADAM_EPSILON, TrainingState
 from snrbench.backends.torch.device import full_precision
+from snrbench.backends.torch.general import advance_buffers
 from snrbench.backends.torch.graph import Graphed, graphs_wanted
 from snrbench.backends.torch.paths import forward
 from snrbench.backends.torch.surrogate import surrogate_gradients
@@ -32,6 +33,10 @@ class TorchTrainer:
             {name: tensor(part[name]).contiguous() for name in model.shapes}
             for part in (state.parameters, state.first_moment, state.second_moment)
         )
+        self.buffers = {
+            k: tensor(state.parameters[k]) for k in model.buffers if k in state.parameters
+        }
+        self._state, self._score = self.parameters | self.buffers, estimator.record.needs_score
         self.steps, self._rate = state.step, 0.0
         self._adam = [list(part.values()) for part in (self.parameters, self.first, self.second)]
         # Adam's kernel takes its step count, and a graph its rate, in float32.
@@ -55,18 +60,20 @@ class TorchTrainer:
         groups = self.M, self.K
         if self.estimator.surrogate:
             parts, log_w = surrogate_gradients(
-                self.model, self.estimator, self.parameters, x, eps.unflatten(2, groups), {}
+                self.model, self.estimator, self._state, x, eps.unflatten(2, groups), {}
             )
             short = torch.zeros_like(log_w[0, ..., 0], dtype=torch.bool)
             share = log_w.new_ones(())
         else:
-            one_pass = forward(self.model, self.parameters, x, eps)
+            one_pass = forward(self.model, self._state, x, eps, score=self._score)
             log_w = one_pass.log_w.unflatten(-1, groups)
             found, ((short,),) = coefficients([self.estimator], log_w, eps.dtype)
             share = 1 - short.double().mean()
             a, p, s = found.div_(share)
             parts = one_pass.contract(a, p, s, {})
 
+        if self.buffers:
+            advance_buffers(self.model, self._state, x, eps)
         values, first, second = self._adam
         gradients = [parts[k].reshape(v.shape).contiguous() for k, v in self.parameters.items()]
         # This is the kernel of torch.optim.Adam(fused=True). That package takes seconds to load.
@@ -91,6 +98,6 @@ class TorchTrainer:
     def state(self) -> TrainingState:
         parameters, first, second = (
             {name: value.cpu().numpy().copy() for name, value in part.items()}
-            for part in (self.parameters, self.first, self.second)
+            for part in (self._state, self.first, self.second)
         )
         return TrainingState(parameters, first, second, self.steps)

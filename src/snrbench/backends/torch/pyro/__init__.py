@@ -1,0 +1,1 @@
+"""Pyro's models and guides, on the general path. Only this package imports Pyro."""

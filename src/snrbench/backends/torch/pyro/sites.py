@@ -1,0 +1,150 @@
+"""Handlers that give a Pyro program its noise, and sum its sites' densities for each row."""
+
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+import torch
+from pyro.distributions import Delta
+from pyro.poutine.messenger import Messenger
+from pyro.poutine.util import site_is_subsample
+from torch import Tensor
+
+from snrbench.backends.torch.latents import Axes, LatentSampler, centre, seed_from, seeded
+from snrbench.backends.torch.pyro.survey import Rows, has_density, refusal, subsampling
+from snrbench.backends.torch.transforms import held_log_density, log_density
+
+_CHANGES = "the sites change from one run to the next"
+
+
+class Frame(NamedTuple):
+    """One run of a program, on s samples of n rows."""
+
+    s: int
+    n: int
+    depth: int  # the most batch axes that a site has, before the plate of samples
+    rows: Rows | None
+    picked: Tensor | None  # what a subsampled plate of rows yields. By default, the first n
+    first: Tensor  # noise, which seeds the subsample of any other plate
+    parameters: frozenset[str]  # those that the survey found
+
+    def axes(self, batch_axes: int) -> Axes:
+        row = self.depth + 1 + self.rows.dim if self.rows else 1
+        return Axes((1,) * (self.depth + 1 - batch_axes), row)
+
+    def summed(self, site: Any, log_prob: Tensor) -> Tensor:
+        """As [s·n], with the site's mask, and its scale less what subsampling the rows adds."""
+        if site["mask"] is not None:
+            log_prob = torch.where(torch.as_tensor(site["mask"]), log_prob, 0)
+        log_prob = log_prob * (site["scale"] / subsampling(site) if self.rows else site["scale"])
+        axes = self.axes(log_prob.dim())
+        shaped = log_prob.reshape([*axes.lead, *log_prob.shape])
+        fits = shaped.dim() == self.depth + 1 and len(shaped) == self.s
+        if not fits or (self.rows and shaped.shape[axes.row] != self.n):
+            raise refusal(site["name"], f"its batch shape {list(log_prob.shape)} fits no plate")
+        return axes.by_row(shaped, self.s * self.n).sum(1).to(self.first.dtype)
+
+    def indices(self, plate: str, size: int, chosen: int | None) -> Tensor:
+        if chosen is None or chosen >= size:
+            return torch.arange(size, device=self.first.device)
+        if self.rows:
+            return self.indices(plate, chosen, None) if self.picked is None else self.picked
+        generator = torch.Generator().manual_seed(seed_from(self.first, plate))
+        return torch.randperm(size, generator=generator)[:chosen].to(self.first.device)
+
+
+class Sites(Messenger):
+    def begin(self, frame: Frame) -> None:
+        self.frame, self.total = frame, frame.first.new_zeros(())
+
+    def _pyro_sample(self, site: Any) -> None:
+        if site_is_subsample(site) and site["value"] is None:
+            site["value"] = self.frame.indices(
+                site["name"], site["fn"].size, site["fn"].subsample_size
+            )
+        elif has_density(site):
+            self.visit(site)
+
+    def _pyro_post_param(self, site: Any) -> None:
+        if site["name"] not in self.frame.parameters:
+            raise refusal(site["name"], "this parameter is used in some runs only")
+
+    def visit(self, site: Any) -> None:
+        raise NotImplementedError
+
+
+class GuideSites(Sites):
+    """Samples each site. With `held`, it replays the `steps` of an earlier run, held fixed."""
+
+    def __init__(
+        self,
+        sampler: LatentSampler,
+        shared_seed: bool = False,
+        held: Mapping[str, list[Tensor]] | None = None,
+    ):
+        """With `shared_seed`, other samples run under this one's seed, for its dropout."""
+        super().__init__()
+        self.sampler, self.shared_seed, self.held = sampler, shared_seed, held
+        self.steps: dict[str, list[Tensor]] = {}
+        self.sites: dict[str, Any] = {}
+
+    def visit(self, site: Any) -> None:
+        if site["is_observed"]:
+            return
+        name, q = site["name"], site["fn"]
+        axes = self.frame.axes(len(q.batch_shape))
+        if isinstance(q, Delta):  # a function of earlier sites, as an autoguide makes
+            steps, log_q = [q.v.expand([*axes.lead, *q.shape()])], q.log_density
+        elif self.held is not None:
+            steps = [step.detach() for step in self.held[name]]
+            log_q = held_log_density(q, steps)
+        else:
+            with seeded(self.sampler.eps, name) if self.shared_seed else nullcontext():
+                steps = self.sampler.steps(q, axes)
+            log_q = log_density(q, steps)
+        self.steps[name], self.sites[name] = steps, site
+        self.total = self.total + self.frame.summed(site, log_q)
+        site["value"], site["done"] = steps[-1].reshape(q.shape()), True
+
+    def held_total(self) -> Tensor:
+        """log q at a fixed z, for a guide of one site."""
+        ((name, site),) = self.sites.items()
+        return self.frame.summed(site, held_log_density(site["fn"], self.steps[name]))
+
+    def by_row(self, name: str, form: Callable[..., Tensor] | None = None) -> Tensor:
+        """The site's samples as [s·n, units]."""
+        if name not in self.sites:
+            raise refusal(name, _CHANGES)
+        q, z = self.sites[name]["fn"], self.steps[name][-1]
+        axes = self.frame.axes(len(q.batch_shape))
+        return axes.by_row(form(q, z, axes) if form else z, self.frame.s * self.frame.n)
+
+    def centres(self, name: str) -> Tensor:
+        return self.by_row(name, centre).to(self.total.dtype)
+
+
+class ModelSites(Sites):
+    """Gives each latent site its value from `z`, by name."""
+
+    def __init__(self, z: Mapping[str, Tensor]):
+        super().__init__()
+        self.unused = dict(z)
+
+    def visit(self, site: Any) -> None:
+        name, p = site["name"], site["fn"]
+        if not site["is_observed"]:
+            if name not in self.unused:
+                raise refusal(name, _CHANGES)
+            z, shape = self.unused.pop(name), p.batch_shape + p.event_shape
+            if z.numel() != shape.numel():
+                raise refusal(name, "it has one shape in the model, and another in the guide")
+            site["value"] = self.frame.axes(len(p.batch_shape)).arranged(z, shape).reshape(shape)
+            site["done"] = True
+        if site["mask"] is not False:
+            log_p = p.log_prob(site["value"], *site["args"], **site["kwargs"])
+            self.total = self.total + self.frame.summed(site, log_p)
+
+    def finish(self) -> Tensor:
+        if self.unused:
+            raise refusal(min(self.unused), _CHANGES)
+        return self.total

@@ -1,0 +1,106 @@
+"""From named columns or arrays to the fields of a batch, and checking their values."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from snrbench.core.batches import Layout, map_arrays, named_arrays, pack
+from snrbench.core.errors import UserError, unknown
+from snrbench.core.models import Array
+from snrbench.data.formats import check_size
+
+# Each field's name, and the column or array that it is, or the several that it joins.
+Fields: TypeAlias = Mapping[str, str | Sequence[str]]
+
+
+def source_names(fields: Fields) -> list[str]:
+    return [name for one in fields.values() for name in ([one] if isinstance(one, str) else one)]
+
+
+def chosen_fields(fields: Fields, splits: Sequence[Mapping[str, Array]]) -> list[dict[str, Array]]:
+    """A batch of each split. Text becomes whole numbers from 0, in its sorted order over all."""
+    batches = [{name: _joined(one, split) for name, one in fields.items()} for split in splits]
+    for name in fields:
+        texts = {batch[name].dtype.kind in "US" for batch in batches}
+        if len(texts) > 1:
+            raise UserError(f"{name} is text in one file, and numbers in the other")
+        if texts.pop():
+            words = [batch[name].astype(str) for batch in batches]
+            labels = np.setdiff1d(np.concatenate(words, None), [""])
+            for batch, own in zip(batches, words, strict=True):
+                codes = np.searchsorted(labels, own)
+                batch[name] = codes if (own != "").all() else np.where(own == "", np.nan, codes)
+    return batches
+
+
+def _joined(names: str | Sequence[str], arrays: Mapping[str, Array]) -> Array:
+    if isinstance(names, str):
+        return arrays[names]
+    parts = [arrays[name] for name in names]
+    if len({(part.shape, part.dtype.kind in "US") for part in parts}) > 1:
+        raise UserError(
+            f"{', '.join(names)} can't be one field: they differ in shape, or only some are text"
+        )
+    return np.stack(parts, -1)
+
+
+class Values(NamedTuple):
+    """What the config says of the values."""
+
+    binary: bool | Sequence[str]  # the fields that hold intensities. True is the main one
+    divide_by: float | Mapping[str, float] | None
+    missing: bool
+
+    def packed(self, batches: Sequence[Any]) -> tuple[Layout, list[Array]]:
+        """The batches, divided and checked, as matrices."""
+        names = list(named_arrays(batches[0]))
+        given = self.divide_by
+        divisors = given if isinstance(given, Mapping) else {_main(names): given} if given else {}
+        pixels = [_main(names)] if self.binary is True else self.binary or []
+        for name in sorted({*divisors, *pixels}.difference(names)):
+            raise unknown("field", name, names)
+
+        def prepared(name: str, x: Array) -> Array:
+            check_size(x.size)
+            if x.dtype.kind in "biuf":  # `pack` refuses the others
+                with np.errstate(over="ignore"):
+                    x = x / np.float32(divisors[name]) if name in divisors else x
+                self.check(x, name in pixels, f"{name}: " if len(names) > 1 else "")
+            return x
+
+        layout, matrices = pack(*(map_arrays(prepared, batch) for batch in batches))
+        fields = tuple(one._replace(pixels=one.name in pixels) for one in layout.fields)
+        return replace(layout, fields=fields), matrices
+
+    def check(self, x: Array, binary: bool, prefix: str = "") -> None:
+        def refuse(bad: Array, why: str) -> None:
+            if bad.any():
+                point, feature = divmod(int(bad.argmax()), x[:1].size)
+                found = x.flat[bad.argmax()]
+                value = "NaN" if np.isnan(found) else f"{found:.8g}"
+                place = f"{prefix}point {point + 1:,}, feature {feature + 1:,}"
+                raise UserError(f"{place} is {value}{why}")
+
+        if not self.missing:
+            refuse(np.isnan(x), ". Every value must be a finite number, unless missing is keep")
+        refuse(np.isinf(x), ". Every value must be a finite number")
+        if binary and ((x < 0) | (x > 1)).any():
+            refuse(
+                (x < 0) | (x > 1),
+                f", and a Bernoulli likelihood needs 0 to 1. The values run from {np.nanmin(x):g} "
+                f"to {np.nanmax(x):g}: set data.divide_by, or model.likelihood: gaussian",
+            )
+
+
+def _main(names: list[str]) -> str:
+    """The field that binarize and divide_by act on, where they name none."""
+    if main := next((name for name in ("x", "x[0]") if name in names), None):
+        return main
+    if len(names) != 1:
+        raise UserError(
+            f"no field is called x. Name those to act on, as in binarize: [{names[0]}] or "
+            f"divide_by: {{{names[0]}: 255}}"
+        )
+    return names[0]

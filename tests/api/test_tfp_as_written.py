@@ -1,0 +1,217 @@
+"""TFP models as people have them, against PyTorch on the same noise or against a plain loop."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import test_models_as_written as torch_models
+import torch
+from helpers import assert_close, gradients, parsed
+from plain_loop import R, assert_agrees, measured
+from tensorflow_probability import bijectors as tfb
+from tensorflow_probability import distributions as tfd
+from tensorflow_probability import util
+from test_models_as_written import FIELDS, K, X, problem_of
+
+from snrbench.backends.tfp.variables import find_variables
+from snrbench.core.models import Own
+from snrbench.data import Data
+from snrbench.training.checkpoints import Checkpoint, checkpoint_dataset, to_checkpoint
+from snrbench.training.evaluation import Evaluator
+from snrbench.training.loop import train
+from snrbench.training.recipe import Recipe
+
+x = tf.constant(X.numpy())
+
+
+class Base(tf.Module):
+    """A PyTorch model's counterpart, with its values under its names."""
+
+    def __init__(self, original):
+        self.w = {k: tf.Variable(v.detach().numpy()) for k, v in original.named_parameters()}
+
+    def network(self, name, h):
+        h = tf.tanh(h @ tf.transpose(self.w[f"{name}.0.weight"]) + self.w[f"{name}.0.bias"])
+        return h @ tf.transpose(self.w[f"{name}.2.weight"]) + self.w[f"{name}.2.bias"]
+
+    def q(self, x):
+        loc, log_scale = tf.split(self.network("encoder", x), 2, -1)
+        return tfd.Independent(tfd.Normal(loc, tf.exp(log_scale)), 1)
+
+    def log_prior(self, z):
+        return tf.reduce_sum(tfd.Normal(0.0, 1.0).log_prob(z), -1)
+
+    def log_joint(self, x, z):
+        likelihood = tfd.Normal(self.network("decoder", z), 1.0)
+        return self.log_prior(z) + tf.reduce_sum(likelihood.log_prob(x), -1)
+
+
+class Vamp(Base):
+    def log_prior(self, z):
+        return tf.reduce_logsumexp(self.q(tf.eye(4)).log_prob(z[:, None]), 1) - math.log(4)
+
+
+class Labelled(Base):
+    def q(self, batch):
+        image, label, seen, serial = batch
+        assert (label.dtype, seen.dtype) == (tf.int64, tf.bool)
+        flat = tf.reshape(tf.where(tf.math.is_nan(image), 0.0, image), [-1, 4])
+        odd = tf.cast(serial % 2, tf.float32)[:, None]
+        return super().q(flat + tf.gather(self.w["labels.weight"], label) * odd)
+
+    def log_joint(self, batch, z):
+        flat = tf.reshape(batch[0], [-1, 4])
+        seen = batch[2] & ~tf.math.is_nan(flat)
+        each = tfd.Normal(self.network("decoder", z), 1.0).log_prob(tf.where(seen, flat, 0.0))
+        return self.log_prior(z) + tf.reduce_sum(tf.where(seen, each, 0.0), 1)
+
+
+class Squashed(Base):
+    def q(self, x):
+        normal = tfd.Normal(self.network("encoder", x)[:, :2] + [9.0, 0.0], 1.0)
+        return tfd.TransformedDistribution(normal, tfb.Tanh())
+
+
+class Global(Base):
+    def q(self):
+        return tfd.Normal(self.w["loc"], tf.exp(self.w["log_scale"]))
+
+    def log_joint(self, z):
+        return -(tf.reduce_sum(z**2, 1) + tf.reduce_sum((z[:, None] - x[:2]) ** 2, [1, 2]) / 4) / 2
+
+
+PAIRS = {
+    Vamp: (torch_models.Vamp, X),
+    Labelled: (lambda: torch_models.Labelled(tuple), FIELDS),
+    Squashed: (torch_models.Squashed, X),
+    Global: (torch_models.Global, None),
+}
+
+
+@pytest.mark.parametrize("kind", PAIRS)
+def test_the_backends_agree_on_the_same_noise(torch32, tfp32, kind):
+    torch.manual_seed(0)
+    (make, batch), labels = PAIRS[kind], ["iwae", "piwae", "dreg", "rws"]
+    first = problem_of(torch32, original := make(), batch)
+    second = problem_of(tfp32, kind(original), batch)
+    assert list(first.roles) == list(second.roles)
+    expected = gradients(torch32, first, labels, 2, K)
+    with tfp32.uncompiled():
+        for label, values in gradients(tfp32, second, labels, 2, K).items():
+            assert_close(values, expected[label], 1e-4)
+
+
+def loop(objective, variables):
+    @tf.function(autograph=False)
+    def one():
+        with tf.GradientTape() as tape:
+            value = objective()
+        return tape.gradient(value, variables)
+
+    tf.random.set_seed(1)
+    rows = [one() for _ in range(R)]
+    return {name: np.stack([np.ravel(row[name]) for row in rows]) for name in variables}
+
+
+def iwae(model):
+    q = model.q(x)
+    z = q.sample(K)
+    log_w = tf.stack([model.log_joint(x, one) for one in tf.unstack(z)]) - q.log_prob(z)
+    return tf.reduce_mean(tf.reduce_logsumexp(log_w, 0))
+
+
+@pytest.mark.slow
+def test_a_flow_needs_no_inverse(torch32, tfp32):
+    class Flowing(Base):
+        def q(self, x):
+            along = tf.convert_to_tensor(self.w["gain"])
+            across = along[::-1] ** 2
+
+            def tanh(u):
+                return tf.tanh(tf.reduce_sum(u * across, -1))
+
+            flow = tfb.Inline(
+                forward_fn=lambda u: u + along * tanh(u)[..., None],
+                forward_log_det_jacobian_fn=lambda u: tf.math.log1p(
+                    tf.reduce_sum(along * across) * (1 - tanh(u) ** 2)
+                ),
+                forward_min_event_ndims=1,
+            )
+            return tfd.TransformedDistribution(super().q(x), flow)
+
+    torch.manual_seed(0)
+    original = torch_models.Flowing(torch_models.Planar)
+    model = Flowing(original)
+    snr = measured(model, x, ["iwae", "dreg"])
+    assert_agrees(snr, "iwae", loop(lambda: iwae(model), {f"w.{k}": v for k, v in model.w.items()}))
+    expected = measured(original, X, "dreg", seed=1)
+    order = [
+        np.flatnonzero(expected.parameter == name[2:])
+        for name in dict.fromkeys(snr.parameter.values)
+    ]
+    expected, found = (
+        expected.isel(coordinate=np.concatenate(order)).squeeze(),
+        snr.sel(estimator="dreg").squeeze(),
+    )
+    error = expected.grad_std.values * math.sqrt(2 / R)
+    assert (abs(found.grad_mean.values - expected.grad_mean.values) < 4.5 * error).all()
+
+
+class Layers(tf.Module):
+    def __init__(self):
+        layers, self.training = tf.keras.layers, True
+        tf.keras.utils.set_random_seed(0)
+        self.encoder = tf.keras.Sequential([layers.Dense(4), layers.Dropout(0.4), layers.Dense(2)])
+        self.decoder = tf.keras.Sequential([layers.Dense(4), layers.BatchNormalization()])
+        self.scale = util.TransformedVariable(0.8, tfb.Softplus())
+
+    def q(self, x):
+        return tfd.Independent(tfd.Normal(self.encoder(x, training=self.training), self.scale), 1)
+
+    def log_joint(self, x, z):
+        mean = self.decoder(z, training=self.training)
+        return -(tf.reduce_sum(z**2, 1) + tf.reduce_sum((x - mean) ** 2, 1)) / 2
+
+
+@pytest.mark.slow
+def test_keras_dropout_and_batch_norm(tfp32):
+    model = Layers()
+    snr = measured(model, x, ["iwae", "dreg"])
+    assert "the other points' samples" in snr.declined.sel(estimator="dreg").item()
+    assert "scale" in snr.parameter
+    assert not model.decoder.layers[1].moving_mean.numpy().any()
+    problem = problem_of(tfp32, model)
+    variables = {name: one for name, one, trains in find_variables(model) if trains}
+    assert_agrees(snr, "iwae", loop(lambda: iwae(model), variables))
+
+    data, recipe = (
+        Data(X.numpy(), X.numpy()[:0], False),
+        Recipe("iwae", 1, K, 0.01, "constant", 5, 0),
+    )
+    start = Checkpoint.start(problem.parameters)
+    first, whole = (train(tfp32, problem.model, data, recipe, start, n) for n in (1, 3))
+    stored = checkpoint_dataset(replace(first, iwae_64_curve=(0,)))
+    resumed = train(tfp32, problem.model, data, recipe, to_checkpoint(stored), 3).state.parameters
+    np.testing.assert_equal(resumed, whole.state.parameters)
+    assert resumed["decoder.1.moving_mean"].any()
+    means = Evaluator(tfp32, problem.model, 0).posterior_means(resumed, data.train)
+    assert_close(means[0], model.encoder(x, training=False).numpy(), 1e-6)
+
+
+def test_pieces_keep_a_batchs_statistics(tfp32, monkeypatch):
+    class Normalised(Base):
+        training = True
+
+        def log_joint(self, x, z):
+            return super().log_joint(x, z - tf.reduce_mean(z, 0) if self.training else z)
+
+    problem, labels = problem_of(tfp32, Normalised(torch_models.Base())), ["piwae", "stl"]
+    with tfp32.uncompiled():
+        whole = gradients(tfp32, problem, labels, 2, K, 1)
+        cost = tfp32.sampler(problem.model, problem.parameters, parsed(labels), 2, K, problem.kept)
+        monkeypatch.setattr(Own, "least_block_bytes", 0)
+        tfp32.block_bytes = 17 * cost.footprint.sample
+        for label, values in gradients(tfp32, problem, labels, 2, K, 1).items():
+            assert_close(values, whole[label], 1e-5)
