@@ -142,6 +142,7 @@ def test_no_data_is_one_point_with_no_fields():
         ({"fields": {"a": "q1", "b": "ok"}, "divide_by": 2}, ANSWERS, "no field is called x"),
         ({"fields": {"a": "q1"}, "binarize": ["b"]}, ANSWERS, "unknown field 'b'"),
         ({"divide_by": {"x": 0}}, ANSWERS, "data.divide_by.x: must be greater than 0"),
+        ({"fields": FIELDS, "missing": "keep"}, ANSWERS + "Total,6,.5,,\n", "looks like a total"),
         ({"missing": "keep"}, "0.5,1.5\n0.5,2.5\n0.5\n", "line 3 has 1 values"),
     ],
 )

@@ -22,6 +22,7 @@ _NUMBER = re.compile(
     re.IGNORECASE,
 )
 _GROUPED = re.compile(r"[-+]?\d{1,3}([.,'\s]\d{3})+([.,]\d*)?")
+_FOOTER = re.compile(r"(grand )?totals?|sum|mean|average")
 _PLAIN = "Save the numbers with a decimal point and no grouping"
 
 
@@ -94,6 +95,11 @@ class Table:
 
     def frame(self) -> pd.DataFrame:
         check_size(len(self.body) * self.width)
+        *before, label = (self.cells(line)[0].lower() for line in self.body[-2:])
+        if _FOOTER.fullmatch(label) and label not in before:
+            raise UserError(
+                f"line {self.body[-1].number:,} looks like a {label}, not a point. Delete it"
+            )
         short = (line for line in self.body if len(self.cells(line)) < self.width)
         if self.missing and (odd := next(short, None)):  # pandas would fill it with NaN
             raise self._uneven(odd)
