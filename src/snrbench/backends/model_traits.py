@@ -67,7 +67,7 @@ def notes(model: Model, evaluated: Model) -> tuple[str, ...]:
     scored = evaluated.traits.random or evaluated.traits.whole_batch
     sentences = {
         "The noise includes q's dropout, or its other random draws. A point's samples share "
-        "them, so no M or K reduces that part, and the theory's slopes leave it out.": traits.random_q,
+        "them, so no M or K reduces that part. The theory leaves it out.": traits.random_q,
         "The noise includes the generative model's dropout, or its other random draws, made anew "
         "for each sample.": traits.random_p,
         "Batch statistics are over the batch, with one sample of each point at a time. So the "
