@@ -300,7 +300,7 @@ class Stacked(Base):
         self.top = nn.Sequential(nn.Dropout(0.3), nn.Linear(4, 2))
 
     def q(self, x):
-        assert len(x) < K * len(X), "each sample would get its own dropout mask"
+        assert not self.training or len(x) < K * len(X), "each sample would get its own mask"
         loc = self.encoder(x)[:, :2]
         return td.Normal(loc, 1.0), lambda z: td.Normal(self.top(torch.cat([z, loc], 1)), 0.8)
 
