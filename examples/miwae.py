@@ -14,6 +14,8 @@ from torch import nn
 from torch.distributions import Normal, StudentT
 from torch.nn.functional import softplus
 
+import snrbench
+
 
 def complete() -> np.ndarray:
     x = load_iris().data
@@ -52,8 +54,7 @@ class Miwae(nn.Module):
 @torch.no_grad()
 def imputation_error(checkpoint: Path, samples: int = 1000) -> float:
     """The mean squared error of each missing cell's posterior mean, by importance sampling."""
-    model, stored, x = Miwae(), xr.load_dataset(checkpoint), torch.tensor(incomplete())
-    model.load_state_dict({name: torch.tensor(stored[name].values) for name in model.state_dict()})
+    model, x = snrbench.load_weights(Miwae(), checkpoint), torch.tensor(incomplete())
     torch.manual_seed(0)
     q = model.q(x)
     z = q.sample((samples,))

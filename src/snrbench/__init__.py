@@ -3,30 +3,40 @@
 These names are the Python interface. The submodules are internal.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from snrbench.api.charting import charts
-    from snrbench.api.measuring import measure
-    from snrbench.api.ranking import rank
-    from snrbench.plugins.estimators import estimator
-    from snrbench.plugins.pyro import from_pyro
+    from snrbench.api.auditing import audit as audit
+    from snrbench.api.charting import charts as charts
+    from snrbench.api.losses import loss as loss
+    from snrbench.api.measuring import measure as measure
+    from snrbench.api.monitoring import Monitor as Monitor
+    from snrbench.api.pyro_loss import PyroLoss as PyroLoss
+    from snrbench.api.ranking import rank as rank
+    from snrbench.api.weights import load_weights as load_weights
+    from snrbench.plugins.estimators import estimator as estimator
+    from snrbench.plugins.pyro import from_pyro as from_pyro
 
-__all__ = ["charts", "estimator", "from_pyro", "measure", "rank"]
+_HOMES = {
+    "Monitor": "api.monitoring",
+    "PyroLoss": "api.pyro_loss",
+    "audit": "api.auditing",
+    "charts": "api.charting",
+    "estimator": "plugins.estimators",
+    "from_pyro": "plugins.pyro",
+    "load_weights": "api.weights",
+    "loss": "api.losses",
+    "measure": "api.measuring",
+    "rank": "api.ranking",
+}
+# Not PyroLoss, since `from snrbench import *` must work without Pyro.
+__all__ = [name for name in _HOMES if name != "PyroLoss"]
 
 
 def __getattr__(name: str) -> Any:
     # A call is imported on first use, so that the command and each job load only what they need.
-    if name == "charts":
-        from snrbench.api.charting import charts as call
-    elif name == "estimator":
-        from snrbench.plugins.estimators import estimator as call  # type: ignore[assignment]
-    elif name == "from_pyro":
-        from snrbench.plugins.pyro import from_pyro as call  # type: ignore[assignment]
-    elif name == "measure":
-        from snrbench.api.measuring import measure as call  # type: ignore[assignment]
-    elif name == "rank":
-        from snrbench.api.ranking import rank as call
-    else:
+    if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    call = globals()[name] = getattr(import_module(f"snrbench.{_HOMES[name]}"), name)
     return call

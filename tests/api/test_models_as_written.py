@@ -13,7 +13,7 @@ from torch import distributions as td
 from torch import nn
 
 import snrbench
-from snrbench.api.measuring import batch_data
+from snrbench.backends.given import batch_data
 from snrbench.backends.own_model import as_model, wrap_model
 from snrbench.core.errors import UserError
 from snrbench.core.models import Own

@@ -23,8 +23,13 @@ _VALUES = (
 )
 
 
-def advice_dataset(states: Mapping[Trial, Sequence[Choice]]) -> xr.Dataset:
-    """A choice that is not in a budget has NaN there, and an empty `outcome`."""
+def advice_dataset(
+    states: Mapping[Trial, Sequence[Choice]], checkpoints: Mapping[Trial, str] | None = None
+) -> xr.Dataset:
+    """A choice that is not in a budget has NaN there, and an empty `outcome`.
+
+    `checkpoints` has the file of each recommendation's best run.
+    """
     columns: dict[str, tuple[str, int, int, float]] = {}
     rows: list[dict[str, Choice]] = []
     for choices in states.values():
@@ -55,6 +60,7 @@ def advice_dataset(states: Mapping[Trial, Sequence[Choice]]) -> xr.Dataset:
         ),
         "outcome": variable(lambda one: one.outcome, ""),
         "beaten_by": (("budget", "choice"), beaten_by),
+        "checkpoint": ("budget", [(checkpoints or {}).get(trial, "") for trial in states]),
     } | {name: variable(partial(measured, name), math.nan) for name in _VALUES}
     along_choice = zip(
         ("estimator", "M", "K", "learning_rate"), zip(*columns.values(), strict=True), strict=True

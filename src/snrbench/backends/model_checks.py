@@ -1,13 +1,12 @@
 """Finding the usual mistakes in a user's model."""
 
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
 from snrbench.backends.model_traits import find_traits
 from snrbench.backends.protocol import Wrapped
-from snrbench.core.errors import UserError
+from snrbench.core.errors import UserError, listed
 from snrbench.core.models import ROLES, Array
 from snrbench.plugins.calls import users_code
 
@@ -23,14 +22,11 @@ def check_wrapped(wrapped: Wrapped) -> None:
         problems = (
             _value_problems(wrapped, z)
             or _row_problems(wrapped.evaluated(), z)
+            or _gradient_problems(wrapped.evaluated())
             or _role_problems(wrapped)
         )
     if problems:
         raise UserError("\n".join(problems))
-
-
-def _listed(names: Collection[str]) -> str:
-    return ", ".join(sorted(names)[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
 
 
 def _value_problems(wrapped: Wrapped, z: list[Any]) -> list[str]:
@@ -43,7 +39,7 @@ def _value_problems(wrapped: Wrapped, z: list[Any]) -> list[str]:
         return []
     slopes = (pair for found in wrapped.gradients(x) for pair in found.items()) if missing else ()
     if lost := {name for name, slope in slopes if np.isnan(slope).any()}:
-        return [f"the gradient of {_listed(lost)} is NaN. {_MASK}: masking afterwards is too late"]
+        return [f"the gradient of {listed(lost)} is NaN. {_MASK}: masking afterwards is too late"]
     complaint = wrapped.complaint(x, z)
     return [f"a distribution is used outside its domain: {complaint}"] if complaint else []
 
@@ -86,6 +82,15 @@ def _rounding(wrapped: Wrapped, x: Array, z: list[Any]) -> list[float]:
     return [float(change[np.isfinite(change)].max(initial=0)) for change in changes]
 
 
+def _gradient_problems(wrapped: Wrapped) -> list[str]:
+    if not (names := wrapped.disagreements()):
+        return []
+    return [
+        f"our gradient of {listed(names)} is not the one that the model itself gives. Keep each "
+        "as an attribute of the model, and compute what depends on it anew in each call"
+    ]
+
+
 def _role_problems(wrapped: Wrapped) -> list[str]:
     """Where `theta` or `phi` is given, it must agree with what the densities reach."""
     by_q, by_p = map(set, wrapped.gradients(wrapped.x))
@@ -99,4 +104,4 @@ def _role_problems(wrapped: Wrapped) -> list[str]:
         "q depends on {}, of theta. Move each to phi": (by_q - by_p) & (theta - phi),
         "log_joint depends on {}, of phi. Move each to theta": (by_p - by_q) & (phi - theta),
     }
-    return [text.format(_listed(some)) for text, some in found.items() if some]
+    return [text.format(listed(some)) for text, some in found.items() if some]

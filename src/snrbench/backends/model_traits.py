@@ -58,7 +58,14 @@ def find_traits(wrapped: Wrapped) -> Traits:
     batch = by_x | by_z
     batch[0] |= bool(wrapped.normalisers()) and not batch.any()
     random_q, random_p, batch_q, batch_p = map(bool, (*random, *batch))
-    return Traits(random_q, random_p, batch_q, batch_p, coupled=bool(by_z.any()))
+    return Traits(
+        random_q,
+        random_p,
+        batch_q,
+        batch_p,
+        coupled=bool(by_z.any()),
+        has_zeros=bool(np.isneginf(first[1]).any()),
+    )
 
 
 def notes(model: Model, evaluated: Model) -> tuple[str, ...]:

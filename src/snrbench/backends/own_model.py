@@ -1,13 +1,16 @@
 """A user's model: constructing it, and describing it as a `Model`."""
 
 import inspect
-from collections.abc import Callable, Mapping
+import random
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from snrbench.backends.model_checks import check_wrapped
 from snrbench.backends.model_traits import find_roles, find_traits, notes
 from snrbench.backends.protocol import Backend, Wrapped
 from snrbench.core import limits
@@ -29,6 +32,11 @@ _TAKEN = {*ROLES, "bound", "epoch", "parameter", "distance", "declined", "short_
 def stored_name(name: str) -> str:
     name = name.replace("/", ".")
     return f"model.{name}" if name in _TAKEN else name
+
+
+def users_name(stored: str) -> str:
+    """The inverse of `stored_name`, for a name without a slash."""
+    return short if (short := stored.removeprefix("model.")) in _TAKEN else stored
 
 
 def role_value(model: Any, role: str, container: type | tuple[type, ...]) -> Any:
@@ -74,8 +82,37 @@ def construct(
     return wrapped
 
 
+@contextmanager
+def borrowed(
+    backend: Backend, model: Any, data: Data, check: bool = True
+) -> Iterator[tuple[Wrapped, Own]]:
+    """A caller's model, which is left as it was, as are the process's settings and generators."""
+    python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
+    try:
+        with backend.preserved(model):
+            wrapped = wrap_model(backend, model, data)
+        with backend.preserved(model):  # again, since Keras has only now made its variables
+            if check:
+                check_wrapped(wrapped)
+            yield wrapped, _described(wrapped)
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)  # noqa: NPY002
+
+
+def check_size(own: Own) -> None:
+    check_limit(
+        "the model's number of parameters", own.parameter_count, limits.PARAMETERS, "Freeze some"
+    )
+
+
 def as_model(wrapped: Wrapped, start: Callable[[int], Parameters] | None = None) -> Own:
     """Without `start`, every seed starts from the values that the model has now."""
+    check_size(own := _described(wrapped, start))
+    return own
+
+
+def _described(wrapped: Wrapped, start: Callable[[int], Parameters] | None = None) -> Own:
     shapes = {name: value.shape for name, value in wrapped.parameters().items()}
     with users_code("the model", str(wrapped.layout)):
         roles, buffers = find_roles(wrapped), wrapped.buffers()
@@ -92,12 +129,11 @@ def as_model(wrapped: Wrapped, start: Callable[[int], Parameters] | None = None)
             )
             for one in (wrapped, wrapped.evaluated())
         )
-    check_limit(
-        "the model's number of parameters", own.parameter_count, limits.PARAMETERS, "Freeze some"
-    )
     if SHARED in shapes and SHARED in roles.values():
         raise UserError(f"a parameter is called {SHARED}, and so is a role. Rename the parameter")
-    return replace(own, evaluated=evaluated, notes=notes(own, evaluated))
+    return replace(
+        own, evaluated=evaluated, constants=wrapped.constants(), notes=notes(own, evaluated)
+    )
 
 
 def data_of(model: Model, data: Data) -> Data:

@@ -4,7 +4,7 @@ Shapes: r replicates, n points, S = M·K samples (group by group), L latent unit
 C kept coordinates. Gradients are ascent directions, summed over the points.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -99,9 +99,23 @@ class Facts(NamedTuple):
     traits: Traits
 
 
+Drawn: TypeAlias = Callable[[int], Tensor]  # from a seed to the flat normals that it gives
+
+
+class Loss(Protocol):
+    """A loss that a user wrote."""
+
+    def differentiate(self, seed: int, kept: dict[str, Array]) -> tuple[float, Array]:
+        """One value, and the `kept` entries of its gradient."""
+
+    def same_normals(self, unit: int) -> Drawn | None:
+        """Its noise, if it draws one array of normals with a multiple of `unit` entries."""
+
+
 class Wrapped(Protocol):
     """A user's model, as the checks question it. Parameters go by their `stored_name`."""
 
+    model: Any  # the user's own object
     x: Array  # the rows that it is tried on
     layout: Layout
     points: Array | None  # as in `Own`
@@ -112,6 +126,9 @@ class Wrapped(Protocol):
 
     def buffers(self) -> Parameters:
         """The values of the other state that running it changes."""
+
+    def constants(self) -> Parameters:
+        """The values of the rest of its state: frozen parameters, and buffers such as masks."""
 
     def members(self, role: str) -> set[str] | None:
         """None if the model doesn't say."""
@@ -132,11 +149,17 @@ class Wrapped(Protocol):
     def gradients(self, x: Array) -> list[Parameters]:
         """For each parameter that q reaches, a gradient, and then for those that log p does."""
 
+    def disagreements(self) -> list[str]:
+        """The parameters whose gradient isn't what the framework gives on the untouched model."""
+
     def normalisers(self) -> list[str]:
         """The layers that use the batch's statistics."""
 
     def complaint(self, x: Array, z: list[Any]) -> str:
         """What the distributions' own validation objects to, if anything."""
+
+    def loss_of(self, loss: Callable[[], Tensor]) -> Loss:
+        """`loss` runs on the user's own model, and not on our copy."""
 
     def facts(self, traits: Traits) -> Facts:
         """`traits` says how it treats its rows. The backend adds the rest."""
@@ -192,8 +215,22 @@ class Backend(Protocol):
 
     def wrap(self, model: Any, data: Data) -> Wrapped: ...
 
+    def take_process(self) -> None:
+        """Change the settings of the process for good, as a job may and a Python call may not."""
+
+    def live_batch(self, x: Any) -> Any:
+        """A caller's batch as tensors. Those on the device, in the model's dtype, are its own."""
+
+    def live_state(self, model: Any, x: Any) -> dict[str, Tensor]:
+        """A caller's own parameters and buffers, by `stored_name`. With x, the model runs first."""
+
+    def trains(self, live: Tensor) -> bool: ...
+
+    def assign(self, live: Tensor, value: Array) -> None:
+        """Change one of `live_state` in place."""
+
     def before_constructing(self) -> None:
         """Set the framework's global state that a user's constructor reads."""
 
     def preserved(self, model: Any) -> AbstractContextManager[None]:
-        """Leave a caller's model, and the global random state, as they were."""
+        """Leave a caller's model, the global random state and all settings as they were."""

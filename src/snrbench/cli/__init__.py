@@ -118,6 +118,45 @@ def advise(
 
 
 @app.command()
+def audit(
+    model: Annotated[str, Argument(help="Your model, as in my_model.py:MyModel.")],
+    loss: Annotated[str, Argument(help="Your loss(model, x), as in train.py:my_loss.")],
+    K: Annotated[int, Option("-K", "--K", help="The loss should follow ∇L_K at this K.")] = 8,
+    data: Annotated[str | None, Option(help="A data set or a file. Default: digits.")] = None,
+    guide: Guide = None,
+    weights: Annotated[str | None, Option(help="A .pt or .safetensors file to load.")] = None,
+    batch_size: Annotated[int, Option(min=1, help="Points in the batch.")] = 20,
+    replicates: Annotated[int, Option(help="The most gradients to draw.")] = 10_000,
+    tolerance: Annotated[float, Option(help="The bias to rule out, as a share.")] = 0.1,
+    seed: int = 0,
+    out: Annotated[Path | None, Option(help="A netCDF file to write the findings to.")] = None,
+) -> None:
+    """Check your own loss's gradient. Exits with 0 if unbiased, 1 if biased, 3 if unresolved."""
+    from snrbench.cli.auditing import audit_named
+
+    section = {"name": model, "guide": guide, "weights": weights}
+    settings = {"M": None, "K": K, "replicates": replicates, "tolerance": tolerance, "seed": seed}
+    text, code = audit_named(section, loss, data, batch_size, out, **settings)
+    typer.echo(text)
+    raise typer.Exit(code)
+
+
+@app.command()
+def export(
+    path: Annotated[Path, Argument(help="A study's folder, for its best run, or a checkpoint.")],
+    file: Annotated[Path | None, Argument(metavar="[OUT]", help="As --out.")] = None,
+    out: Annotated[Path, Option(help="The file to write.")] = Path("weights.safetensors"),
+    experiment: Annotated[str | None, Option(help="Needed if the study has several.")] = None,
+    run: Annotated[str | None, Option(help="As in training.nc. Default: the best.")] = None,
+    seed: Annotated[int | None, Option(help="Default: the best.")] = None,
+) -> None:
+    """Write a trained run's weights as safetensors, under your model's own names."""
+    from snrbench.cli.exporting import export_run
+
+    typer.echo(export_run(path, file or out, experiment, run, seed))
+
+
+@app.command()
 def estimators() -> None:
     """List the built-in estimators, as a Markdown table."""
     from snrbench.report.estimator_table import estimator_table

@@ -50,7 +50,7 @@ def run_trial(
 
     found = read_dataset(directory / CollectAdviceJob.pattern.format(experiment=_EXPERIMENT))
     lines = [
-        " ".join([f"Within {one.budget}: {one.sentence}", *one.cautions])
+        " ".join([f"Within {one.budget}: {one.sentence}", *one.cautions]) + f"\n    {one.code}"
         for one in recommendations(found)
     ]
     lines.append(f"Epochs trained: {found.attrs['epochs']:,}. A longer run may differ.")

@@ -111,6 +111,15 @@ def named_arrays(tree: Any) -> dict[str, Any]:
     return found
 
 
+def count_rows(batch: Any) -> Any:
+    """The rows of a batch of tensors. None has one. In a TensorFlow graph it may be unknown."""
+    counts = {name: tuple(one.shape)[:1] for name, one in named_arrays(batch).items()}
+    if len(set(counts.values()) - {(None,)}) > 1 or {(), (0,)} & set(counts.values()):
+        shapes = ", ".join(f"{k} is {list(v.shape)}" for k, v in named_arrays(batch).items())
+        raise UserError(f"each array of a batch must have a row for each point, but {shapes}")
+    return next(iter(counts.values()), (1,))[0]
+
+
 def as_arrays(batch: Any) -> Any:
     """The batch with a NumPy array for each tensor, table or list of numbers."""
     if isinstance(batch, Mapping):

@@ -1,7 +1,7 @@
 """Errors that are the user's to fix."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
 
@@ -22,6 +22,10 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> UserError:
     hint = f"Did you mean {known[nearest[0]]!r}? " if nearest else ""
     listed = ", ".join(known.values())
     return UserError(f"unknown {kind} {name!r:.100}. {hint}Choose from: {listed}")
+
+
+def listed(names: Collection[str]) -> str:
+    return ", ".join(sorted(names)[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
 
 
 def folded(name: object) -> str:

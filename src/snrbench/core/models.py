@@ -35,6 +35,7 @@ class Traits(NamedTuple):
     only_elbo: str = ""  # why a weight is noisy, and so right only in the ELBO
     least_points: int = 1  # it computes this many points, however few it is asked for
     whole_point: bool = False  # a point's samples can't be cut into pieces
+    has_zeros: bool = False  # log p was −∞ at a sample that it was tried on
 
     @property
     def random(self) -> bool:
@@ -81,6 +82,10 @@ class Model:
     def scored(self) -> "Model":
         """The model in evaluation mode."""
         return self
+
+    def unchanging(self) -> Parameters:
+        """Its frozen parameters and fixed buffers, which another instance may have drawn anew."""
+        return {}
 
     def require(self, parameters: Parameters) -> None:
         if missing := [name for name in self.shapes if name not in parameters]:
@@ -310,6 +315,7 @@ class Own(Model):
     discrete: bool = False
     traits: Traits = field(default_factory=Traits)
     buffers: tuple[str, ...] = ()
+    constants: Parameters = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     evaluated: "Own | None" = None
     points: Array | None = None
@@ -320,6 +326,9 @@ class Own(Model):
     @property
     def scored(self) -> Model:
         return self.evaluated or self
+
+    def unchanging(self) -> Parameters:
+        return self.constants
 
     def initial(self, train: Array, seed: int) -> Parameters:
         return self.start(seed)

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from snrbench.backends.protocol import Backend
 from snrbench.core.errors import UserError
+from snrbench.core.models import Parameters
 from snrbench.jobs.attempts import waiting_for
 from snrbench.plan.compute import TrainJob
 from snrbench.plan.runs import Trained, Training, stored_checkpoints
@@ -63,11 +64,13 @@ class RunFolder:
     def due(self) -> bool:
         return bool(self.signal) or time.monotonic() - self._saved_at >= self.interval
 
-    def save(self, checkpoint: Checkpoint, keep: bool = False) -> None:
+    def save(
+        self, checkpoint: Checkpoint, keep: bool = False, constants: Parameters | None = None
+    ) -> None:
         trained = Trained(training=self.training, epoch=checkpoint.epoch)
         path = trained.path if keep else self.folder / _step_name(checkpoint)
         attributes = provenance(trained.to_json(), self.training.recipe.seed, self.backend)
-        write_dataset(checkpoint_dataset(checkpoint).assign_attrs(attributes), path)
+        write_dataset(checkpoint_dataset(checkpoint, constants).assign_attrs(attributes), path)
         for old in set(self._superseded) - {path}:
             old.unlink()
         self._superseded, self._saved_at = [] if keep else [path], time.monotonic()

@@ -52,7 +52,7 @@ def finish_training(job: TrainJob, backend: Backend, model: Model, data: Data) -
                     saver=folder,
                     advance=bar.update,
                 )
-            folder.save(end, keep=True)
+            folder.save(end, keep=True, constants=model.unchanging())
 
     last = read_checkpoint(training, training.checkpoint(job.epochs[-1]))
     if last.declined:

@@ -82,6 +82,13 @@ def _shortlist(job: TrialStageJob, choices: list[Choice], pilot: TrialRunJob) ->
     drop_beaten(choices)
 
 
+def _best_checkpoint(final: TrialStageJob, choices: list[Choice]) -> str:
+    """That of the recommended choice's seed with the best validation score."""
+    runs = final.runs([replace(one, outcome="") for one in choices if one.outcome == "recommended"])
+    best = max(runs, key=lambda run: float(read_dataset(run.output)["validation_log_likelihood"]))
+    return best.training.checkpoint(best.epochs[-1]).as_posix()
+
+
 def collect_advice(job: CollectAdviceJob) -> xr.Dataset:
     stages, section = final_stages(job.grid), job.grid.experiment.trial
     assert section is not None
@@ -91,7 +98,9 @@ def collect_advice(job: CollectAdviceJob) -> xr.Dataset:
         run for one in stages if one.awaits for run in one.runs(read_state(one.awaits.output))
     )
     attributes = [read_attributes(run.output) for run in last_runs]
-    return advice_dataset({one.trial: read_state(one.output) for one in stages}).assign_attrs(
+    states = {one.trial: read_state(one.output) for one in stages}
+    checkpoints = {one.trial: _best_checkpoint(one, states[one.trial]) for one in stages}
+    return advice_dataset(states, checkpoints).assign_attrs(
         combined_provenance(job.config.to_json(), job.config.seed, attributes),
         backend=setup.backend,
         epochs=trial.epochs,

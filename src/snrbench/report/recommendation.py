@@ -1,5 +1,6 @@
 """A trial's recommendation and its evidence, as sentences and a table."""
 
+import json
 import math
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ class Recommendation(NamedTuple):
     sentence: str
     cautions: list[str]
     table: Table
+    code: str  # the line of Python that follows it
 
 
 def recommendations(advice: xr.Dataset) -> list[Recommendation]:
@@ -32,9 +34,25 @@ def recommendations(advice: xr.Dataset) -> list[Recommendation]:
         budget = budget_words(winner["budget_unit"], winner["budget"])
         cautions = _cautions(winner, np.atleast_1d(advice.attrs["learning_rates"]))
         found.append(
-            Recommendation(budget, _sentence(rows, winner, baseline), cautions, _table(rows))
+            Recommendation(
+                budget,
+                _sentence(rows, winner, baseline),
+                cautions,
+                _table(rows),
+                _code(winner, advice),
+            )
         )
     return found
+
+
+def _code(winner: Any, advice: xr.Dataset) -> str:
+    choice = (
+        f"{json.dumps(winner['estimator'], ensure_ascii=False)}, M={winner['M']}, K={winner['K']}"
+    )
+    experiments = json.loads(advice.attrs.get("config", "{}")).get("experiments", {})
+    if any(one["model"].get("guide") for one in experiments.values()):
+        return f"svi = pyro.infer.SVI(model, guide, optimiser, snrbench.PyroLoss({choice}))"
+    return f"loss = snrbench.loss(model, x, {choice})"
 
 
 def with_error(value: float, half: float, sign: str = "") -> str:

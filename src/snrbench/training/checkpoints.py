@@ -61,7 +61,8 @@ def tensor_variable(name: str, value: Array, meaning: str, **attrs: str) -> xr.V
     return xr.Variable(dims, value, {"long_name": meaning, "units": "1"} | attrs)
 
 
-def checkpoint_dataset(checkpoint: Checkpoint) -> xr.Dataset:
+def checkpoint_dataset(checkpoint: Checkpoint, constants: Parameters | None = None) -> xr.Dataset:
+    """A run doesn't read its `constants`. They are for the user's own instance of the model."""
     dataset = curves_dataset(checkpoint).assign_attrs(
         step=checkpoint.state.step, batch=checkpoint.batch, bound_sum=float(checkpoint.bound_sum)
     )
@@ -70,6 +71,9 @@ def checkpoint_dataset(checkpoint: Checkpoint) -> xr.Dataset:
             meaning = f"Adam's {part.replace('_', ' ')} of {name}" if prefix else name
             role = {} if name in checkpoint.state.first_moment else {"role": BUFFER}
             dataset[prefix + name] = tensor_variable(name, value, meaning, **role)
+    for name, value in (constants or {}).items():
+        if value.dtype.kind in "biuf":  # netCDF has no complex numbers
+            dataset[name] = tensor_variable(name, value, name, role="constant")
     return dataset
 
 

@@ -1,17 +1,21 @@
 """TensorFlow Probability behind the backend protocol."""
 
 import math
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
-from typing import Any
+from importlib import metadata
+from itertools import chain
+from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.client import device_lib
 
 from snrbench.backends.devices import device_block_bytes, use_cuda
+from snrbench.backends.given import batch_data
 from snrbench.backends.protocol import CHUNK, DEVICE_CHUNK
 from snrbench.backends.tfp.own_estimator import own_coefficients
 from snrbench.backends.tfp.own_model import TfpWrapped
@@ -19,6 +23,8 @@ from snrbench.backends.tfp.runner import assign, input_specs, replicate, runner_
 from snrbench.backends.tfp.sampler import TfpSampler
 from snrbench.backends.tfp.trainer import TfpTrainer
 from snrbench.backends.tfp.variables import find_seeds, find_variables, restored
+from snrbench.core.batches import as_arrays, map_arrays
+from snrbench.core.errors import UserError
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import Array, Model, Parameters
 
@@ -61,10 +67,14 @@ class TfpBackend:
 
     def __init__(self, device: str, dtype: str):
         gpus = tf.config.list_physical_devices("GPU") if tf.test.is_built_with_cuda() else []
+        if device == "cuda" and not gpus and sys.platform == "linux" and not _has_cuda_libraries():
+            raise UserError(
+                "device is cuda, but TensorFlow finds no CUDA device, and its CUDA libraries are "
+                "not installed with it. Install 'tensorflow[and-cuda]' in an environment of its "
+                "own, as docs/clusters.md shows, or set device to cpu or auto"
+            )
         cuda = use_cuda(device, bool(gpus), "TensorFlow")
-        with suppress(RuntimeError):  # raised if TensorFlow has started, as in a notebook
-            tf.config.set_visible_devices(gpus[:1] if cuda else [], "GPU")
-        tf.config.experimental.enable_tensor_float_32_execution(False)
+        self._gpus, self._place = (gpus[:1], "/GPU:0") if cuda else ([], "/CPU:0")
         self._dtype = tf.as_dtype(dtype)
         self.device, self.block_bytes, self.noise_chunk = "cpu", 2**26, CHUNK
         if cuda:
@@ -79,6 +89,44 @@ class TfpBackend:
         self.trainer = partial(TfpTrainer, self.tensor)
         self.scorer = partial(TfpScorer, self.tensor)
         self.wrap = partial(TfpWrapped, self.tensor)
+
+    @classmethod
+    def beside(cls, model: Any, x: Any) -> Self:
+        own = [variable for _, variable, trains in find_variables(model) if trains]
+        given = (one for one in tf.nest.flatten(x) if tf.is_tensor(one) and one.dtype.is_floating)
+        like = next(chain(own, given), None)
+        device = "cpu" if own and "CPU" in own[0].device else "auto"
+        return cls(
+            device, "float64" if like is not None and like.dtype == tf.float64 else "float32"
+        )
+
+    def take_process(self) -> None:
+        with suppress(RuntimeError):  # raised if TensorFlow has started, as in a test
+            tf.config.set_visible_devices(self._gpus, "GPU")
+        tf.config.experimental.enable_tensor_float_32_execution(False)
+        if self._gpus:  # cuDNN's default convolutions add in an order that differs on a rerun
+            os.environ.setdefault("TF_CUDNN_DETERMINISTIC", "1")
+
+    def live_batch(self, x: Any) -> Any:
+        def converted(_: str, value: Any) -> tf.Tensor:
+            value = tf.convert_to_tensor(value)
+            return tf.cast(value, self._dtype) if value.dtype.is_floating else value
+
+        if not any(map(tf.is_tensor, tf.nest.flatten(x))):
+            x = as_arrays(x)
+        return map_arrays(converted, tuple(x) if isinstance(x, list) else x)
+
+    def live_state(self, model: Any, x: Any) -> dict[str, tf.Variable]:
+        if x is not None:
+            self.wrap(model, batch_data(x))  # Keras makes its variables on first use
+        seeds = set(map(id, find_seeds(model)))
+        return {name: one for name, one, _ in find_variables(model) if id(one) not in seeds}
+
+    def trains(self, live: tf.Variable) -> bool:
+        return bool(live.trainable and live.dtype.is_floating)
+
+    def assign(self, live: tf.Variable, value: Array) -> None:
+        live.assign(value.astype(live.dtype.as_numpy_dtype))
 
     def normals(self, head: Sequence[tf.Tensor], seeds: Sequence[int]) -> tf.Tensor:
         draw = partial(tf.raw_ops.StatelessRandomNormal, shape=[self.noise_chunk])
@@ -119,7 +167,22 @@ class TfpBackend:
             keras.backend.set_floatx(self._dtype.name)
             keras.mixed_precision.set_global_policy(self._dtype.name)
 
-    def preserved(self, model: Any) -> AbstractContextManager[None]:
+    @contextmanager
+    def preserved(self, model: Any) -> Iterator[None]:
         # A TFP model runs on its own variables, so their values are put back afterwards.
         variables = [variable for _, variable, _ in find_variables(model)]
-        return restored([*variables, *find_seeds(model)])
+        settings = tf.config.experimental
+        rounding = settings.tensor_float_32_execution_enabled()
+        settings.enable_tensor_float_32_execution(False)
+        try:
+            # Once TensorFlow has started, only a scope can keep it off a GPU.
+            with restored([*variables, *find_seeds(model)]), tf.device(self._place):
+                yield
+        finally:
+            settings.enable_tensor_float_32_execution(rounding)
+
+
+def _has_cuda_libraries() -> bool:
+    """Whether pip has installed the CUDA runtime of the version that TensorFlow was built for."""
+    major = str(tf.sysconfig.get_build_info().get("cuda_version", "")).partition(".")[0]
+    return any(metadata.distributions(name=f"nvidia-cuda-runtime-cu{major}"))

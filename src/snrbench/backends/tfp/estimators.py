@@ -1,6 +1,6 @@
 """Estimators as surrogate objectives, from log weights [r, n, M, K] to a value for each point.
 
-Only a surrogate's gradient has a meaning.
+The value of θ's surrogate is the estimator's bound. Of φ's, only the gradient has a meaning.
 """
 
 import math
@@ -125,7 +125,8 @@ def vr_dreg(log_w: LogWeights, alpha: float) -> Surrogate:
 
 def jvi(log_w: LogWeights) -> Surrogate:
     total, K = _centred(log_w.total), log_w.total.shape[-1]
-    objective = K * iwae_bound(total) - (K - 1) * elbo(_log_sum_without(total))
+    objective = K * iwae_bound(total) - (K - 1) * (elbo(_log_sum_without(total)) - math.log(K - 1))
+    objective += tf.stop_gradient(elbo(tf.reduce_max(log_w.total, -1, keepdims=True)))
     return Surrogate(objective, objective)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import tensorflow as tf
 
@@ -30,6 +30,35 @@ def surrogate(estimator: Estimator, log_w: LogWeights) -> tuple[Surrogate, tf.Te
         phi = weighted(p, log_w.path) + weighted(s, log_w.score)
         return Surrogate(weighted(a, log_w.total), phi), short
     return SURROGATES[estimator.name](log_w, **estimator.options), short
+
+
+class Step(NamedTuple):
+    """What one batch gives. Short groups are left out, and the others scaled up for them."""
+
+    gradients: Tensors  # summed over the points
+    log_w: LogWeights
+    short: tf.Tensor  # [1, n, M], 1 for a group that is left out
+    scale: tf.Tensor
+
+
+def step_gradients(
+    run: Callable[[], Terms],
+    model: Model,
+    parameters: Tensors,
+    estimator: Estimator,
+    M: int,
+    K: int,
+) -> Step:
+    """The gradients of a training step, in a job and in `snrbench.loss`."""
+    with tf.GradientTape(persistent=True) as tape:
+        terms = run()
+        log_w = terms.log_weights.grouped(M, K)
+        objective, short = surrogate(estimator, log_w)
+    left_out = tf.cast(short, tf.float64)
+    scale = 1 / (1 - tf.reduce_mean(left_out))
+    return Step(
+        differentiate(tape, objective, terms, model, parameters, scale), log_w, left_out, scale
+    )
 
 
 def differentiate(

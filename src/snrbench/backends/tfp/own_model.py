@@ -19,6 +19,7 @@ from snrbench.backends.own_model import (
 )
 from snrbench.backends.protocol import Facts
 from snrbench.backends.tfp.own_runner import Inferred, OwnRunner, by_row
+from snrbench.backends.tfp.their_loss import TheirLoss
 from snrbench.backends.tfp.transforms import stand_in_log_prob
 from snrbench.backends.tfp.variables import (
     find_layers,
@@ -79,6 +80,12 @@ class TfpWrapped:
 
     def buffers(self) -> Parameters:
         return {name: np.asarray(one.numpy(), float) for name, one in self.runner.buffers.items()}
+
+    def constants(self) -> Parameters:
+        rest = self.state.keys() - self.trained.keys() - self.runner.buffers.keys()
+        seeds = set(map(id, self.runner.seeds))
+        kept = (name for name in sorted(rest) if id(self.state[name]) not in seeds)
+        return {name: np.asarray(self.state[name].numpy()) for name in kept}
 
     def members(self, role: str) -> set[str] | None:
         value = getattr(self.model, role, None)
@@ -174,6 +181,19 @@ class TfpWrapped:
             }
             for one in slopes
         ]
+
+    def disagreements(self) -> list[str]:
+        """We differentiate the user's own variables, so only one that we missed can differ."""
+        with self._unchanged(), tf.GradientTape() as tape:
+            found = self._trial(points := self.tensor(self.x))
+            total = self.runner.log_joint(points, found.z, found.single) - found.log_q
+        known = set(map(id, self.state.values()))
+        others = [one for one in tape.watched_variables() if id(one) not in known]
+        slopes = tape.gradient(total, others) if others else []
+        return [one.name for one, slope in zip(others, slopes, strict=True) if slope is not None]
+
+    def loss_of(self, loss: Callable[[], tf.Tensor]) -> TheirLoss:
+        return TheirLoss(loss, self.trained, self.runner.buffers)
 
     def complaint(self, x: Array, z: list[Any]) -> str:
         return ""  # TFP validates only where the user asks, and then raises

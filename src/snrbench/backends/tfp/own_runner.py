@@ -80,9 +80,12 @@ class OwnRunner(Runner):
             for one in self.evaluating:
                 one.training = True
 
+    def batch(self, x: tf.Tensor) -> Any:
+        return self.layout.unpack(x, tf.reshape, tf.cast)
+
     def _call(self, method: str, x: tf.Tensor, *z: Any) -> Any:
         with users_code(method, self.layout), self._mode():
-            batch = [self.layout.unpack(x, tf.reshape, tf.cast)] if self.layout.fields else []
+            batch = [self.batch(x)] if self.layout.fields else []
             return getattr(self.model, method)(*batch, *z)
 
     def layers(self, x: tf.Tensor) -> tuple[list[Any], bool]:

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tensorflow_probability.python import math as tfm
 
 from snrbench.backends.protocol import ADAM_BETA1, ADAM_BETA2, ADAM_EPSILON, TrainingState
-from snrbench.backends.tfp.gradients import differentiate, surrogate
+from snrbench.backends.tfp.gradients import step_gradients
 from snrbench.backends.tfp.runner import assign, replicate, runner_of
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import Array, Model
@@ -69,13 +69,14 @@ class TfpTrainer:
         return graph
 
     def _update(self, x: tf.Tensor, eps: tf.Tensor, learning_rate: tf.Tensor) -> list[tf.Tensor]:
-        with tf.GradientTape(persistent=True) as tape:
-            terms = self.runner.log_terms(replicate(self.parameters, 1), x[None], eps)
-            log_w = terms.log_weights.grouped(self.M, self.K)
-            objective, short = surrogate(self.estimator, log_w)
-        left_out = tf.cast(short, tf.float64)
-        scale = 1 / (1 - tf.reduce_mean(left_out))
-        gradients = differentiate(tape, objective, terms, self.model, self.parameters, scale)
+        gradients, log_w, left_out, scale = step_gradients(
+            lambda: self.runner.log_terms(replicate(self.parameters, 1), x[None], eps),
+            self.model,
+            self.parameters,
+            self.estimator,
+            self.M,
+            self.K,
+        )
 
         # TensorFlow adds ε before the bias correction, and Kingma and Ba after it, so it is scaled.
         t = tf.cast(self.steps.assign_add(1), tf.float64)

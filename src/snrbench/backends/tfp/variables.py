@@ -20,7 +20,11 @@ def holds_variables(value: Any) -> bool:
 
 def find_variables(model: Any) -> Iterator[tuple[str, tf.Variable, bool]]:
     """Each variable once, named by its path of attributes, and whether it trains."""
-    return _variables(model, "", set())
+    seen: set[int] = set()
+    yield from _variables(model, "", seen)
+    # Other names come last, so that a variable with a public path keeps that as its name.
+    private = {k: one for k, one in getattr(model, "__dict__", {}).items() if k.startswith("_")}
+    yield from (found for found in _variables(private, "", seen) if found[2])
 
 
 def _variables(value: Any, path: str, seen: set[int]) -> Iterator[tuple[str, tf.Variable, bool]]:

@@ -5,14 +5,23 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from snrbench.backends.devices import device_block_bytes, use_cuda
 from snrbench.backends.protocol import CHUNK, DEVICE_CHUNK, Wrapped
-from snrbench.backends.torch.device import full_precision
+from snrbench.backends.torch.callers import live_batch, state_of, tensor_like, unwrapped
+from snrbench.backends.torch.device import (
+    CPU,
+    check_kernels,
+    choose_kernels,
+    deterministic_kernels,
+    first_gpu,
+    full_precision,
+)
 from snrbench.backends.torch.graph import graphs_wanted
 from snrbench.backends.torch.own_estimator import own_coefficients
 from snrbench.backends.torch.own_model import WrappedModule
@@ -20,10 +29,11 @@ from snrbench.backends.torch.paths import forward
 from snrbench.backends.torch.sampler import TorchSampler
 from snrbench.backends.torch.trainer import TorchTrainer
 from snrbench.backends.torch.wrapped import attributes_kept
+from snrbench.core.errors import UserError
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import Array, Model, Parameters
 from snrbench.data import Data
-from snrbench.plugins.pyro import PyroPair
+from snrbench.plugins.pyro import PyroPair, as_pair
 
 
 class TorchScorer:
@@ -50,12 +60,15 @@ class TorchBackend:
     name = "torch"
     memory_error: type[Exception] = torch.OutOfMemoryError
 
-    def __init__(self, device: str, dtype: str):
-        cuda = use_cuda(device, torch.cuda.is_available(), "PyTorch")
+    def __init__(self, device: str | torch.device, dtype: str):
+        if isinstance(device, str):
+            device = first_gpu() if use_cuda(device, torch.cuda.is_available(), "PyTorch") else CPU
+        self._device, self._cuda = device, device.type != "cpu"
         self._dtype: torch.dtype = getattr(torch, dtype)
-        self._generator = torch.Generator("cuda" if cuda else "cpu")
-        if cuda:
-            self.device = f"cuda ({torch.cuda.get_device_name()})"
+        self._generator = torch.Generator(device)
+        if cuda := self._cuda:
+            check_kernels(device)
+            self.device = f"cuda ({torch.cuda.get_device_name(device)})"
             mode = "with CUDA graphs" if graphs_wanted() else "eager"
             self.kernel = f"PyTorch {mode}, CUDA {torch.version.cuda}"
         else:
@@ -65,15 +78,43 @@ class TorchBackend:
             torch.empty(31 * 2**20, dtype=torch.uint8)
             self.kernel = f"PyTorch eager, {torch.backends.cpu.get_cpu_capability()}"
         # On a CPU, smaller blocks pay more for Python, and larger ones for page faults.
-        self.block_bytes = device_block_bytes(torch.cuda.mem_get_info()[0]) if cuda else 2**26
+        self.block_bytes = device_block_bytes(torch.cuda.mem_get_info(device)[0]) if cuda else 2**26
         self.noise_chunk = DEVICE_CHUNK if cuda else CHUNK
         self.sampler = partial(TorchSampler, self.tensor)
         self.trainer = partial(TorchTrainer, self.tensor)
         self.scorer = partial(TorchScorer, self.tensor)
 
+    @classmethod
+    def beside(cls, model: Any, x: Any) -> Self:
+        like = tensor_like(model, x)
+        if like.device.type == "mps":
+            raise UserError("the weights are computed in float64, which mps lacks. Use cpu or cuda")
+        return cls(like.device, "float64" if like.dtype == torch.float64 else "float32")
+
+    def take_process(self) -> None:
+        if self._cuda:
+            choose_kernels(deterministic=True)
+
+    def live_batch(self, x: Any) -> Any:
+        return live_batch(x, self.tensor(np.zeros(())))
+
+    def live_state(self, model: Any, x: Any) -> dict[str, Tensor]:
+        if not isinstance(model := as_pair(model) or model, PyroPair):
+            return state_of(unwrapped(model))
+        from snrbench.backends.torch.pyro.survey import live_state
+
+        return live_state(model, self.live_batch(x))
+
+    def trains(self, live: Tensor) -> bool:
+        return live.requires_grad
+
+    @torch.no_grad()
+    def assign(self, live: Tensor, value: Array) -> None:
+        live.copy_(torch.tensor(value))
+
     def normals(self, head: Sequence[Tensor], seeds: Sequence[int]) -> Tensor:
         shape = len(head) + len(seeds), self.noise_chunk
-        chunks = torch.empty(shape, dtype=torch.float32, device=self._generator.device)
+        chunks = torch.empty(shape, dtype=torch.float32, device=self._device)
         for i, values in enumerate(head):
             chunks[i] = values
         for chunk, seed in zip(chunks[len(head) :], seeds, strict=True):
@@ -81,7 +122,7 @@ class TorchBackend:
         return chunks.view(-1)
 
     def tensor(self, values: Array) -> Tensor:
-        return torch.tensor(values, dtype=self._dtype, device=self._generator.device)
+        return torch.tensor(values, dtype=self._dtype, device=self._device)
 
     def split(self, values: Array, sizes: list[int]) -> Sequence[Tensor]:
         return self.tensor(values).split(sizes)
@@ -100,12 +141,12 @@ class TorchBackend:
 
     @torch.no_grad()
     def coefficients(self, estimator: Estimator, log_w: Array) -> Array:
-        values = torch.tensor(log_w, device=self._generator.device)
+        values = torch.tensor(log_w, device=self._device)
         return torch.stack(own_coefficients(estimator, values)).cpu().numpy()
 
     def wrap(self, model: Any, data: Data) -> Wrapped:
         if not isinstance(model, PyroPair):
-            return WrappedModule(self.tensor, model, data)
+            return WrappedModule(self.tensor, unwrapped(model), data)
         from snrbench.backends.torch.pyro.wrapped import wrap_pyro
 
         return wrap_pyro(self.tensor, model, data)
@@ -116,13 +157,18 @@ class TorchBackend:
 
     @contextmanager
     def preserved(self, model: Any) -> Iterator[None]:
-        # The model itself only ever runs on copies. The caller may be inside `no_grad`.
+        # The model only ever runs on copies. The caller may be inside `no_grad` or `autocast`.
         devices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
-        modules = model.modules() if hasattr(model, "log_joint") else ()
+        modules = model.modules() if hasattr(unwrapped(model), "log_joint") else ()
+        compiler_loaded = "torch._dynamo" in sys.modules
         with (
             torch.random.fork_rng(devices),
             torch.inference_mode(False),
             torch.enable_grad(),
+            torch.autocast("cuda" if self._cuda else "cpu", enabled=False),
+            deterministic_kernels() if self._cuda else nullcontext(),
+            # A compiled layer would be compiled again for each shape and mode that we try.
+            torch.compiler.set_stance("force_eager") if compiler_loaded else nullcontext(),
             attributes_kept(modules),
         ):
             yield

@@ -12,7 +12,14 @@ from typing import Any, NamedTuple, Protocol
 from torch import Tensor
 from torch.distributions import Distribution
 
-from snrbench.backends.torch.latents import Axes, LatentSampler, centre, global_generator, seeded
+from snrbench.backends.torch.latents import (
+    Axes,
+    LatentSampler,
+    centre,
+    random_state,
+    seeded,
+    set_random_state,
+)
 from snrbench.backends.torch.network import Tensors
 from snrbench.core.errors import UserError
 from snrbench.core.models import Traits
@@ -144,10 +151,10 @@ class Plain:
         """The layer's distribution, and for the `score` the same with the latents held fixed."""
         if not _is_function(layer):
             return [layer, layer if score else None]
-        before = global_generator(eps).get_state() if self.traits.random_q else None
+        before = random_state(eps) if self.traits.random_q else None
         q = layer(*latents)
         if score and before is not None:  # both must have one dropout mask
-            global_generator(eps).set_state(before)
+            set_random_state(eps, before)
         return [q, layer(*(z.detach() for z in latents)) if score else None]
 
     def log_p(self, x: Tensor, z: Sequence[Tensor], single: bool, first: Tensor) -> Tensor:

@@ -1,11 +1,19 @@
 """What a GPU needs: no waiting for its results, and no short cuts in its arithmetic."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from snrbench.core.errors import UserError
+
+CPU = torch.device("cpu")
+
+
+def first_gpu() -> torch.device:
+    return torch.device("cuda", torch.cuda.current_device())
 
 
 def is_on_host(value: Tensor) -> bool:
@@ -18,22 +26,72 @@ def may_hold(condition: Tensor) -> bool:
     return not is_on_host(condition) or bool(condition)
 
 
+def check_kernels(device: torch.device) -> None:
+    """PyTorch finds a GPU even if its build has no code for it, so run something."""
+    try:
+        torch.ones(2, 2, device=device).exp().matmul(torch.ones(2, device=device)).sum().item()
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:
+        name, (major, minor) = (
+            torch.cuda.get_device_name(device),
+            torch.cuda.get_device_capability(device),
+        )
+        raise UserError(
+            f"PyTorch {torch.__version__} finds a {name} (sm_{major}{minor}), but can't run on it: "
+            f"{str(error).strip().splitlines()[0]}. This build has kernels for "
+            f"{', '.join(torch.cuda.get_arch_list())}. Install a build that has them for this GPU, "
+            "such as the one for CUDA 12.6 on a V100, or set device to cpu"
+        ) from None
+
+
 @contextmanager
 def full_precision() -> Iterator[None]:
-    """Turn off TF32, whose 10-bit products would be measured as the gradient's noise.
+    """Turn off TF32 and bfloat16, whose rounding would be measured as the gradient's noise.
 
-    It is on by default for convolutions, and a user's file or notebook may turn it on for the rest.
+    TF32 is on by default for convolutions, and a user's file or notebook may turn on the rest.
     """
-    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-    switches: list[Any] = [matmul, cudnn.conv, cudnn.rnn]  # type: ignore[attr-defined]
+    backends: Any = torch.backends
+    cudnn, mkldnn = backends.cudnn, backends.mkldnn
+    switches = [backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn]
     before = [one.fp32_precision for one in switches]
     # PyTorch has an old and a new form of each switch, and raises where it finds them at odds.
-    matmul.allow_tf32 = cudnn.allow_tf32 = False
+    products, convolutions = "highest", True
+    with suppress(RuntimeError):
+        products = torch.get_float32_matmul_precision()
+    with suppress(RuntimeError):
+        convolutions = cudnn.allow_tf32
+    torch.set_float32_matmul_precision("highest")
+    cudnn.allow_tf32 = False
     for one in switches:
         one.fp32_precision = "ieee"
     try:
         yield
     finally:
-        matmul.allow_tf32, cudnn.allow_tf32 = before[0] == "tf32", before[1] == "tf32"
+        torch.set_float32_matmul_precision(products)
+        cudnn.allow_tf32 = convolutions
         for one, value in zip(switches, before, strict=True):
-            one.fp32_precision = value
+            one.fp32_precision = "none"  # it then follows the general switch, as it may have before
+            if one.fp32_precision != value:
+                one.fp32_precision = value
+
+
+def choose_kernels(deterministic: bool, warn_only: bool = True, benchmark: bool = False) -> None:
+    """By default, CUDA's convolutions and scatters add in an order that differs on a rerun."""
+    # The public call also imports the compiler, which takes seconds.
+    torch._C._set_deterministic_algorithms(deterministic, warn_only=warn_only)
+    torch.backends.cudnn.benchmark = benchmark
+
+
+@contextmanager
+def deterministic_kernels() -> Iterator[None]:
+    before = (
+        torch.are_deterministic_algorithms_enabled(),
+        torch.is_deterministic_algorithms_warn_only_enabled(),
+        torch.backends.cudnn.benchmark,
+    )
+    choose_kernels(True, warn_only=before[1] or not before[0])
+    try:
+        yield
+    finally:
+        choose_kernels(*before)

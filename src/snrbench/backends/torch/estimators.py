@@ -35,7 +35,7 @@ def normalise(log_w: Tensor) -> Tensor:
     return v
 
 
-def _log_rest(log_w: Tensor) -> Tensor:
+def log_rest(log_w: Tensor) -> Tensor:
     """log(1 − v). The largest v may round to 1, so its 1 − v is the sum of the others."""
     log_v = log_w.log_softmax(-1)
     top = log_v.argmax(-1, keepdim=True)
@@ -107,7 +107,7 @@ def rws(log_w: Tensor) -> Coefficients:
 
 def rws_dreg(log_w: Tensor) -> Coefficients:
     v = normalise(log_w)
-    return Coefficients(v, v * _log_rest(log_w).exp_(), torch.zeros_like(v))
+    return Coefficients(v, v * log_rest(log_w).exp_(), torch.zeros_like(v))
 
 
 def vr_iwae(log_w: Tensor, alpha: float) -> Coefficients:
@@ -137,12 +137,12 @@ def reinforce(log_w: Tensor) -> Coefficients:
 def vimco(log_w: Tensor) -> Coefficients:
     """L − L′ is −log(1 − v + g), where g is the geometric mean of the others' v."""
     v, log_g = normalise(log_w), _sum_of_others(log_w.log_softmax(-1)) / (log_w.shape[-1] - 1)
-    return Coefficients(v, torch.zeros_like(v), -torch.logaddexp(_log_rest(log_w), log_g) - v)
+    return Coefficients(v, torch.zeros_like(v), -torch.logaddexp(log_rest(log_w), log_g) - v)
 
 
 def ovis(log_w: Tensor, gamma: float) -> Coefficients:
     v = normalise(log_w)
-    s = gamma * math.log1p(-1 / log_w.shape[-1]) - _log_rest(log_w) - (1 - gamma) * v
+    s = gamma * math.log1p(-1 / log_w.shape[-1]) - log_rest(log_w) - (1 - gamma) * v
     return Coefficients(v, torch.zeros_like(v), s)
 
 

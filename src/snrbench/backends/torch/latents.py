@@ -8,6 +8,7 @@ import math
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from torch import Tensor
 from torch import distributions as td
 
 from snrbench.backends.torch.transforms import held_log_density, log_density, unfolded
+from snrbench.core.streams import stream_key
 
 _BY_QUANTILE = (td.Cauchy, td.Exponential, td.Laplace, td.Uniform)
 
@@ -60,6 +62,9 @@ class LatentSampler:
         """The next normals, as [*lead, *shape]."""
         start = self.used
         self.used += math.prod([*self.axes.lead, *shape]) // self.count
+        if (lacking := self.used - self.eps.shape[-1]) > 0:  # as with a batch of longer sequences
+            more = self.eps.new_empty((*self.eps.shape[:-1], lacking)).normal_()
+            self.eps = torch.cat([self.eps, more], -1)
         return self.axes.arranged(self.eps[..., start : self.used], shape)
 
     def uniform(self, shape: torch.Size) -> Tensor:
@@ -160,8 +165,23 @@ def centre(q: td.Distribution, z: Tensor, axes: Axes) -> Tensor:
     return z
 
 
+_host_seed: ContextVar[int | None] = ContextVar("host_seed", default=None)
+
+
+@contextmanager
+def seeds_from(seed: int | None) -> Iterator[None]:
+    """Make seeds from this number. Reading them from the noise would wait for the device."""
+    token = _host_seed.set(seed)
+    try:
+        yield
+    finally:
+        _host_seed.reset(token)
+
+
 def seed_from(eps: Tensor, purpose: str = "") -> int:
     """Each `purpose` gets another seed, so that two dropout layers don't draw the same mask."""
+    if (seed := _host_seed.get()) is not None:
+        return stream_key(seed, purpose) % 2**63
     return zlib.crc32(purpose.encode() + eps.flatten()[:8].float().cpu().numpy().tobytes())
 
 
@@ -169,15 +189,34 @@ def seed_from(eps: Tensor, purpose: str = "") -> int:
 def seeded(eps: Tensor, purpose: str = "") -> Iterator[None]:
     """Seed the global generator of eps's device from eps, and put it back afterwards."""
     seed = seed_from(eps, purpose)
-    with torch.random.fork_rng([eps.device] if eps.is_cuda else []):
-        global_generator(eps).manual_seed(seed)
+    with generators_kept(eps), seeds_from(None if _host_seed.get() is None else seed):
+        for generator in global_generators(eps):
+            generator.manual_seed(seed)
         yield
 
 
-def global_generator(eps: Tensor) -> torch.Generator:
-    return (
-        torch.cuda.default_generators[eps.device.index] if eps.is_cuda else torch.default_generator
-    )
+def global_generators(like: Tensor) -> list[torch.Generator]:
+    """Those that code on `like`'s device may draw from. It may draw on the host, and then copy."""
+    own = [torch.cuda.default_generators[like.device.index]] if like.is_cuda else []
+    return [torch.default_generator, *own]
+
+
+def random_state(like: Tensor) -> list[Tensor]:
+    return [generator.get_state() for generator in global_generators(like)]
+
+
+def set_random_state(like: Tensor, state: list[Tensor]) -> None:
+    for generator, one in zip(global_generators(like), state, strict=True):
+        generator.set_state(one)
+
+
+@contextmanager
+def generators_kept(like: Tensor) -> Iterator[list[Tensor]]:
+    before = random_state(like)
+    try:
+        yield before
+    finally:
+        set_random_state(like, before)
 
 
 @contextmanager

@@ -1,17 +1,21 @@
 """A user's `nn.Module`, with its members q and log_joint."""
 
 import pickle
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import nullcontext
+from copy import copy
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from snrbench.backends.own_model import METHODS_NEEDED, TRIAL_ROWS, role_value, stored_name
 from snrbench.backends.torch.densities import EachSample, Plain
 from snrbench.backends.torch.network import Tensors
-from snrbench.backends.torch.wrapped import TorchWrapped, unpacked
+from snrbench.backends.torch.swap import Captured, Swapped
+from snrbench.backends.torch.wrapped import TorchWrapped, log_weight_sum, slopes, unpacked
 from snrbench.core.batches import Layout
 from snrbench.core.errors import UserError
 from snrbench.core.models import Array, Traits
@@ -32,7 +36,7 @@ class _Caller(nn.Module):
         return call()
 
 
-class _Members(Plain):
+class Members(Plain):
     def __init__(
         self,
         model: nn.Module,
@@ -49,9 +53,12 @@ class _Members(Plain):
         named = self.model.named_buffers(remove_duplicate=False)
         return {stored_name(k): value for k, value in named if stored_name(k) in self._buffers}
 
+    def batch(self, x: Tensor) -> Any:
+        return unpacked(self.layout, x)
+
     def _call(self, method: str, x: Tensor, *z: Any) -> Any:
         with users_code(method, self.layout):
-            batch = [unpacked(self.layout, x)] if self.has_rows else []
+            batch = [self.batch(x)] if self.has_rows else []
             return getattr(self.model, method)(*batch, *z)
 
     def q(self, x: Tensor) -> Any:
@@ -63,6 +70,8 @@ class _Members(Plain):
 
 class WrappedModule(TorchWrapped):
     names = METHODS_NEEDED
+    _captured: list[tuple[Tensor, Callable[[Mapping[str, Tensor]], Tensor]]]
+    _finding: Captured | None
 
     def __init__(self, tensor: Callable[[Array], Tensor], model: Any, data: Data):
         if not isinstance(model, nn.Module):
@@ -75,12 +84,48 @@ class WrappedModule(TorchWrapped):
         self.copy_state()
 
     def _using(self, tensors: Tensors, call: Callable[[], T]) -> T:
+        def reaching_captured() -> T:
+            # Swapping slows every operation, so only a model that needs it has it.
+            pairs = [(held, make(self._state | tensors)) for held, make in self._captured]
+            with self._finding or Swapped(pairs) if pairs or self._finding else nullcontext():
+                return call()
+
         named = {self._paths[name]: value for name, value in tensors.items()}
-        found: T = torch.func.functional_call(self._caller, named, (call,))
+        found: T = torch.func.functional_call(self._caller, named, (reaching_captured,))
         return found
 
-    def _densities(self, buffers: Tensors, each_sample: EachSample) -> _Members:
-        return _Members(self.model, self.layout, self._traits, buffers, each_sample)
+    def _find_captured(self) -> None:
+        copies = {name: value.clone() for name, value in self._state.items()}
+        finding = Captured(self.originals, copies, self.tensor(np.zeros(())))
+        self._captured, self._finding = [], finding
+        try:
+            self._run(self.x, {}, lambda *_: None)
+        finally:
+            self._captured, self._finding = finding.found, None
+
+    def disagreements(self) -> list[str]:
+        return super().disagreements() or self._unlike_the_untouched()
+
+    def _unlike_the_untouched(self) -> list[str]:
+        """Compare with the model on its own parameters, if those have our device and dtype."""
+        own, leaves = {name: self.originals[name] for name in self._trained}, self._leaves()
+        if any(
+            (one.device, one.dtype) != (leaves[k].device, leaves[k].dtype) for k, one in own.items()
+        ):
+            return []
+        untouched = copy(self)
+        untouched._captured = []
+        ours = slopes(self._run(self.x, leaves, log_weight_sum), leaves)
+        theirs = slopes(untouched._run(self.x, own, log_weight_sum), own)
+        size = max((np.nan_to_num(abs(one)).max(initial=0) for one in theirs.values()), default=0)
+        return [
+            name
+            for name in own
+            if not np.allclose(ours.get(name, 0), theirs.get(name, 0), 1e-3, 1e-4 * size, True)
+        ]
+
+    def _densities(self, buffers: Tensors, each_sample: EachSample) -> Members:
+        return Members(self.model, self.layout, self._traits, buffers, each_sample)
 
     def members(self, role: str) -> set[str] | None:
         if (value := role_value(self.model, role, nn.Module)) is None:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from snrbench.backends.torch.densities import Densities
-from snrbench.backends.torch.latents import global_generator, seeded, validating
+from snrbench.backends.torch.latents import generators_kept, random_state, seeded, validating
 from snrbench.backends.torch.network import Tensors
 from snrbench.core.errors import UserError
 
@@ -63,14 +63,10 @@ class Runner:
         Making the seed waits for the device, so work that draws nothing does without.
         """
         if key not in self._drawing:
-            generator = global_generator(eps)
-            before = generator.get_state()
-            try:
+            with generators_kept(eps) as before:
                 found = call()
-                if torch.equal(generator.get_state(), before):
+                if all(map(torch.equal, random_state(eps), before)):
                     return found
-            finally:
-                generator.set_state(before)
             self._drawing.add(key)
         with seeded(eps, "p" if key == "p" else ""):  # q's pass has the same noise
             return call()

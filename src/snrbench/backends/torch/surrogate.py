@@ -28,14 +28,14 @@ class Draw:
     """What a surrogate objective is given: N points, and their samples' noise [N, M, K, L]."""
 
     def __init__(self, model: Densities, x: Tensor, noise: Tensor):
-        self._model, self.x, self.noise = model, x, noise
+        self._model, self._rows, self.x, self.noise = model, x, x, noise
         self._given, self._first, self._log_w = noise, noise[:1, :1, :1], list[Tensor]()
 
     def log_weights(self, noise: Tensor | None = None) -> LogWeights:
         noise = self.noise if noise is None else noise
         N, M, K, _ = noise.shape
-        found = self._model.infer(self.x, noise.flatten(1, 2), Asked(self._first))
-        log_p = self._model.log_p(self.x, found.z, found.single, self._first)
+        found = self._model.infer(self._rows, noise.flatten(1, 2), Asked(self._first))
+        log_p = self._model.log_p(self._rows, found.z, found.single, self._first)
         total, score = log_p.double() - found.log_q, found.score.double()
         rows = total, total + (score - score.detach()), score
         found_weights = LogWeights(*(values.view(M, K, N).permute(2, 0, 1) for values in rows))
@@ -50,7 +50,7 @@ class Draw:
         return self._log_w[0]
 
     def q(self) -> Any:
-        return self._model.q(self.x)
+        return self._model.q(self._rows)
 
     def log_joint(self, z: Any) -> Tensor:
         """[M, K, N], for z [M, K, N, ...] as `q().sample((M, K))` gives it, or a tuple of those."""
@@ -58,7 +58,26 @@ class Draw:
         latents = [z] if single else z
         M, K, N = latents[0].shape[:3]
         rows = [latent.flatten(0, 2) for latent in latents]
-        return self._model.log_p(self.x, rows, single, self._first).view(M, K, N)
+        return self._model.log_p(self._rows, rows, single, self._first).view(M, K, N)
+
+
+def objectives(model: Model, estimator: Estimator, draw: Draw) -> list[Tensor]:
+    """What θ climbs and what φ climbs, each [N, M], and then log w [N, M, K]."""
+    assert estimator.own and estimator.own.function
+    with users_code(estimator.label):
+        found = estimator.own.function(draw, **estimator.options)
+    pair = list(found) if isinstance(found, tuple | list) else [found, found]
+    if [getattr(one, "shape", None) for one in pair] != [draw._given.shape[:2]] * 2:
+        raise UserError(
+            f"{estimator.label} must return an objective for each group, of shape [N, M], "
+            "or a pair of them for θ and φ"
+        )
+    if pair[0] is not pair[1] and SHARED in map(model.role, model.shapes):
+        raise UserError(
+            f"{estimator.label} has an objective for each role, and neither is that of a "
+            "shared parameter. Return one objective, or use coefficients"
+        )
+    return [*pair, draw._given_log_weights()]
 
 
 @torch.inference_mode(False)
@@ -77,26 +96,11 @@ def surrogate_gradients(
     """
     r, n, M = eps.shape[:3]
 
-    def objectives(densities: Densities, x: Tensor, eps: Tensor) -> list[Tensor]:
-        assert estimator.own and estimator.own.function
-        draw = Draw(densities, x, eps)
-        with users_code(estimator.label):
-            found = estimator.own.function(draw, **estimator.options)
-        pair = list(found) if isinstance(found, tuple | list) else [found, found]
-        if [getattr(one, "shape", None) for one in pair] != [(n, M)] * 2:
-            raise UserError(
-                f"{estimator.label} must return an objective for each group, of shape [N, M], "
-                "or a pair of them for θ and φ"
-            )
-        if pair[0] is not pair[1] and SHARED in map(model.role, model.shapes):
-            raise UserError(
-                f"{estimator.label} has an objective for each role, and neither is that of a "
-                "shared parameter. Return one objective, or use coefficients"
-            )
-        return [*pair, draw._given_log_weights()]
+    def run(densities: Densities, x: Tensor, eps: Tensor) -> list[Tensor]:
+        return objectives(model, estimator, Draw(densities, x, eps))
 
     own, inputs = replicated(parameters, r), (x.clone().expand(r, n, -1), eps.clone())
-    *targets, log_w = runner_of(model).over_replicates(estimator, objectives, own, *inputs)
+    *targets, log_w = runner_of(model).over_replicates(estimator, run, own, *inputs)
     gradients: Tensors = {}
     for role, target in zip(ROLES, targets, strict=True):
         of_role = {name: own[name] for name in model.moved_by(role)}

@@ -17,9 +17,16 @@ from torch import Tensor, nn
 from snrbench.backends.own_model import MOST_NOISE_UNITS
 from snrbench.backends.protocol import Facts
 from snrbench.backends.torch.densities import Asked, Densities, EachSample, Inferred
-from snrbench.backends.torch.latents import global_generator, seeded, validating
+from snrbench.backends.torch.device import CPU, full_precision
+from snrbench.backends.torch.latents import (
+    random_state,
+    seeded,
+    set_random_state,
+    validating,
+)
 from snrbench.backends.torch.network import Tensors
 from snrbench.backends.torch.runner import Runner, stacked
+from snrbench.backends.torch.their_loss import TheirLoss
 from snrbench.core.batches import Layout
 from snrbench.core.errors import UserError
 from snrbench.core.models import Array, Parameters, Traits
@@ -38,6 +45,7 @@ def unpacked(layout: Layout, x: Tensor) -> Any:
 class TorchWrapped:
     """A subclass finds the tensors, and says how to run the model on others."""
 
+    model: Any
     names: tuple[str, str]
     points: Array | None = None
 
@@ -64,8 +72,13 @@ class TorchWrapped:
     def _trains(self, name: str) -> bool:
         return self.originals[name].requires_grad
 
+    def _find_captured(self) -> None:
+        """Find the tensors that the model holds where `_using` would not reach them."""
+
     def copy_state(self) -> None:
         like = self.tensor(np.zeros(()))
+        self._device = like.device
+        self._recurrent = [one for one in self.modules.values() if isinstance(one, nn.RNNBase)]
         self._state = {
             name: value.detach().to(like if value.is_floating_point() else like.device, copy=True)
             for name, value in self.originals.items()
@@ -73,6 +86,7 @@ class TorchWrapped:
         self._trained = [*filter(self._trains, self.originals)]
         buffers = {id(one) for module in self.modules.values() for one in module.buffers(False)}
         self._changing = [name for name, value in self.originals.items() if id(value) in buffers]
+        self._find_captured()
         if self._changing:
             after = self._run(self.x, {}, lambda model, *_: model.buffers())
             self._changing = [k for k, v in after.items() if not _same(v, self._state[k])]
@@ -84,9 +98,17 @@ class TorchWrapped:
             for own in [self._state[name]]
         }
         model = self._densities(buffers, partial(self._each_sample, buffers))
-        with _evaluation(self.modules.values()) if self._evaluating else nullcontext():
+        with (
+            _evaluation(self.modules.values()) if self._evaluating else nullcontext(),
+            _without_cudnn() if self._recurrent and self._in_evaluation() else nullcontext(),
+            # The user's `torch.zeros(n)` must be where we have put the parameters.
+            nullcontext() if self._device == CPU else self._device,
+        ):
             known = {name: value for name, value in given.items() if name in self._state}
             return self._using(self._state | known | buffers, partial(work, model))
+
+    def _in_evaluation(self) -> bool:
+        return not all(layer.training for layer in self._recurrent)
 
     def _each_sample(
         self, buffers: Tensors, key: str, work: Callable[..., Sequence[Tensor]], *inputs: Tensor
@@ -96,16 +118,16 @@ class TorchWrapped:
         def one(own: Tensors, *rows: Tensor) -> tuple[Tensor, ...]:
             return tuple(self._using(own, lambda: work(*rows)) if own else work(*rows))
 
-        count, generator = len(inputs[0]), global_generator(inputs[0])
+        count = len(inputs[0])
         if count > 1 and key not in self._looping:
-            before = generator.get_state()
+            before = random_state(inputs[0])
             each = {k: value.expand(count, *value.shape).clone() for k, value in buffers.items()}
             try:
                 return tuple(torch.vmap(one, randomness="different")(each, *inputs))
             except (RuntimeError, UserError) as error:
                 if torch.OutOfMemoryError in (type(error), type(error.__context__)):
                     raise
-                generator.set_state(before)
+                set_random_state(inputs[0], before)
         results = [work(*rows) for rows in zip(*inputs, strict=True)]
         if count > 1:  # only now is it sure that this vmap was at fault, and not an outer one
             self._looping.add(key)
@@ -116,6 +138,10 @@ class TorchWrapped:
 
     def buffers(self) -> Parameters:
         return {name: self._state[name].double().cpu().numpy() for name in self._changing}
+
+    def constants(self) -> Parameters:
+        rest = (name for name in self._state if name not in {*self._trained, *self._changing})
+        return {name: self._state[name].to_dense().cpu().numpy() for name in rest}
 
     def evaluated(self) -> Self:
         other = copy(self)
@@ -135,6 +161,7 @@ class TorchWrapped:
         values = self.tensor(np.linspace(-1, 1, rows * samples).reshape(rows, samples, 1))
         return values.expand(-1, -1, MOST_NOISE_UNITS)
 
+    @full_precision()
     def _run(
         self,
         x: Array,
@@ -177,22 +204,18 @@ class TorchWrapped:
         def sums(_: Densities, found: Inferred, log_p: Tensor) -> list[Tensor]:
             return [sum((z.sum() for z in found.z), found.log_q.sum()), log_p.sum()]
 
-        def slopes(total: Tensor, tensors: Tensors) -> Parameters:
-            if not (total.requires_grad and tensors):
-                return {}
-            inputs = list(tensors.values())
-            found = torch.autograd.grad(total, inputs, allow_unused=True, retain_graph=True)
-            pairs = zip(tensors, found, strict=True)
-            return {name: one.to_dense().cpu().numpy() for name, one in pairs if one is not None}
-
         leaves = self._leaves()
         totals = self._run(x, leaves, sums, cut=True)
-        if stale := slopes(totals[0] + totals[1], {k: self.originals[k] for k in leaves}):
-            raise UserError(
-                f"{', '.join(stale)} is read through a tensor or distribution that was made "
-                "beforehand, which our copy of it can't reach. Make that anew in each call"
-            )
         return [slopes(total, leaves) for total in totals]
+
+    def disagreements(self) -> list[str]:
+        """Our copies must get all of the gradient, and so the user's own parameters none."""
+        own = {name: self.originals[name] for name in self._trained}
+        return [*slopes(self._run(self.x, self._leaves(), log_weight_sum), own)]
+
+    def loss_of(self, loss: Callable[[], Tensor]) -> TheirLoss:
+        changing = self.modules.values() if self._changing else ()
+        return TheirLoss(loss, self.originals, changing, self.tensor(np.zeros(())))
 
     def complaint(self, x: Array, z: list[Any]) -> str:
         try:
@@ -235,6 +258,29 @@ class TorchWrapped:
     def _units(self) -> int:
         # Autograd saves most activations twice.
         return max((self._saved(self.x) - self._saved(self.x[:-1])) // 2, int(self.x.shape[1]))
+
+
+def slopes(total: Tensor, tensors: Tensors) -> Parameters:
+    """The gradient for each of the tensors that `total` depends on."""
+    if not (total.requires_grad and tensors):
+        return {}
+    found = torch.autograd.grad(total, [*tensors.values()], allow_unused=True, retain_graph=True)
+    pairs = zip(tensors, found, strict=True)
+    return {name: one.to_dense().cpu().numpy() for name, one in pairs if one is not None}
+
+
+def log_weight_sum(_: Densities, found: Inferred, log_p: Tensor) -> Tensor:
+    return (log_p - found.log_q).sum()
+
+
+@contextmanager
+def _without_cudnn() -> Iterator[None]:
+    """cuDNN refuses the backward pass of a recurrent layer that is in evaluation mode."""
+    before, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.enabled = before
 
 
 def _same(first: Tensor, second: Tensor) -> bool:

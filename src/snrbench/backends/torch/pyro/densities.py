@@ -17,7 +17,7 @@ from snrbench.backends.torch.densities import Asked, EachSample, Inferred, by_sa
 from snrbench.backends.torch.latents import LatentSampler, seeded
 from snrbench.backends.torch.network import Tensors
 from snrbench.backends.torch.pyro.sites import Frame, GuideSites, ModelSites, Sites
-from snrbench.backends.torch.pyro.survey import Rows, call
+from snrbench.backends.torch.pyro.survey import Arguments, Rows, call
 from snrbench.backends.torch.wrapped import unpacked
 from snrbench.core.batches import Layout
 from snrbench.core.errors import UserError
@@ -32,12 +32,13 @@ class Program:
     pair: PyroPair
     layout: Layout
     latents: tuple[str, ...]
-    parameters: frozenset[str]
+    parameters: frozenset[str] | None
     depth: int
     rows: Rows | None  # None if all the data are one row
     size: int | None = None  # the rows of one call, if that is fixed
     whole: Tensor | None = None  # all the data, if a call takes those. x then numbers the rows
     broadcasts: tuple[str, ...] = ()  # "guide" and "model", if they can run under a plate
+    arguments: Arguments | None = None  # if given, every call gets these in place of the data
 
 
 class _Call(NamedTuple):
@@ -97,7 +98,7 @@ class PyroDensities:
             )
         )
         with sites, pyro.plate("_samples", s, dim=-1 - program.depth) if s > 1 else nullcontext():
-            call(program.pair, which, unpacked(program.layout, one.x))
+            call(program.pair, which, program.arguments or unpacked(program.layout, one.x))
 
     def infer(self, x: Tensor, eps: Tensor, asked: Asked) -> Inferred:
         eps, parts = eps.transpose(0, 1), []

@@ -26,7 +26,7 @@ class Frame(NamedTuple):
     rows: Rows | None
     picked: Tensor | None  # what a subsampled plate of rows yields. By default, the first n
     first: Tensor  # noise, which seeds the subsample of any other plate
-    parameters: frozenset[str]  # those that the survey found
+    parameters: frozenset[str] | None  # those that the survey found, unless any will do
 
     def axes(self, batch_axes: int) -> Axes:
         row = self.depth + 1 + self.rows.dim if self.rows else 1
@@ -45,12 +45,15 @@ class Frame(NamedTuple):
         return axes.by_row(shaped, self.s * self.n).sum(1).to(self.first.dtype)
 
     def indices(self, plate: str, size: int, chosen: int | None) -> Tensor:
+        if self.picked is not None and self.rows and plate in self.rows.names:
+            return self.picked  # often the guide alone gives a subsample_size
         if chosen is None or chosen >= size:
             return torch.arange(size, device=self.first.device)
         if self.rows:
-            return self.indices(plate, chosen, None) if self.picked is None else self.picked
-        generator = torch.Generator().manual_seed(seed_from(self.first, plate))
-        return torch.randperm(size, generator=generator)[:chosen].to(self.first.device)
+            return self.indices(plate, chosen, None)
+        device = self.first.device
+        generator = torch.Generator(device).manual_seed(seed_from(self.first, plate))
+        return torch.randperm(size, generator=generator, device=device)[:chosen]
 
 
 class Sites(Messenger):
@@ -66,7 +69,7 @@ class Sites(Messenger):
             self.visit(site)
 
     def _pyro_post_param(self, site: Any) -> None:
-        if site["name"] not in self.frame.parameters:
+        if self.frame.parameters is not None and site["name"] not in self.frame.parameters:
             raise refusal(site["name"], "this parameter is used in some runs only")
 
     def visit(self, site: Any) -> None:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import pyro
 import torch
 from pyro import poutine
 from pyro.distributions import Delta
@@ -22,16 +23,36 @@ from snrbench.plugins.calls import users_code
 from snrbench.plugins.pyro import PyroPair
 
 
-def call(pair: PyroPair, which: str, batch: Any) -> None:
-    """Call the "model" or the "guide" with `x`, `*x`, `**x` or nothing."""
+class Arguments(NamedTuple):
+    """A batch that is passed on just as `SVI.step` got it."""
+
+    args: tuple[Any, ...]
+    keywords: Mapping[str, Any]
+
+
+def arguments_of(pair: PyroPair, batch: Any) -> Arguments:
     args, keywords = ((), batch) if isinstance(batch, Mapping) else (batch, {})
     args = args if isinstance(args, tuple) else () if args is None else (args,)
     try:
         inspect.signature(getattr(pair.model, "forward", pair.model)).bind(*args, **keywords)
     except TypeError:  # it takes the batch as one argument
         args, keywords = (args, keywords) if batch is None else ((batch,), {})
+    return Arguments(args, keywords)
+
+
+def call(pair: PyroPair, which: str, batch: Any) -> None:
+    """Call the "model" or the "guide" with `x`, `*x`, `**x` or nothing."""
+    args, keywords = batch if isinstance(batch, Arguments) else arguments_of(pair, batch)
     with users_code(f"the {which}"):
         getattr(pair, which)(*args, **keywords)
+
+
+def live_state(pair: PyroPair, batch: Any) -> Tensors:
+    """Without a batch, it is what earlier runs have left in Pyro's store."""
+    if batch is None and (stored := dict(pyro.get_param_store().named_parameters())):
+        return {stored_name(name): value for name, value in stored.items()}
+    (survey := Survey()).run(pair, batch)
+    return survey.tensors
 
 
 def has_density(site: Any) -> bool:
@@ -104,8 +125,9 @@ class Survey:
     def run(self, pair: PyroPair, batch: Any) -> None:
         """What it found before a failure is kept."""
         with torch.no_grad(), _Noting(self), self._finding_modules(pair):
-            guide = poutine.trace(call).get_trace(pair, "guide", batch)
-            model = poutine.trace(poutine.replay(call, guide)).get_trace(pair, "model", batch)
+            noted = _OneSubsample()(call)
+            guide = poutine.trace(noted).get_trace(pair, "guide", batch)
+            model = poutine.trace(poutine.replay(noted, guide)).get_trace(pair, "model", batch)
         self.guide, self.model = (
             {k: v for k, v in trace.nodes.items() if v["type"] == "sample" and has_density(v)}
             for trace in (guide, model)
@@ -199,6 +221,24 @@ def _batch_shape(site: Any) -> tuple[int, ...]:
     plates = max((-one.dim for one in site["cond_indep_stack"] if one.vectorized), default=0)
     own = value.shape[: value.dim() - len(fn.event_shape)]
     return tuple(torch.broadcast_shapes(fn.batch_shape, own, (1,) * plates))
+
+
+class _OneSubsample(Messenger):
+    """Pyro replays the guide's own choice of rows in the model. Our runs of the two are apart."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.given: dict[str, Tensor] = {}
+
+    def _pyro_sample(self, site: Any) -> None:
+        name, value = site["name"], site["value"]
+        if not site_is_subsample(site) or not isinstance(value, Tensor):
+            return
+        first = self.given.setdefault(name, value)
+        if len(first) != len(value) or (
+            value.dim() == 1 and not value.is_floating_point() and not torch.equal(first, value)
+        ):
+            raise refusal(name, "the model and the guide choose other rows. Use subsample_size")
 
 
 class _Noting(Messenger):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,7 +20,7 @@ from snrbench.backends.torch.densities import EachSample
 from snrbench.backends.torch.latents import validating
 from snrbench.backends.torch.network import Tensors
 from snrbench.backends.torch.pyro.densities import Program, PyroDensities
-from snrbench.backends.torch.pyro.survey import Rows, Survey, refusal, subsampling
+from snrbench.backends.torch.pyro.survey import Arguments, Rows, Survey, refusal, subsampling
 from snrbench.backends.torch.swap import Swapped
 from snrbench.backends.torch.wrapped import TorchWrapped, attributes_kept, unpacked
 from snrbench.core.errors import UserError
@@ -45,7 +45,8 @@ class WrappedPyro(TorchWrapped):
     ):
         super().__init__(tensor, program.layout, x)
         self.program, self.survey, self.store = program, survey, pyro.get_param_store().get_state()
-        self.modules, self.originals = survey.modules, survey.tensors
+        self.model, self.modules, self.originals = program.pair, survey.modules, survey.tensors
+        self.broadcasts: dict[bool, tuple[str, ...]] = {}  # by whether it is evaluated
         self.copy_state()
 
     def _trains(self, name: str) -> bool:
@@ -78,7 +79,7 @@ class WrappedPyro(TorchWrapped):
         rows, size = self.program.rows, self.program.size
         if rows is None:  # one row has no others to depend on
             traits = Traits(traits.random_q, traits.random_p)
-        elif traits.coupled and self.points is not None:
+        elif traits.coupled and self.points is not None and not self._normalises_a_batch():
             raise refusal(self.survey.latents[0], "the rows of its plate depend on each other")
         self._traits = traits = super()._completed(traits)._replace(least_points=size or 1)
         if found := self.survey.subsampled(rows):
@@ -91,6 +92,7 @@ class WrappedPyro(TorchWrapped):
             self.program = replace(before, broadcasts=(*before.broadcasts, which))
             if not self._agrees_with_single_samples(which):
                 self.program = before
+        self.broadcasts[self._evaluating] = self.program.broadcasts
         if traits.random_q and "guide" not in self.program.broadcasts:
             raise refusal(
                 next(iter(self.survey.guide)),
@@ -98,6 +100,10 @@ class WrappedPyro(TorchWrapped):
                 "plate of samples, and it doesn't",
             )
         return traits._replace(no_score=traits.no_score or self._without_density())
+
+    def _normalises_a_batch(self) -> bool:
+        """In a caller's own loop, the rows of a call are the batch, and may share statistics."""
+        return self.program.arguments is not None and bool(self.normalisers())
 
     def _agrees_with_single_samples(self, which: str) -> bool:
         parameters, n = jittered(self.parameters()), len(self.x)
@@ -145,6 +151,13 @@ def _results(_: Any, found: T, log_p: Tensor) -> tuple[T, Tensor]:
     return found, log_p
 
 
+@dataclass(frozen=True)
+class Called(PyroPair):
+    """A model and guide with the arguments of one step."""
+
+    arguments: Arguments
+
+
 def _program(pair: PyroPair, data: Data, survey: Survey, rows: Rows | None) -> Program:
     survey.check()
     if rows and (found := survey.subsampled(rows)):
@@ -156,6 +169,8 @@ def _program(pair: PyroPair, data: Data, survey: Survey, rows: Rows | None) -> P
 def wrap_pyro(tensor: Callable[[Array], Tensor], pair: PyroPair, data: Data) -> WrappedPyro:
     """On batches of rows if the program treats all rows alike, and else on all its data at once."""
     store, failure = pyro.get_param_store(), None
+    if isinstance(pair, Called):
+        return _on_whole(tensor, pair, data, pair.arguments)
     # An autoguide takes its sizes from its first call, so it must not be tried on a few rows.
     automatic = hasattr(pair.guide, "prototype_trace") or isinstance(pair.guide, GuideMessenger)
     if data.layout.fields and not automatic:
@@ -205,17 +220,28 @@ def _treats_rows_alike(wrapped: WrappedPyro) -> bool:
     )
 
 
-def _on_whole(tensor: Callable[[Array], Tensor], pair: PyroPair, data: Data) -> WrappedPyro:
-    whole, survey = tensor(data.train), Survey()
-    survey.run(pair, unpacked(data.layout, whole))
+def whole_program(
+    pair: PyroPair, data: Data, survey: Survey, whole: Tensor, arguments: Arguments | None
+) -> Program:
+    """The program of a model whose every call takes all of its data."""
     plates = list(survey.row_plates())
-    rows = min(plates, key=lambda one: one.full_size != len(whole), default=None)
-    program = _program(pair, data, survey, rows)
-    points = np.arange(rows.full_size if rows else 1, dtype=np.float64)[:, None]
-    if rows and rows.size < rows.full_size and not survey.subsample_sizes:
-        points = points[: rows.size]  # the batch brings its own subsample
-        program = replace(program, rows=rows._replace(full_size=rows.size))
-    program = replace(program, size=rows.size if rows else None, whole=whole)
+    rows = min(plates, key=lambda one: not arguments and one.full_size != len(whole), default=None)
+    if rows and not survey.subsample_sizes:
+        rows = rows._replace(full_size=rows.size)  # the batch brings any subsample itself
+    size = rows.size if rows else None
+    return replace(_program(pair, data, survey, rows), size=size, whole=whole, arguments=arguments)
+
+
+def _on_whole(
+    tensor: Callable[[Array], Tensor],
+    pair: PyroPair,
+    data: Data,
+    arguments: Arguments | None = None,
+) -> WrappedPyro:
+    whole, survey = tensor(data.train), Survey()
+    survey.run(pair, arguments or unpacked(data.layout, whole))
+    program = whole_program(pair, data, survey, whole, arguments)
+    points = np.arange(program.rows.full_size if program.rows else 1, dtype=np.float64)[:, None]
     wrapped = WrappedPyro(tensor, program, survey, points[:TRIAL_ROWS])
     wrapped.points = points
     return wrapped

@@ -1,0 +1,103 @@
+"""Watching the SNR from inside a caller's training loop."""
+
+import json
+import math
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import xarray as xr
+
+from snrbench.backends import backend_beside, framework
+from snrbench.backends.given import Given, batch_data, check_counts
+from snrbench.backends.live import check_choice, runnable
+from snrbench.backends.own_model import borrowed, check_size, data_of
+from snrbench.core.errors import UserError
+from snrbench.core.streams import stream_key
+from snrbench.measurement.glance import MEANINGS, glance
+from snrbench.measurement.problem import Cell, Problem
+from snrbench.plugins.estimators import parse_estimator
+from snrbench.stats.intervals import FEWEST_REPLICATES
+from snrbench.store.layout import describe
+from snrbench.store.provenance import provenance
+
+if TYPE_CHECKING:
+    import altair as alt
+
+
+class Monitor:
+    """Measures the gradient of `estimator` on a model as it trains, and changes nothing of its run.
+
+    Call `step(x)` once in each training step. The first call measures, and so does each `every`-th
+    after it, from `replicates` gradients on that batch.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        estimator: Given = "dreg",
+        M: int = 1,
+        K: int = 8,
+        *,
+        every: int = 100,
+        replicates: int = 100,
+        seed: int = 0,
+    ):
+        framework(model)
+        check_choice(estimator, M, K)
+        check_counts(every=every)
+        check_counts(FEWEST_REPLICATES, replicates=replicates)
+        check_counts(0, seed=seed)
+        if isinstance(estimator, str):
+            parse_estimator(estimator)
+        self._model, self._estimator, self._every, self._seed = model, estimator, every, int(seed)
+        self._cell, self._calls = Cell(int(M), int(K), int(replicates)), 0
+        self._rows: dict[int, dict[str, float]] = {}
+        self._attributes: dict[str, Any] = {}
+
+    def step(self, x: Any = None, step: int | None = None) -> dict[str, float]:
+        """The numbers for a logger, or {} if none are due. A resumed run gives its own `step`."""
+        step, self._calls = self._calls if step is None else int(step), self._calls + 1
+        if step % self._every:
+            return {}
+        try:
+            self._rows[step] = self._measure(x, step)
+        except UserError as error:
+            if not self._rows:
+                raise
+            # The model ran before, so it has diverged, and the monitor must not end its run.
+            warnings.warn(f"the monitor has no numbers at step {step:,}: {error}", stacklevel=2)
+            self._rows[step] = dict.fromkeys(next(iter(self._rows.values())), math.nan)
+        return dict(self._rows[step])
+
+    def _measure(self, x: Any, step: int) -> dict[str, float]:
+        backend = backend_beside(self._model, x)
+        data, (M, K) = batch_data(backend.live_batch(x)), self._cell[:2]
+        with borrowed(backend, self._model, data, check=not self._rows) as (_, own):
+            check_size(own)
+            estimator, data = runnable(backend, own, self._estimator, M, K), data_of(own, data)
+            problem = Problem.on(own, own.initial(data.train, 0), data, None, self._seed)
+            found = glance(
+                backend, problem, estimator, self._cell, stream_key(self._seed, "monitor", step)
+            )
+        settings = {"estimator": estimator.label, "M": M, "K": K}
+        config = json.dumps(
+            settings | {"every": int(self._every), "replicates": self._cell.replicates}
+        )
+        self._attributes = self._attributes or provenance(config, self._seed, backend) | settings
+        return found
+
+    def history(self) -> xr.Dataset:
+        """All that `step` has returned, along `step`."""
+        if not self._rows:
+            raise UserError("the monitor has measured nothing yet. Call its step(x) first")
+        steps, names = sorted(self._rows), next(iter(self._rows.values()))
+        variables = {
+            k: ("step", [self._rows[step].get(k, math.nan) for step in steps]) for k in names
+        }
+        return describe(xr.Dataset(variables, {"step": steps}, self._attributes), MEANINGS)
+
+    def chart(self) -> "alt.HConcatChart":
+        """The SNRs and the effective sample size against the step."""
+        from snrbench.report.monitor_chart import monitor_chart
+
+        return monitor_chart(self.history())

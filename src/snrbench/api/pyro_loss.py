@@ -1,0 +1,55 @@
+"""An estimator as the loss of Pyro's `SVI`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from pyro.infer import ELBO
+from torch import Tensor
+
+from snrbench.backends.given import Given
+from snrbench.backends.live import check_choice
+from snrbench.backends.torch.pyro.live import remembered
+from snrbench.backends.torch.pyro.survey import Arguments
+from snrbench.plugins.estimators import parse_estimator
+from snrbench.plugins.pyro import PyroPair
+
+
+class PyroLoss(ELBO):
+    """An estimator for `pyro.infer.SVI`, in the place of `Trace_ELBO()`.
+
+    Each row of the plate that holds every site has its own weights, in M groups of K samples. The
+    loss is minus the estimator's bound, on Pyro's scale: summed over the whole plate.
+    """
+
+    def __init__(self, estimator: Given = "dreg", M: int = 1, K: int = 8):
+        check_choice(estimator, M, K)
+        if isinstance(estimator, str):
+            parse_estimator(estimator)
+        super().__init__(num_particles=M * K)
+        self.estimator, self.M, self.K = estimator, M, K
+
+    @torch.compiler.disable
+    def differentiable_loss(
+        self, model: Callable[..., Any], guide: Callable[..., Any], *args: Any, **kwargs: Any
+    ) -> Tensor:
+        program = remembered(PyroPair(model, guide))
+        bound, points = program.bound(Arguments(args, kwargs), self.estimator, self.M, self.K)
+        return -points * bound
+
+    @torch.no_grad()
+    def loss(
+        self, model: Callable[..., Any], guide: Callable[..., Any], *args: Any, **kwargs: Any
+    ) -> float:
+        return float(self.differentiable_loss(model, guide, *args, **kwargs))
+
+    def loss_and_grads(
+        self, model: Callable[..., Any], guide: Callable[..., Any], *args: Any, **kwargs: Any
+    ) -> float:
+        value = self.differentiable_loss(model, guide, *args, **kwargs)
+        if value.requires_grad:
+            value.backward(retain_graph=self.retain_graph)
+        return float(value.detach())
+
+    def _get_trace(self, model: Any, guide: Any, args: Any, kwargs: Any) -> Any:
+        raise NotImplementedError("PyroLoss makes no traces")

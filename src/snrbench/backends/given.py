@@ -1,0 +1,75 @@
+"""What a Python call is given: its batch, its estimators and its counts."""
+
+from collections.abc import Callable
+from functools import partial
+from numbers import Integral
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from snrbench.backends.estimator_checks import check_coefficients
+from snrbench.backends.protocol import Backend
+from snrbench.core.batches import as_arrays, pack
+from snrbench.core.errors import UserError, check_limit
+from snrbench.core.estimator_records import BUILT_IN
+from snrbench.core.estimators import Estimator
+from snrbench.core.limits import ESTIMATORS, SAMPLES
+from snrbench.data import Data
+from snrbench.plugins.code import locate_code
+from snrbench.plugins.estimators import load_estimators, own_name, with_function
+
+Given: TypeAlias = str | Callable[..., Any]
+
+
+def check_counts(least: int = 1, /, **counts: Any) -> None:
+    for name, value in counts.items():
+        if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+            raise UserError(f"{name} must be a whole number from {least} up, not {value!r:.60}")
+
+
+def check_samples(M: int, K: int) -> None:
+    check_counts(M=M, K=K)
+    check_limit("M·K", M * K, SAMPLES, "Lower M or K")
+
+
+def batch_data(x: Any) -> Data:
+    layout, (points,) = pack(as_arrays(x))
+    if np.isinf(points).any():
+        raise UserError("x must hold only finite numbers, or NaN for a missing value")
+    return Data(points, points[:0], binarize=False, fields=layout)
+
+
+def given_estimators(backend: Backend, given: list[Given]) -> list[Estimator]:
+    found: dict[str, Estimator] = {}
+    for typed in dict.fromkeys(given):
+        one = _named(backend, typed) if isinstance(typed, str) else _function(backend, typed)
+        if found.setdefault(one.label, one) != one:
+            raise UserError(f"two estimators are called {one.label}. Rename one")
+        if one.own and not one.surrogate:
+            check_coefficients(backend, one)
+    if not found:
+        raise UserError("estimators is empty. Give at least one")
+    check_limit("the number of estimators", len(found), ESTIMATORS, "List fewer")
+    return list(found.values())
+
+
+def _named(backend: Backend, text: str) -> Estimator:
+    named = own_name(text)
+    if named is None:
+        return Estimator.parse(text)
+    found = locate_code(named)
+    if found.backend != backend.name:
+        raise UserError(f"{named} is written for {found.backend}, and the model for {backend.name}")
+    return load_estimators([text], {str(named): found}, backend.name)[0]
+
+
+def _function(backend: Backend, function: Any) -> Estimator:
+    """An estimator named after the function. The keywords of a `partial` become its options."""
+    options = {}
+    by_keyword = isinstance(function, partial) and not function.args
+    if by_keyword and all(type(value) in (int, float) for value in function.keywords.values()):
+        function, options = function.func, function.keywords
+    name = getattr(function, "__name__", type(function).__name__)
+    name = f"own_{name}" if name.removesuffix("_twin") in BUILT_IN else name
+    named = Estimator(name, tuple(sorted(options.items())))
+    return with_function(named, function, backend.name)

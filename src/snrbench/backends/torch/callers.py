@@ -1,0 +1,57 @@
+"""A caller's own model and batch, as they are in a training loop."""
+
+import sys
+from collections.abc import Mapping
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
+
+from snrbench.backends.own_model import stored_name
+from snrbench.core.batches import as_arrays, map_arrays
+from snrbench.core.errors import UserError
+
+
+def unwrapped(model: Any) -> Any:
+    """The model inside `DistributedDataParallel` and `torch.compile`."""
+    if isinstance(model, nn.parallel.DistributedDataParallel):
+        return unwrapped(model.module)
+    inner = getattr(model, "_modules", {}).get("_orig_mod")
+    return model if inner is None else unwrapped(inner)
+
+
+def state_of(model: nn.Module) -> dict[str, Tensor]:
+    tensors = chain(model.named_parameters(), model.named_buffers())
+    return {stored_name(name): value for name, value in tensors}
+
+
+def tensor_like(model: Any, x: Any) -> Tensor:
+    """A tensor with the model's device and dtype. A Pyro function has those of its batch."""
+    owners = (model, *(getattr(model, name, None) for name in ("guide", "model")))
+    modules = (getattr(one, "__self__", one) for one in owners)
+    own = chain.from_iterable(one.parameters() for one in modules if isinstance(one, nn.Module))
+    given = (one for one in tree_leaves(x) if isinstance(one, Tensor))
+    pyro = sys.modules.get("pyro")
+    stored = (value for _, value in pyro.get_param_store().named_parameters()) if pyro else ()
+    reals = (one for one in chain(own, given, stored) if one.is_floating_point())
+    return next(reals, torch.empty(0))
+
+
+def live_batch(x: Any, like: Tensor) -> Any:
+    """x as tensors on `like`'s device, with real numbers in its dtype. They keep their graph."""
+    if isinstance(x, Mapping):
+        return {key: live_batch(value, like) for key, value in x.items()}
+    if isinstance(x, Tensor):
+        dtype = like.dtype if x.is_floating_point() else x.dtype
+        return x.to(like.device, dtype, non_blocking=not like.is_cpu)
+    if isinstance(x, tuple | list) and any(isinstance(one, Tensor | Mapping) for one in x):
+        return getattr(type(x), "_make", tuple)(live_batch(one, like) for one in x)
+    return map_arrays(lambda _, array: live_batch(_tensor(array), like), as_arrays(x))
+
+
+def _tensor(array: Any) -> Tensor:
+    if array.dtype.kind not in "biuf":
+        raise UserError(f"x holds {array.dtype} values, not real numbers")
+    return torch.tensor(array)

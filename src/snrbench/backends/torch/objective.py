@@ -1,0 +1,142 @@
+"""An estimator as one scalar, whose backward pass is the caller's own."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from snrbench.backends.torch.densities import Asked, Densities
+from snrbench.backends.torch.device import is_on_host, may_hold
+from snrbench.backends.torch.latents import seeds_from, validating
+from snrbench.backends.torch.surrogate import Draw, objectives
+from snrbench.backends.torch.weights import bounds, coefficients, own_bounds
+from snrbench.core.estimators import Estimator
+from snrbench.core.models import ROLES, Model
+
+Term = tuple[Tensor, Tensor]  # a tensor, and the gradient of the objective with respect to it
+
+
+class _WithSlopes(torch.autograd.Function):
+    """Has the given value and gradients. Σ slope · tensor would be NaN where log p is −∞."""
+
+    @staticmethod
+    def forward(ctx: Any, value: Tensor, slopes: list[Tensor], *tensors: Tensor) -> Tensor:
+        ctx.save_for_backward(*slopes)
+        return value.clone()
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise RuntimeError("snrbench's loss has a gradient, but no second derivative")
+        return None, None, *(upstream * slope for slope in ctx.saved_tensors)
+
+
+def _with_slopes(value: Tensor, terms: Iterable[Term]) -> Tensor:
+    live = [term for term in terms if term[0].requires_grad]
+    found: Tensor = _WithSlopes.apply(value, [slope for _, slope in live], *(t for t, _ in live))
+    return found
+
+
+def mean_bound(
+    model: Model,
+    densities: Densities,
+    x: Tensor,
+    eps: Tensor,
+    estimator: Estimator,
+    parameters: Callable[[], Mapping[str, Tensor]],
+    shown: Callable[[], Tensor],
+) -> Tensor:
+    """The estimator's bound with the gradient Δ, both averaged over x. eps is [n, M, K, L].
+
+    A surrogate objective needs the `parameters` by name, and is `shown` a matrix as `draw.x`.
+    """
+    seed = None if is_on_host(eps) else int(torch.randint(2**62, (), device="cpu"))
+    with validating(False), seeds_from(seed):  # validation waits for the device
+        if not estimator.surrogate:
+            return _from_coefficients(model, densities, x, eps, estimator)
+        draw = Draw(densities, x, eps)
+        draw.x = shown()
+        *targets, log_w = objectives(model, estimator, draw)
+    value = bounds(log_w).mean().to(eps.dtype)
+    if targets[0] is targets[1] or not torch.is_grad_enabled():
+        return _with_slopes(value, [(targets[0].mean(), torch.ones_like(value))])
+    terms, named = list[Term](), parameters()
+    for role, target in zip(ROLES, targets, strict=True):
+        own = [named[name] for name in model.moved_by(role)]
+        terms += zip(own, _slopes_at(own, target.mean(), None), strict=True)
+    return _with_slopes(value, terms)
+
+
+def _slopes_at(inputs: Sequence[Tensor], output: Tensor, slope: Tensor | None) -> Sequence[Tensor]:
+    if not (inputs and output.requires_grad):
+        return [*map(torch.zeros_like, inputs)]
+    return torch.autograd.grad(output, inputs, slope, retain_graph=True, materialize_grads=True)
+
+
+def _from_coefficients(
+    model: Model, densities: Densities, x: Tensor, eps: Tensor, estimator: Estimator
+) -> Tensor:
+    (n, M, K, _), record, first = eps.shape, estimator.record, eps[:1, :1, :1]
+    score = record.needs_score and not model.traits.no_score and torch.is_grad_enabled()
+    found = densities.infer(x, eps.flatten(1, 2), Asked(first, score))
+    # log p is weighted by a for θ and by p at z. Where |p| ≤ |a|, one backward pass does both,
+    # with a rescaling at z. Otherwise a may have rounded to zero, and z gets a pass of its own.
+    own_pass = estimator.own is not None or (record.pools_groups and M > 1)
+    moving = [record.needs_path and z.requires_grad for z in found.z]
+    cuts = [
+        z.view_as(z) if moves and not own_pass else z.detach().requires_grad_(moves)
+        for z, moves in zip(found.z, moving, strict=True)
+    ]
+    log_p = densities.log_p(x, cuts, found.single, first)
+    log_w = (log_p.detach().double() - found.log_q.detach()).view(M, K, n).permute(2, 0, 1)
+    log_w = log_w.contiguous()
+    if _may_be_dead(model, log_p):
+        # The gradient where log p is −∞ may be NaN, so the best sample is decoded in its place.
+        live = torch.where(
+            log_p.isneginf(), log_p.argmax(), torch.arange(n * M * K, device=x.device)
+        )
+        log_p = densities.log_p(x[live % n], [z[live] for z in cuts], found.single, first)
+
+    stacked, ((short,),) = coefficients([estimator], log_w[None], eps.dtype)
+    groups = n * M - short.sum()
+    a, p, s = (stacked[:, 0, 0] * (M / groups.to(eps.dtype))).transpose(1, 2).flatten(1)
+    value = own_bounds(estimator, log_w).masked_fill(short, 0).sum() / groups
+    terms = [(log_p, a), (found.log_q, -p), (found.score, p + s)]
+    paths = [(z, cut) for z, cut, moves in zip(found.z, cuts, moving, strict=True) if moves]
+    if own_pass:
+        slopes = _slopes_at([cut for _, cut in paths], log_p, p.to(log_p.dtype))
+        terms += zip((z for z, _ in paths), slopes, strict=True)
+    elif score:  # without it, p = −s = a
+        ratio = torch.where(a == p, 1, p / a)
+        for _, cut in paths:
+            cut.register_hook(partial(_rescaled, ratio))
+    return _with_slopes(value.to(eps.dtype), terms)
+
+
+def _rescaled(ratio: Tensor, slope: Tensor | None) -> Tensor | None:
+    if slope is None:
+        return None
+    return (slope * ratio.view(-1, *[1] * (slope.dim() - 1))).to(slope.dtype)
+
+
+def _may_be_dead(model: Model, log_p: Tensor) -> bool:
+    """A GPU can't be asked without a wait, so there it goes by what the model's check saw."""
+    if model.traits.batch_p or model.points is not None or not log_p.requires_grad:
+        return False  # no row can stand in for another
+    return (is_on_host(log_p) or model.traits.has_zeros) and may_hold(log_p.amin() == -math.inf)
+
+
+def in_turn(
+    modules: Iterable[nn.Module], key: str, work: Callable[..., Sequence[Tensor]], *inputs: Tensor
+) -> list[Tensor]:
+    """`work` on each sample. Only the first moves the running statistics, as one batch would."""
+    first, *rest = zip(*inputs, strict=True)
+    results = [work(*first)]
+    after = [(one, one.clone()) for module in modules for one in module.buffers(recurse=False)]
+    results += [work(*rows) for rows in rest]
+    for buffer, value in after:
+        buffer.data.copy_(value)  # unseen by autograd, which has saved the buffer but won't read it
+    return [torch.stack(parts) for parts in zip(*results, strict=True)]

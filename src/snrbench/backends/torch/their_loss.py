@@ -1,0 +1,76 @@
+"""The loss that a user wrote, run on the user's own model for an audit."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from snrbench.backends.protocol import Drawn
+from snrbench.backends.torch.latents import global_generators, random_state
+from snrbench.backends.torch.network import Tensors
+from snrbench.core.errors import UserError
+from snrbench.core.models import Array
+
+_MOST_GROUPS, _MOST_NORMALS = 64, 10**7  # that a loss is tried for
+
+
+@dataclass(frozen=True)
+class TheirLoss:
+    loss: Callable[[], Tensor]
+    originals: Tensors
+    modules: Iterable[nn.Module]  # those whose buffers a call may change
+    like: Tensor
+
+    def differentiate(self, seed: int, kept: dict[str, Array]) -> tuple[float, Array]:
+        own = [self.originals[name] for name in kept]
+        with self._buffers_kept():
+            _seed(self.like, seed)
+            value = self.loss()
+            if not isinstance(value, Tensor) or value.numel() != 1:
+                raise UserError(f"the loss must return one number as a tensor, not {value!r:.60}")
+            if not value.requires_grad:
+                raise UserError("the loss has no gradient. Return it without detach() or item()")
+            slopes = torch.autograd.grad(value, own, materialize_grads=True)
+        pairs = zip(slopes, kept.values(), strict=True)
+        parts = [one.to_dense().flatten().cpu().double().numpy()[index] for one, index in pairs]
+        return value.item(), np.concatenate(parts)
+
+    def same_normals(self, unit: int) -> Drawn | None:
+        like = self.like
+
+        def normals(count: int, seed: int) -> Tensor:
+            _seed(like, seed)
+            return like.new_empty(count).normal_()
+
+        with self._buffers_kept():
+            _seed(like, 0)
+            self.loss()
+        after = random_state(like)[-1]
+        for count in range(unit, min(_MOST_GROUPS * unit, _MOST_NORMALS) + 1, unit):
+            normals(count, 0)
+            if torch.equal(random_state(like)[-1], after):
+                return partial(normals, count)
+        return None
+
+    @contextmanager
+    def _buffers_kept(self) -> Iterator[None]:
+        before = [
+            (module._buffers, name, value, value.clone())
+            for module in self.modules
+            for name, value in module.named_buffers(recurse=False)
+        ]
+        try:
+            yield
+        finally:
+            for buffers, name, value, old in before:
+                buffers[name] = value  # the model may have assigned another tensor
+                value.data.copy_(old)
+
+
+def _seed(like: Tensor, seed: int) -> None:
+    for generator in global_generators(like):
+        generator.manual_seed(seed)

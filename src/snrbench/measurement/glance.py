@@ -1,0 +1,32 @@
+"""The few numbers that a monitor records at one step."""
+
+import numpy as np
+
+from snrbench.backends.noise import Noise
+from snrbench.backends.protocol import WEIGHT_SUMMARIES, Backend
+from snrbench.core.estimators import Estimator
+from snrbench.core.models import ROLES, SHARED
+from snrbench.measurement.problem import Cell, Problem
+from snrbench.measurement.sampling import Measurement
+
+MEANINGS = {f"snr_{role}": (f"mean SNR of {role}", "1") for role in (*ROLES, SHARED)} | {
+    "ess": ("effective sample size of a group's K weights", "1"),
+    "bound": ("L_K on the batch, per point", "nats"),
+    "step": ("training steps taken", "1"),
+}
+
+
+def glance(
+    backend: Backend, problem: Problem, estimator: Estimator, cell: Cell, key: int
+) -> dict[str, float]:
+    found = {}
+    with np.errstate(all="ignore"):
+        measured = Measurement(problem, Noise(backend, key), [estimator], cell)
+        (signal,) = measured.signals([estimator])
+        for role in (role for role in (*ROLES, SHARED) if role in problem.roles):
+            ends = signal.summaries(problem.parts[role])["snr_mean"]
+            found |= dict(
+                zip((f"snr_{role}{end}" for end in ("", "_low", "_high")), ends, strict=True)
+            )
+        weights = dict(zip(WEIGHT_SUMMARIES, measured.weights.summary().mean, strict=True))
+    return {k: float(v) for k, v in (found | {k: weights[k] for k in ("ess", "bound")}).items()}
