@@ -1,4 +1,4 @@
-"""What a GPU relies on, as far as a CPU can show it. test_cuda.py needs a real one."""
+"""What a GPU relies on, as far as a CPU can show it. test_pretend_device.py has more."""
 
 import os
 import subprocess
@@ -9,11 +9,8 @@ import numpy as np
 import pytest
 import torch
 from helpers import (
-    ALL,
-    DISCRETE,
     EVERY_MODEL,
     MODELS,
-    SCORED,
     assert_close,
     data_for,
     gradients,
@@ -26,7 +23,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from snrbench.backends.devices import device_block_bytes
-from snrbench.backends.torch import device
 from snrbench.backends.torch.trainer import TorchTrainer
 from snrbench.core.errors import UserError
 from snrbench.measurement.replicates import Replicates
@@ -107,32 +103,6 @@ def test_what_can_never_fit_says_so(torch64, monkeypatch):
 @given(st.integers(8, 2**40))
 def test_a_block_takes_a_share_of_the_free_memory(free):
     assert min(2**31, free / 8) <= device_block_bytes(free) <= free / 4
-
-
-@pytest.mark.parametrize("name", [*EVERY_MODEL, *DISCRETE, "Walled"])
-def test_a_step_reads_nothing_from_the_device(torch64, name):
-    """A tensor on the meta device has no values, so reading one raises."""
-    built_in = (EVERY_MODEL | DISCRETE).get(name)
-    problem = problem_for(built_in) if built_in else own_problem(torch64, name)
-    model, state = problem.model, Checkpoint.start(problem.parameters).state
-
-    def tensor(values):
-        return torch.tensor(values, dtype=torch.float64, device="meta")
-
-    x, eps = tensor(problem.x), tensor(np.zeros((1, len(problem.x), 6, model.noise_units)))
-    labels = ALL if name == "gaussian" else SCORED[-1:]
-    for estimator in parsed(labels):
-        bound, short = TorchTrainer(tensor, model, state, estimator, 2, 3).step(x, eps, 0.1)
-        assert bound.is_meta and short.is_meta
-
-
-@pytest.mark.parametrize("name", ["Linear", "Walled", "Switched"])
-def test_the_branches_that_a_device_always_takes_change_nothing(torch64, monkeypatch, name):
-    problem, labels = own_problem(torch64, name), SCORED if name == "Switched" else ALL
-    expected = gradients(torch64, problem, labels, 2, 3)
-    monkeypatch.setattr(device, "is_on_host", lambda _: False)
-    for label, values in gradients(torch64, problem, labels, 2, 3).items():
-        np.testing.assert_array_equal(values, expected[label])
 
 
 def long_run(backend, rate=0.01, start=None, **options):

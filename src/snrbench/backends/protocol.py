@@ -69,11 +69,14 @@ class Sampler(Protocol):
 
 
 class Trainer(Protocol):
-    def step(self, x: Tensor, eps: Tensor, learning_rate: float) -> tuple[Tensor, Tensor]:
+    def step(
+        self, x: Tensor, eps: Tensor, learning_rate: float, seed: int = 0
+    ) -> tuple[Tensor, Tensor]:
         """One Adam step on x [n, features] with eps [1, n, S, L].
 
         Gives the summed bound and the number of short groups, which are left out of the mean.
-        It doesn't wait for the device.
+        It doesn't wait for the device. So where a model draws numbers of its own, a CPU seeds
+        them from eps, and a GPU from `seed`.
         """
 
     def state(self) -> TrainingState: ...
@@ -87,6 +90,11 @@ class Scorer(Protocol):
 
     def posterior_means(self, x: Tensor, eps: Tensor) -> Array:
         """The mean [r, n, s, units] of each latent unit under q, given the layer below it."""
+
+
+class Resident(Protocol):
+    def batches(self, size: int, seed: int, epoch: int, skip: int, count: int) -> Iterator[Tensor]:
+        """The very batches of `Data.batches`, made `count` at a time."""
 
 
 class Facts(NamedTuple):
@@ -181,6 +189,9 @@ class Backend(Protocol):
 
     def split(self, values: Array, sizes: list[int]) -> Sequence[Tensor]:
         """One copy to the device, split along its rows into pieces of those sizes."""
+
+    def resident(self, data: Data) -> Resident | None:
+        """The training set on a GPU, or None where it stays with NumPy."""
 
     def read(self, scalars: Sequence[Tensor]) -> Array:
         """The scalars' values, fetched from the device in one copy."""

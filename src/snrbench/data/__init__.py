@@ -37,10 +37,14 @@ class Data:
 
     def batches(self, size: int, seed: int, epoch: int, skip: int = 0) -> Iterator[Array]:
         """One pass in a new order, less its first `skip` batches. The last may be short."""
-        order = stream(seed, "batch order", epoch).permutation(len(self.train))
-        pixels = stream(seed, "binarization", epoch, skip=skip * size * self.train.shape[1])
+        order, pixels = self.shuffled(seed, epoch, skip * size)
         for start in range(skip * size, len(order), size):
             yield self._points(order[start : start + size], pixels)
+
+    def shuffled(self, seed: int, epoch: int, done: int) -> tuple[Array, np.random.Generator]:
+        """An epoch's order, and the generator of its pixels once `done` points are drawn."""
+        order = stream(seed, "batch order", epoch).permutation(len(self.train))
+        return order, stream(seed, "binarization", epoch, skip=done * self.train.shape[1])
 
     def fixed_batch(self, size: int | None, seed: int) -> Array:
         """The batch that an SNR job holds fixed: `size` training points, or all of them."""

@@ -60,11 +60,11 @@ def train(
     trainer = backend.trainer(model, start.state, estimator, M, K)
     noise = Noise(backend, stream_key(recipe.seed, "training noise", M, K), shared_noise)
     evaluator = Evaluator(backend, model, recipe.seed) if len(data.test) else None
-    run = start
+    run, resident = start, backend.resident(data)
     for epoch in range(start.epoch + 1, epochs + 1):
         rate = learning_rate(recipe.schedule, recipe.learning_rate, epoch)
         tally = Tally(backend, run.state.step, run.bound_sum, run.short_groups)
-        batches = device_batches(backend, data, size, recipe.seed, epoch, run.batch)
+        batches = device_batches(backend, data, resident, size, recipe.seed, epoch, run.batch)
         for batch, x in enumerate(batches, run.batch):
             saving = saver is not None and saver.due()
             if (saving or tally.due) and not tally.finite():
@@ -75,7 +75,7 @@ def train(
             seen, n = (epoch - 1) * len(data.train) + batch * size, x.shape[0]
             try:
                 eps = noise.read(seen * M * K * model.noise_units, (1, n, M * K, model.noise_units))
-                tally.add(trainer.step(x, eps, rate))
+                tally.add(trainer.step(x, eps, rate, noise.key + seen))
             except Exception as error:
                 if not tally.finite():
                     break  # a user's model may refuse the parameters of a run that has diverged

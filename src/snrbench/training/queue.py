@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from snrbench.backends.protocol import Backend, Tensor
+from snrbench.backends.protocol import Backend, Resident, Tensor
 from snrbench.data import Data
 
 STEPS_AT_ONCE = 64
@@ -14,13 +14,23 @@ _VALUES_AT_ONCE = 2**22  # of the batches that are sent together
 
 
 def device_batches(
-    backend: Backend, data: Data, size: int, seed: int, epoch: int, skip: int
+    backend: Backend,
+    data: Data,
+    resident: Resident | None,
+    size: int,
+    seed: int,
+    epoch: int,
+    skip: int,
 ) -> Iterator[Tensor]:
-    """`data.batches`, as tensors. NumPy orders and binarizes them, so all devices share them."""
+    """`data.batches`, as tensors. They are the same on every device."""
     count = max(1, min(STEPS_AT_ONCE, _VALUES_AT_ONCE // (size * data.train.shape[1])))
     # A resumed run must send the same batches together: a matrix product's rounding can depend on
     # where in memory a batch lies.
-    batches, unwanted = data.batches(size, seed, epoch, skip - skip % count), skip % count
+    first, unwanted = skip - skip % count, skip % count
+    if resident is not None:
+        yield from islice(resident.batches(size, seed, epoch, first, count), unwanted, None)
+        return
+    batches = data.batches(size, seed, epoch, first)
     while together := list(islice(batches, count)):
         yield from backend.split(np.concatenate(together), list(map(len, together)))[unwanted:]
         unwanted = 0

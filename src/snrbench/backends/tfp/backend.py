@@ -27,6 +27,7 @@ from snrbench.core.batches import as_arrays, map_arrays
 from snrbench.core.errors import UserError
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import Array, Model, Parameters
+from snrbench.data import Data
 
 
 @lru_cache(256)
@@ -137,6 +138,9 @@ class TfpBackend:
 
     def split(self, values: Array, sizes: list[int]) -> Sequence[tf.Tensor]:
         return list(tf.split(self.tensor(values), sizes))
+
+    def resident(self, data: Data) -> None:
+        return None
 
     def read(self, scalars: Sequence[tf.Tensor]) -> Array:
         return np.asarray(tf.stack(scalars))

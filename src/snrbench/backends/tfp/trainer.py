@@ -49,7 +49,7 @@ class TfpTrainer:
         self._rate = lru_cache(1)(lambda rate: tf.constant(rate, tf.float64))
 
     def step(
-        self, x: tf.Tensor, eps: tf.Tensor, learning_rate: float
+        self, x: tf.Tensor, eps: tf.Tensor, learning_rate: float, seed: int = 0
     ) -> tuple[tf.Tensor, tf.Tensor]:
         graph = self._graph(x.shape[0] if self._done >= FIXED_FROM_STEP else None)
         bound, short = graph(x, eps, self._rate(learning_rate))

@@ -26,6 +26,7 @@ from snrbench.backends.torch.graph import graphs_wanted
 from snrbench.backends.torch.own_estimator import own_coefficients
 from snrbench.backends.torch.own_model import WrappedModule
 from snrbench.backends.torch.paths import forward
+from snrbench.backends.torch.resident import ResidentData
 from snrbench.backends.torch.sampler import TorchSampler
 from snrbench.backends.torch.trainer import TorchTrainer
 from snrbench.backends.torch.wrapped import attributes_kept
@@ -59,13 +60,14 @@ class TorchScorer:
 class TorchBackend:
     name = "torch"
     memory_error: type[Exception] = torch.OutOfMemoryError
+    _new_generator = torch.Generator
 
     def __init__(self, device: str | torch.device, dtype: str):
         if isinstance(device, str):
             device = first_gpu() if use_cuda(device, torch.cuda.is_available(), "PyTorch") else CPU
         self._device, self._cuda = device, device.type != "cpu"
         self._dtype: torch.dtype = getattr(torch, dtype)
-        self._generator = torch.Generator(device)
+        self._generator = self._new_generator(device)
         if cuda := self._cuda:
             check_kernels(device)
             self.device = f"cuda ({torch.cuda.get_device_name(device)})"
@@ -126,6 +128,11 @@ class TorchBackend:
 
     def split(self, values: Array, sizes: list[int]) -> Sequence[Tensor]:
         return self.tensor(values).split(sizes)
+
+    def resident(self, data: Data) -> ResidentData | None:
+        if not self._cuda or data.train.nbytes > torch.cuda.mem_get_info(self._device)[0] // 4:
+            return None
+        return ResidentData(data, self._device, self._dtype)
 
     def read(self, scalars: Sequence[Tensor]) -> Array:
         return torch.stack(list(scalars)).cpu().numpy()

@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._device import _device_constructors
 
 from snrbench.core.errors import UserError
 
@@ -24,6 +26,25 @@ def is_on_host(value: Tensor) -> bool:
 def may_hold(condition: Tensor) -> bool:
     """`condition` on a CPU. On a GPU it is always true, so it may only guard harmless work."""
     return not is_on_host(condition) or bool(condition)
+
+
+class Defaulting(TorchFunctionMode):
+    """Makes `torch.zeros(n)` on the device. A number is filled in, since copying it would wait.
+
+    `Normal(0.0, 1.0)` and `Normal(loc, 1)` make such numbers.
+    """
+
+    def __init__(self, device: torch.device):
+        super().__init__()
+        self._device = device
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in _device_constructors() and kwargs.get("device") is None:
+            kwargs = kwargs | {"device": self._device}
+        if func in (torch.tensor, torch.as_tensor) and [*map(type, args)] in ([float], [int]):
+            func, args = torch.full, ((), *args)
+        return func(*args, **kwargs)
 
 
 def check_kernels(device: torch.device) -> None:

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from snrbench.backends.protocol import ADAM_BETA1, ADAM_BETA2, ADAM_EPSILON, TrainingState
-from snrbench.backends.torch.device import full_precision
+from snrbench.backends.torch.device import full_precision, is_on_host
 from snrbench.backends.torch.general import advance_buffers
 from snrbench.backends.torch.graph import Graphed, graphs_wanted
+from snrbench.backends.torch.latents import seeds_from
 from snrbench.backends.torch.paths import forward
 from snrbench.backends.torch.surrogate import surrogate_gradients
 from snrbench.backends.torch.weights import bounds, coefficients
@@ -48,11 +49,14 @@ class TorchTrainer:
 
     @torch.inference_mode()
     @full_precision()
-    def step(self, x: Tensor, eps: Tensor, learning_rate: float) -> tuple[Tensor, Tensor]:
+    def step(
+        self, x: Tensor, eps: Tensor, learning_rate: float, seed: int = 0
+    ) -> tuple[Tensor, Tensor]:
         self.steps, self._rate = self.steps + 1, -learning_rate  # negative, to climb
         self._count.fill_(self.steps)
         if self._graphed is None:
-            return self._update(x, eps)
+            with seeds_from(None if is_on_host(eps) else seed):
+                return self._update(x, eps)
         self._graph_rate.fill_(self._rate)
         return self._graphed(x, eps)
 

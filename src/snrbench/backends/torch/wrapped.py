@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from snrbench.backends.own_model import MOST_NOISE_UNITS
 from snrbench.backends.protocol import Facts
 from snrbench.backends.torch.densities import Asked, Densities, EachSample, Inferred
-from snrbench.backends.torch.device import CPU, full_precision
+from snrbench.backends.torch.device import CPU, Defaulting, full_precision
 from snrbench.backends.torch.latents import (
     random_state,
     seeded,
@@ -102,7 +102,7 @@ class TorchWrapped:
             _evaluation(self.modules.values()) if self._evaluating else nullcontext(),
             _without_cudnn() if self._recurrent and self._in_evaluation() else nullcontext(),
             # The user's `torch.zeros(n)` must be where we have put the parameters.
-            nullcontext() if self._device == CPU else self._device,
+            nullcontext() if self._device == CPU else Defaulting(self._device),
         ):
             known = {name: value for name, value in given.items() if name in self._state}
             return self._using(self._state | known | buffers, partial(work, model))
