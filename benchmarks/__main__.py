@@ -6,11 +6,16 @@ import sys
 import time
 from importlib import import_module
 
-PARTS = ("snr", "paths", "precision", "training", "shares", "tfp", "scaling", "memory", "startup")
+PARTS = ("snr", "paths", "precision", "training", "loss", "shares", "tfp", "scaling", "memory")
+PARTS += ("startup",)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    if sys.argv[1:2] == ["gpu"]:
+        sys.exit(import_module("benchmarks.gpu").main(sys.argv[2:]))
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks", description=__doc__, epilog="`gpu` is a command of its own."
+    )
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}. Default: all")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--threads", type=int, default=1, help="for each contender. Default: 1")

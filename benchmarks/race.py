@@ -52,9 +52,24 @@ def race(
             [[pool.submit(_time).result() for pool in pools.values()] for _ in range(warm + rounds)]
         )
         return {
-            name: Timing(own[warm:] / ready[name][0], pools[name].submit(_peak).result())
+            name: Timing(own[warm:] / ready[name][0], pools[name].submit(peak).result())
             for name, own in zip(pools, times.T, strict=True)
         }
+
+
+def race_here(contenders: Mapping[str, Contender], rounds: int = ROUNDS) -> dict[str, Timing]:
+    """`race` in this process, for when starting one for each would take longer than the work."""
+    works = {name: make() for name, make in contenders.items()}
+    check_equal({name: one.result for name, one in works.items() if one.result is not None})
+    times = np.array([[seconds(one.run) for one in works.values()] for _ in range(1 + rounds)])
+    pairs = zip(works.items(), times.T, strict=True)
+    return {name: Timing(own[1:] / one.units, peak()) for (name, one), own in pairs}
+
+
+def seconds(run: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    run()
+    return time.perf_counter() - start
 
 
 def check_equal(results: Mapping[str, Array]) -> None:
@@ -75,12 +90,10 @@ def _start(make: Contender) -> tuple[int, Array | None]:
 
 
 def _time() -> float:
-    start = time.perf_counter()
-    _held[0].run()
-    return time.perf_counter() - start
+    return seconds(_held[0].run)
 
 
-def _peak() -> int:
+def peak() -> int:
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 

@@ -16,6 +16,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_ignore_collect(collection_path, config):
+    """`pytest -m cuda` must run where the other files' imports are missing."""
+    other = collection_path.is_file() and collection_path.name != "test_cuda.py"
+    return True if other and config.option.markexpr == "cuda" else None
+
+
 @pytest.fixture(params=["torch", "tfp"])
 def backend(request):
     return load_backend(request.param, "cpu", "float64")

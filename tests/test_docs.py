@@ -2,7 +2,9 @@
 
 import re
 import runpy
+from contextlib import chdir
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -24,7 +26,7 @@ PAGES = sorted(
     for page in ROOT.glob(pattern)
 )
 DEFAULT = ROOT / "config" / "config.yaml"
-MODEL, ESTIMATOR = "docs/own-model.md", "docs/own-estimator.md"
+MODEL, ESTIMATOR, LOOP = OWN = [f"docs/own-{one}.md" for one in ("model", "estimator", "loop")]
 
 
 def blocks(page, language):
@@ -60,6 +62,35 @@ def test_the_page_for_an_estimator(tmp_path, capsys):
     assert capsys.readouterr().out.count("twin has the same mean") == 3
 
 
+@pytest.mark.slow
+def test_the_page_for_a_loop(tmp_path, capsys, monkeypatch):
+    def in_this_process(command, **_):
+        config = Path(command[command.index("--configfile") + 1])
+        given, less = read_yaml(config), {"estimators": ["dreg"], "learning_rate": 0.01}
+        less |= {"epochs": 1, "seeds": [0, 1], "score_samples": 64, "score_points": 20}
+        given["experiments"]["advice"]["advice"]["trial"] |= less
+        with chdir(config.parent):
+            make(dataset_jobs(load_study(given).config, "advice")["advice"])
+        return SimpleNamespace(returncode=0)
+
+    def command(page, name):
+        return re.findall(rf"    snrbench ({name} .*)", (ROOT / page).read_text("utf-8"))[0].split()
+
+    model, audit, loop = blocks(LOOP, "python")
+    Path("vae.py").write_text(model)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("snrbench.cli.advising.subprocess", SimpleNamespace(run=in_this_process))
+    exec(audit, names := {})
+    (quoted,) = re.findall(r"^> (.*)", (ROOT / LOOP).read_text("utf-8"), re.MULTILINE)
+    assert quoted in capsys.readouterr().out
+    assert cli.app(command("docs/audit.md", "audit"), standalone_mode=False) == 1
+    cli.app(command(LOOP, "advise"), standalone_mode=False)
+    (line,) = re.findall(r"loss = snrbench.loss.*", capsys.readouterr().out)
+    exec(re.sub(r"loss = snrbench.loss.*", line, loop), names)
+    assert capsys.readouterr().out.count("snr_phi'") == 3
+    assert names["loss"] < 30 and Path("monitor.html").exists()  # untrained, it is over 44
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "yaml")])
 def test_a_pages_configs_plan(page, tmp_path, monkeypatch):
     """Each is a config, a part of an experiment, or a part of a Snakemake profile."""
@@ -90,7 +121,7 @@ def test_a_pages_configs_plan(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python") and page not in (MODEL, ESTIMATOR)]
+    "page", [page for page in PAGES if blocks(page, "python") and page not in OWN]
 )
 def test_a_pages_code_runs_on_the_default_studys_results(page, capsys):
     code, default = "\n".join(blocks(page, "python")), read_yaml(DEFAULT)

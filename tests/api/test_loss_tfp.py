@@ -89,6 +89,7 @@ def test_keras_trains_in_a_graph_and_a_monitor_changes_nothing():
     assert run(True) == values
 
 
+@pytest.mark.slow
 def test_the_audit_finds_that_tfps_doubly_reparameterised_loss_is_wrong_for_theta():
     import tensorflow_probability as tfp
 

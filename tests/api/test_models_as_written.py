@@ -404,10 +404,37 @@ def test_no_data_and_no_theta():
     assert {"snr_K", "histograms_K"} <= set(snrbench.charts(snr))
 
 
-def test_a_parameter_that_our_copy_cant_reach_is_refused():
-    model = Base()
-    model.mean = nn.Parameter(torch.ones(2))
-    prior = td.Normal(model.mean, 1.0)
-    model.log_prior = lambda z: prior.log_prob(z).sum(-1)
-    with pytest.raises(UserError, match="mean is read through"):
-        measured(model, X, "iwae")
+class BuiltOnce(Base):
+    """Its prior holds the parameter itself, or a view of it."""
+
+    def __init__(self, held):
+        super().__init__()
+        self.mean = nn.Parameter(torch.ones(2, 2))
+        self.prior = td.Normal(held(self.mean), 1.0)
+
+    def log_prior(self, z):
+        return self.prior.log_prob(z[:, None]).sum((1, 2))
+
+
+@pytest.mark.parametrize("held", [lambda mean: mean, lambda mean: mean[1:], torch.t])
+def test_a_parameter_that_the_constructor_captured_is_measured_and_trains(torch32, held):
+    model = BuiltOnce(held)
+    snr = measured(model, X, "iwae")
+    assert roles(snr)["mean"] == "theta"
+    assert_agrees(snr, "iwae", looped(lambda: iwae(model, X), [*model.named_parameters()]))
+    problem, recipe = problem_of(torch32, model), Recipe("iwae", 1, K, 0.1, "constant", 5, 0)
+    start = Checkpoint.start(problem.parameters)
+    end = train(torch32, problem.model, batch_data(X), recipe, start, 1).state.parameters
+    assert abs(end["mean"][1] - 1) == pytest.approx(0.1, 1e-3)  # Adam's first step is its rate
+    assert (model.mean == 1).all()
+
+
+def test_a_value_that_the_constructor_computed_from_a_parameter_is_refused():
+    with pytest.raises(UserError, match="our gradient of mean is not the one"):
+        measured(BuiltOnce(torch.exp), X, "iwae")
+
+
+def test_the_check_would_catch_a_captured_parameter_that_we_missed(monkeypatch):
+    monkeypatch.setattr("snrbench.backends.torch.swap.Captured._stand_in", lambda *_: None)
+    with pytest.raises(UserError, match="our gradient of mean is not the one"):
+        measured(BuiltOnce(lambda mean: mean), X, "iwae")

@@ -51,6 +51,7 @@ def distance(first, second):
     return (abs(first.mean(0) - second.mean(0)) / np.sqrt(sum(variances))).max()
 
 
+@pytest.mark.slow
 def test_it_is_the_bound_of_each_row_with_and_without_subsampling():
     renyi = RenyiELBO(0, 4, max_plate_nesting=1, vectorize_particles=True)
 
@@ -94,6 +95,7 @@ def test_a_discrete_guide_gets_the_gradient_that_enumeration_gives():
         snrbench.PyroLoss("dreg").loss(coin, coin_guide, X)
 
 
+@pytest.mark.slow
 def test_svi_reaches_the_posterior():
     svi = SVI(model, guide, pyro.optim.Adam({"lr": 0.05}), snrbench.PyroLoss("dreg", M=2, K=2))
     for _ in range(400):
@@ -128,6 +130,7 @@ def test_rows_that_each_function_draws_for_itself_are_refused():
         snrbench.PyroLoss().loss(drawing, partial(drawing), X)
 
 
+@pytest.mark.slow
 def test_loss_and_audit_take_a_pyro_model():
     pair = snrbench.from_pyro(model, guide)
     torch.manual_seed(0)

@@ -8,14 +8,16 @@ import pytest
 import tensorflow as tf
 import test_models_as_written as torch_models
 import torch
-from helpers import assert_close, gradients, parsed
+from helpers import assert_close, gradients, parsed, shared_noise
 from plain_loop import R, assert_agrees, measured
 from tensorflow_probability import bijectors as tfb
 from tensorflow_probability import distributions as tfd
 from tensorflow_probability import util
 from test_models_as_written import FIELDS, K, X, problem_of
 
+from snrbench.backends.tfp.latents import LatentSampler
 from snrbench.backends.tfp.variables import find_variables
+from snrbench.core.errors import UserError
 from snrbench.core.models import Own
 from snrbench.data import Data
 from snrbench.training.checkpoints import Checkpoint, checkpoint_dataset, to_checkpoint
@@ -82,7 +84,35 @@ class Global(Base):
         return -(tf.reduce_sum(z**2, 1) + tf.reduce_sum((z[:, None] - x[:2]) ** 2, [1, 2]) / 4) / 2
 
 
+class Coupled(Base):
+    """A RealNVP on a standard normal that has no rows."""
+
+    def q(self, x):
+        flow = tfb.RealNVP(1, shift_and_log_scale_fn=lambda first, _: (tf.sin(first), None))
+        placed = tfb.Shift(self.network("encoder", x)[:, :2])(tfd.Sample(tfd.Normal(0.0, 1.0), [2]))
+        return tfd.TransformedDistribution(placed, flow)
+
+
+class Coupling(torch.distributions.Transform):
+    domain = codomain = torch.distributions.constraints.real_vector
+    bijective = True
+
+    def _call(self, u):
+        return torch.stack([u[..., 0], u[..., 1] + u[..., 0].sin()], -1)
+
+    def log_abs_det_jacobian(self, u, z):
+        return torch.zeros_like(u[..., 0])
+
+
+class TorchCoupled(torch_models.Base):
+    def q(self, x):
+        td = torch.distributions
+        normal = td.Independent(td.Normal(self.encoder(x)[:, :2], 1.0), 1)
+        return td.TransformedDistribution(normal, Coupling())
+
+
 PAIRS = {
+    Coupled: (TorchCoupled, X),
     Vamp: (torch_models.Vamp, X),
     Labelled: (lambda: torch_models.Labelled(tuple), FIELDS),
     Squashed: (torch_models.Squashed, X),
@@ -215,3 +245,85 @@ def test_pieces_keep_a_batchs_statistics(tfp32, monkeypatch):
         tfp32.block_bytes = 17 * cost.footprint.sample
         for label, values in gradients(tfp32, problem, labels, 2, K, 1).items():
             assert_close(values, whole[label], 1e-5)
+
+
+class Hiding(Base):
+    def __init__(self):
+        super().__init__(torch_models.Base())
+        self.scale = util.TransformedVariable(0.8, tfb.Softplus())
+        self.prior = tfd.Normal(tf.Variable([1.0, 2.0]), 1.0)
+        self._shift = tfb.Shift(tf.Variable([0.5, -0.5]))
+
+    def log_prior(self, z):
+        return tf.reduce_sum(self.prior.log_prob(self._shift(z) * self.scale), -1)
+
+
+def test_variables_inside_tfps_own_objects_get_the_tapes_gradient(tfp32):
+    problem = problem_of(tfp32, model := Hiding())
+    own = {name: one for name, one, _ in find_variables(model) if not name.startswith("w.")}
+    assert len(own) == 3 and {problem.model.role(name) for name in own} == {"theta"}
+    eps = shared_noise(tfp32).read(0, (5, K, 2))
+    with tf.GradientTape() as tape:
+        q = model.q(x)
+        each = [q.mean() + q.stddev() * one for one in tf.unstack(eps, axis=1)]
+        log_w = tf.stack([model.log_joint(x, z) - q.log_prob(z) for z in each])
+        value = tf.reduce_mean(tf.reduce_logsumexp(log_w, 0))
+    with tfp32.uncompiled():
+        (found,) = gradients(tfp32, problem, ["iwae"], 1, K, 1)["iwae"]
+    for name, expected in tape.gradient(value, own).items():
+        assert_close(found[problem.parts[name]], np.ravel(expected), 1e-4)
+
+
+def test_a_keras_layer_inside_a_bijector_is_found():
+    class Shifting(tf.keras.layers.Dense):
+        def call(self, first, units=None):
+            return super().call(first), None
+
+    (layer := Shifting(1)).build((None, 1))
+    model = tf.Module()
+    model.flow = tfb.Invert(tfb.RealNVP(1, shift_and_log_scale_fn=layer))
+    assert {name.rpartition(".")[2] for name, *_ in find_variables(model)} == {"kernel", "bias"}
+
+
+def test_a_variable_that_no_attribute_leads_to_is_refused():
+    mean = tf.Variable([1.0, 2.0], name="outside")
+
+    class Closed(Base):
+        def log_prior(self, z):
+            return super().log_prior(z - mean)
+
+    with pytest.raises(UserError, match="our gradient of outside"):
+        measured(Closed(torch_models.Base()), x, "iwae")
+
+
+def _coupling(first, _):
+    return tf.sin(first), tf.tanh(first)
+
+
+def _autoregressive(y):
+    return tf.sin(tf.cumsum(y, -1, exclusive=True)), None
+
+
+LOC = x[:, :2]
+NORMAL = tfd.Independent(tfd.Normal(LOC, 1.0), 1)
+COUPLING = tfb.RealNVP(1, shift_and_log_scale_fn=_coupling)
+AUTOREGRESSIVE = tfb.MaskedAutoregressiveFlow(_autoregressive)
+
+
+@pytest.mark.parametrize(
+    ("q", "expected"),
+    [
+        (tfd.TransformedDistribution(NORMAL, COUPLING), lambda e: COUPLING(LOC + e)),
+        (tfd.TransformedDistribution(NORMAL, AUTOREGRESSIVE), lambda e: AUTOREGRESSIVE(LOC + e)),
+        (tfd.Independent(COUPLING(NORMAL), 0), lambda e: COUPLING(LOC + e)),
+        (tfd.Sample(tfd.Normal(LOC[:, 0], 2.0), [2]), lambda e: LOC[:, :1] + 2 * e),
+        (tfd.Sample(NORMAL, [3]), lambda e: LOC[:, None] + e),
+        (tfb.Shift(LOC)(tfd.Sample(tfd.Normal(0.0, 1.0), [2])), lambda e: LOC + e),
+        (tfd.BatchBroadcast(tfd.MultivariateNormalDiag([1.0, 2.0]), [5]), lambda e: e + [1, 2]),  # noqa: RUF005
+    ],
+)
+def test_flows_and_wrappers_take_the_shared_noise(q, expected):
+    eps = tf.random.stateless_normal([4, 5, *q.event_shape], [0, 1])
+    sampler = LatentSampler(tf.reshape(eps, [4, 5, -1]), [])
+    assert_close(sampler.sample(q).numpy(), expected(eps).numpy(), 1e-6)
+    assert sampler.used == q.event_shape.num_elements()

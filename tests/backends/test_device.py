@@ -4,7 +4,9 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
+import losses
 import numpy as np
 import pytest
 import torch
@@ -22,7 +24,11 @@ from helpers import (
 from hypothesis import given
 from hypothesis import strategies as st
 
+import snrbench
 from snrbench.backends.devices import device_block_bytes
+from snrbench.backends.given import batch_data
+from snrbench.backends.own_model import borrowed
+from snrbench.backends.torch import device
 from snrbench.backends.torch.trainer import TorchTrainer
 from snrbench.core.errors import UserError
 from snrbench.measurement.replicates import Replicates
@@ -204,3 +210,73 @@ print(len(os.listdir("/proc/self/task")) - before, os.environ["TF_FORCE_GPU_ALLO
     ).split()
     assert 13 <= int(started) <= 13 + 3  # a few more only hand out the work
     assert growth == b"true"
+
+
+def settings():
+    backends = torch.backends
+    switches = backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul
+    return [
+        torch.get_float32_matmul_precision(),
+        *(one.fp32_precision for one in switches),
+        backends.cudnn.allow_tf32,
+        backends.cudnn.benchmark,
+        torch.are_deterministic_algorithms_enabled(),
+        torch.utils.deterministic.fill_uninitialized_memory,
+        torch.distributions.Distribution._validate_args,
+        torch.get_num_threads(),
+        np.geterr(),
+    ]
+
+
+def test_a_python_call_ignores_the_callers_precision_and_leaves_every_setting(request):
+    model, x = losses.small(kind=partial(losses.Vae, hidden=200), rows=64)
+    measure = partial(snrbench.measure, model, x, K=2, replicates=4, reference_K=None, device="cpu")
+    expected = measure()
+    request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
+    torch.set_float32_matmul_precision("medium")
+    before = settings()
+    assert measure().grad_mean.equals(expected.grad_mean)
+    snrbench.loss(model, x)
+    with device.deterministic_kernels():  # as a call on a GPU does
+        assert torch.are_deterministic_algorithms_enabled()
+    assert settings() == before
+
+
+def test_the_models_check_has_tf32_off_and_an_evaluated_lstm_has_no_cudnn(torch32):
+    seen = set()
+
+    class Reading(losses.Vae):
+        def q(self, x):
+            seen.add((torch.backends.cudnn.conv.fp32_precision, torch.backends.cudnn.enabled))
+            return super().q(self.reader(x[None])[0][0])
+
+    model, x = losses.small(kind=Reading)
+    model.reader = torch.nn.LSTM(6, 6).eval()
+    with borrowed(torch32, model, batch_data(x)):
+        assert seen == {("ieee", False)}
+    assert torch.backends.cudnn.enabled
+
+
+def test_a_gpu_that_this_build_has_no_kernels_for_is_named(monkeypatch):
+    def refuse(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+
+    monkeypatch.setattr(torch, "ones", refuse)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "Tesla V100")
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 0))
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_90"])
+    with pytest.raises(UserError, match=r"V100 \(sm_70\).*sm_75, sm_90.*set device to cpu"):
+        device.check_kernels(torch.device("cuda"))
+
+
+def test_a_python_call_keeps_tensorflow_on_the_cpu_and_leaves_its_tf32(tfp32, request):
+    import tensorflow as tf
+    from tensorflow.python.eager.context import context
+
+    switches = tf.config.experimental
+    switches.enable_tensor_float_32_execution(True)
+    request.addfinalizer(lambda: switches.enable_tensor_float_32_execution(False))
+    with type(tfp32)("cpu", "float32").preserved(tf.Module()):
+        assert context().device_name.endswith("CPU:0")
+        assert not switches.tensor_float_32_execution_enabled()
+    assert not context().device_name and switches.tensor_float_32_execution_enabled()

@@ -18,9 +18,10 @@ from snrbench.plan.job import Job
 from snrbench.plan.setup import DataJob
 from snrbench.plan.study import JOB_KINDS, Plan
 from snrbench.plan.trial import TrialStageJob
+from snrbench.workflow.nominal import MB, Work
 from snrbench.workflow.requests import Requests
 from snrbench.workflow.scaffold import default_config, template
-from snrbench.workflow.sizes import MB, Sizes, Work
+from snrbench.workflow.sizes import Sizes
 from snrbench.workflow.text import table
 
 _MOST_TIMED = 6  # experiments of one kind, on each backend

@@ -10,9 +10,9 @@ from snrbench.plan.compute import EvaluateJob, ReferenceJob, SnrJob, TrainJob
 from snrbench.plan.job import Job
 from snrbench.plan.placement import is_heavy
 from snrbench.plan.study import Plan
+from snrbench.workflow.nominal import SAFETY
 from snrbench.workflow.sizes import Sizes
 
-_SAFETY = 3  # times the nominal duration
 _SLACK_MINUTES = 10  # for imports from a busy file system
 _SMALL_SECONDS = 60
 _BUNDLE_SIZE, _BUNDLE_MINUTES = 50, 120
@@ -83,7 +83,7 @@ class Requests:
         )
 
     def _minutes(self, job: Job) -> int:
-        return math.ceil(_SAFETY * self.seconds(job) / 60)
+        return math.ceil(SAFETY * self.seconds(job) / 60)
 
     def _threads(self, job: Job, attempt: int) -> int:
         sizes, setup = self.sizes(job), job.runs_on

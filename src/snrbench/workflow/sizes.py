@@ -2,11 +2,9 @@
 
 import math
 from functools import cached_property
-from typing import NamedTuple
 
 from snrbench.config.data import DataSet
 from snrbench.config.schema import Snr
-from snrbench.measurement.problem import KEPT_PER_TENSOR
 from snrbench.plan.compute import CostJob, EvaluateJob, ProbeJob, ReferenceJob, SnrJob, TrainJob
 from snrbench.plan.grid import Grid
 from snrbench.plan.job import Job
@@ -14,30 +12,11 @@ from snrbench.plan.placement import REFERENCE_REPLICATES
 from snrbench.plan.results import CollectJob, CollectSnrJob, ExperimentJob, PageJob
 from snrbench.plan.setup import DataJob
 from snrbench.plan.trial import TrialRunJob, TrialStageJob
+from snrbench.workflow import nominal
+from snrbench.workflow.nominal import FILE_BYTES, MB, Work
 
-MB = 10**6
 _CURVE_SAMPLES, _CURVE_POINTS = 64, 500  # scored after each epoch
-_CELL_BYTES = 130  # for each estimator and coordinate
-_FILE_BYTES = 50_000
 _PAGE_BYTES = 3 * MB
-# A job's memory with its framework loaded and one block in use. CUDA's libraries add the most.
-_BASE_MB = {None: 1000, "torch": 1200, "tfp": 2200}
-_CUDA_MB = 4000
-
-
-class Work(NamedTuple):
-    """Counts of the things that take time. `Work` also holds the seconds that one of each takes."""
-
-    starts: float = 1  # of a process, with its imports
-    traces: float = 0  # of one estimator's gradient
-    visits: float = 0  # of a point, in one replicate of a cell
-    measured: float = 0  # samples in those visits
-    steps: float = 0
-    trained: float = 0  # samples in those steps
-    scored: float = 0  # samples that need no gradient
-
-    def seconds(self, speeds: "Work") -> float:
-        return sum(count * each for count, each in zip(self, speeds, strict=True))
 
 
 class Sizes:
@@ -57,30 +36,14 @@ class Sizes:
             self.test = data.test or max(1, summary.points // 6)  # a guess: MNIST's share
         self.model = model.outline(self.features)
         self.parameters = self.model.parameter_count
-        self.coordinates = sum(
-            min(math.prod(shape), KEPT_PER_TENSOR) for shape in self.model.shapes.values()
-        )
+        self.coordinates = nominal.coordinates(self.model)
 
     def training_points(self, job: TrainJob) -> int:
         """A trial may hold out more of them than the experiment does."""
         return self.points + self.validation - getattr(job.runs_on.data.source, "validation", 0)
 
     def nominal_speeds(self, backend: str | None, cuda: bool) -> Work:
-        """Rough seconds for each unit of work. Requests must not depend on the planning machine."""
-        model, E, slow = self.model, self.estimators, 3 if backend == "tfp" else 1
-        weights = 0 if model.synthetic else self.parameters / 2
-        sample = slow * (1.2e-10 * weights + 1e-8 * model.noise_units + 4e-9 * model.units + 5e-8)
-        visit = slow * E * (2e-10 * self.parameters + 2e-9 * self.coordinates + 1e-7)
-        faster = 10 if cuda else 1
-        return Work(
-            starts=4 * slow,
-            traces=1 if backend == "tfp" else 0,
-            visits=visit / faster,
-            measured=sample * (1 + E / 2) / faster,
-            steps=3e-3 + 5e-9 * self.parameters / faster,
-            trained=sample / faster,
-            scored=sample / 2 / faster,
-        )
+        return nominal.nominal_speeds(self.model, self.estimators, backend, cuda)
 
     def work(self, job: Job) -> Work:
         match job:
@@ -131,47 +94,46 @@ class Sizes:
 
     def megabytes(self, job: Job, cuda: bool) -> int:
         """The host memory that the job needs."""
-        setup = job.runs_on
-        held = 32 * self.points * self.features + 200 * self.parameters
+        setup, held = job.runs_on, 0
         match job:
             case TrainJob():
                 recipe = job.training.recipe
-                held += 64 * recipe.batch_size * recipe.M * recipe.K * self.model.units
+                held = nominal.step_bytes(self.model, recipe.batch_size, recipe.M * recipe.K)
             case TrialStageJob():
-                held += 1000 * MB if job.runs_on else 0
+                held = 1000 * MB if job.runs_on else 0
             case CostJob():
-                held += 2000 * MB if max(M * K for M, K in job.cells) > 1000 else 0
+                held = 2000 * MB if max(M * K for M, K in job.cells) > 1000 else 0
             case SnrJob():
-                held += 300 * job.M * job.K + 40 * self._cell_bytes
+                held = nominal.cell_bytes(self.model, self.estimators, job.M * job.K)
             case ProbeJob():
-                held += 4 * self.bytes(job)
+                held = 4 * self.bytes(job)
             case ExperimentJob():
-                held += 4 * self._snr_bytes
-        base = _BASE_MB[setup.backend if setup else None] + (_CUDA_MB if cuda else 0)
-        return 100 * math.ceil((base + held / MB) / 100)
+                held = 4 * self._snr_bytes
+        backend, values = setup.backend if setup else None, self.points * self.features
+        return nominal.host_megabytes(self.model, values, held, backend, cuda)
 
     def bytes(self, job: Job) -> int:
         """The disk space of the job's output, with its checkpoints and copies."""
         match job:
             case DataJob():
-                return _FILE_BYTES + 2 * self.points * self.features
+                return FILE_BYTES + 2 * self.points * self.features
             case TrainJob():
-                return (len(job.epochs) + 1) * (_FILE_BYTES + 12 * self.parameters)
+                return (len(job.epochs) + 1) * (FILE_BYTES + 12 * self.parameters)
             case SnrJob():
                 return self._cell_bytes
             case ReferenceJob():
-                return _FILE_BYTES + 170 * self.coordinates
+                return FILE_BYTES + 170 * self.coordinates
             case ProbeJob():
                 return 8 * len(job.estimators) * (4 * self.coordinates + self.parameters)
             case CollectSnrJob():
                 return self._snr_bytes
             case PageJob():
                 return _PAGE_BYTES + self._snr_bytes
-        return _FILE_BYTES
+        return FILE_BYTES
 
     @property
     def _cell_bytes(self) -> int:
-        return _FILE_BYTES + _CELL_BYTES * self.estimators * self.coordinates
+        return nominal.cell_file_bytes(self.model, self.estimators)
 
     @cached_property
     def _snr_bytes(self) -> int:

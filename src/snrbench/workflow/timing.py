@@ -33,7 +33,8 @@ from snrbench.training.checkpoints import Checkpoint
 from snrbench.training.evaluation import COMPARISON_K, Evaluator
 from snrbench.training.loop import train
 from snrbench.training.recipe import Recipe
-from snrbench.workflow.sizes import Sizes, Work
+from snrbench.workflow.nominal import Work
+from snrbench.workflow.sizes import Sizes
 
 _SECONDS = 0.4  # of each timing
 _POINTS = 1024

@@ -33,7 +33,7 @@ class _LiveRunner(OwnRunner):
         return map_arrays(lambda _, values: tf.gather(values, x[:, 0]), self.held)
 
 
-@tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
+@tf.autograph.experimental.do_not_convert
 def loss(model: Any, x: Any, estimator: Given, M: int, K: int) -> tf.Tensor:
     modes = modes_of(model)
     if _mode(model) not in modes:

@@ -44,6 +44,7 @@ def _variables(value: Any, path: str, seen: set[int]) -> Iterator[tuple[str, tf.
         # It keeps its variables in private attributes, and most often has just one.
         children = [(k, one) for k, one in vars(value).items() if not k.startswith("_")]
         children += [(i if value.variables[1:] else "", v) for i, v in enumerate(value.variables)]
+        children += getattr(value, "parameters", {}).items()  # `variables` misses Keras 3's layers
     elif holds_variables(value) or (not path and hasattr(value, "__dict__")):
         children = [(name, one) for name, one in vars(value).items() if not name.startswith("_")]
         children += enumerate(getattr(value, "layers", ()) if hasattr(value, "weights") else ())

@@ -97,11 +97,14 @@ def full_precision() -> Iterator[None]:
                 one.fp32_precision = value
 
 
-def choose_kernels(deterministic: bool, warn_only: bool = True, benchmark: bool = False) -> None:
+def choose_kernels(
+    deterministic: bool, warn_only: bool = True, benchmark: bool = False, fill: bool = False
+) -> None:
     """By default, CUDA's convolutions and scatters add in an order that differs on a rerun."""
     # The public call also imports the compiler, which takes seconds.
     torch._C._set_deterministic_algorithms(deterministic, warn_only=warn_only)
     torch.backends.cudnn.benchmark = benchmark
+    torch._C._set_deterministic_fill_uninitialized_memory(fill)  # a kernel for each empty tensor
 
 
 @contextmanager
@@ -110,6 +113,7 @@ def deterministic_kernels() -> Iterator[None]:
         torch.are_deterministic_algorithms_enabled(),
         torch.is_deterministic_algorithms_warn_only_enabled(),
         torch.backends.cudnn.benchmark,
+        torch._C._get_deterministic_fill_uninitialized_memory(),
     )
     choose_kernels(True, warn_only=before[1] or not before[0])
     try:

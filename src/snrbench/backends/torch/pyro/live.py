@@ -112,7 +112,7 @@ def _form_of(value: Any) -> Hashable:
     """What of an argument may decide a plate's size."""
     if isinstance(value, int | str | range):
         return value
-    return tuple(value.shape) if hasattr(value, "shape") else type(value)
+    return tuple(value.shape) if hasattr(value, "shape") else type(value).__name__
 
 
 # `from_pyro` may be called anew in each step, so a program is known by its two functions.

@@ -1,0 +1,58 @@
+"""The PyTorch rows of the speed tables, with fewer rounds."""
+
+import os
+from collections.abc import Iterator
+from functools import partial
+from importlib.util import find_spec
+
+from benchmarks import loss, snr
+from benchmarks.gpu.work import rows
+from benchmarks.problems import training
+from benchmarks.race import Work, duration, race_here, ratio
+
+_WAYS = ("loop", "`vmap`", "your own model", "built-in model")
+
+
+def _measuring(device: str, case: snr.Case) -> list[str]:
+    loop, batched, built_in = case.replicates
+    if device == "cuda":
+        case = case._replace(replicates=(loop, 8 * batched, 8 * built_in), at_once=8 * case.at_once)
+    else:
+        case = case._replace(replicates=(1, 1, 1), at_once=1)
+    ways = {name: partial(snr.WAYS[name], device, case) for name in _WAYS}
+    slow, *others = race_here(ways, 3 if device == "cuda" else 1).values()
+    return [duration(slow.seconds), *(ratio(slow, one) for one in others)]
+
+
+def _step(device: str, K: int, steps: int, graph: bool) -> Work:
+    os.environ["SNRBENCH_CUDA_GRAPH"] = str(int(graph))
+    return training("torch", device, "iwae", 1, K, steps)
+
+
+def _training(device: str, K: int, way: str) -> list[str]:
+    steps, rounds = (200, 3) if device == "cuda" else (2, 1)
+    make = partial(_step, device, K, steps, way == "CUDA graph")
+    if way == "Pyro":
+        from benchmarks.pyro_step import with_pyro
+
+        make = partial(with_pyro, device, K, steps)
+    (found,) = race_here({way: make}, rounds).values()
+    return [duration(found.seconds), f"{1 / found.seconds.mean():,.0f}"]
+
+
+def _loss(device: str) -> list[str]:
+    ways = {str(one): partial(loss.steps, device, 20, one) for one in (None, "dreg")}
+    plain, ours = race_here(ways, 9 if device == "cuda" else 1).values()
+    return [duration(plain.seconds), ratio(ours, plain)]
+
+
+def lines(device: str) -> Iterator[str]:
+    cases = [*snr.CASES.items()][:: 1 if device == "cuda" else 2]
+    work = {title: partial(_measuring, device, case) for title, case in cases}
+    yield from rows(["a replicate", "loop", *(f"gain: {name}" for name in _WAYS[1:])], work)
+    work = {"784-400-50, K = 8": partial(_loss, device)}
+    yield from rows(["a step of your own loop", "by hand", "`snrbench.loss`, over that"], work)
+    # The graph comes last, since an error in it may spoil the process.
+    ways = [*["Pyro"] * bool(find_spec("pyro")), "plain", *["CUDA graph"] * (device == "cuda")]
+    work = {f"{way}, K = {K}": partial(_training, device, K, way) for way in ways for K in (1, 64)}
+    yield from rows(["a step of Burda's VAE", "time", "steps a second"], work)
