@@ -1,5 +1,6 @@
 """A user's own .npy, .npz or CSV."""
 
+import io
 import re
 
 import numpy as np
@@ -13,14 +14,16 @@ from hypothesis.extra.numpy import arrays
 from snrbench.config.load import load_study
 from snrbench.core import limits
 from snrbench.core.errors import UserError
-from snrbench.data import table as tables
+from snrbench.data import table_arrays
+from snrbench.data.dialect import Dialect
+from snrbench.data.table import Table
 from snrbench.plan.grid import Grid
 
 X = np.random.default_rng(0).random((20, 4)).round(2).astype(np.float32)
 
 
 def table_points(data, *columns):
-    return tables.table_points(tables.Table(data), *columns)
+    return table_arrays.table_points(Table(io.BytesIO(data), Dialect()), *columns)
 
 
 def rows(*splits):
@@ -93,16 +96,17 @@ def test_damaged_unclear_and_oversized_files_are_refused(tmp_path, monkeypatch):
     whole = (tmp_path / "x.npy").read_bytes()
     for name, content in {"cut.npy": whole[:-8], "x.npz": whole, "text.npy": b"1,2"}.items():
         (tmp_path / name).write_bytes(content)
-    monkeypatch.setattr(limits, "FILE_VALUES", 79)
     for name, message in {
         "two.npz": "holds the arrays a, b",
         "cut.npy": "damaged",
         "x.npz": "damaged",
         "text.npy": "not a .npy file",
-        "x.npy": "past the limit",
     }.items():
         with pytest.raises(UserError, match=f"{name}.*{message}"):
             planned_data(str(tmp_path / name))
+    monkeypatch.setattr(limits, "FILE_VALUES", 79)
+    with pytest.raises(UserError, match=r"x\.npy.*past the limit"):
+        planned_data(str(tmp_path / "x.npy"))
 
 
 def test_a_runs_identity_is_the_datas_content_and_not_its_place(tmp_path):

@@ -13,7 +13,7 @@ from helpers import idx, planned_data
 from scipy.io import savemat
 
 from snrbench.core.errors import UserError
-from snrbench.data import published
+from snrbench.data import download, published
 from snrbench.data.sources import Source
 
 TRAIN, TEST = np.random.default_rng(0).integers(0, 256, (2, 12, 28, 28), np.uint8)
@@ -132,6 +132,7 @@ def test_gits_blob_hash():
 def server(tmp_path, monkeypatch, as_published):
     """Its address, and the paths that were asked for. Only /good has the right files."""
     monkeypatch.setenv("SNRBENCH_DATA", str(tmp_path / "cache"))
+    monkeypatch.setattr(download, "PAUSES", (0, 0, 0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     save(tmp_path / "good", "{}.gz".format, gzip.compress)
     save(tmp_path / "bad", "{}.gz".format, lambda data: gzip.compress(data[:-1] + b"?"))

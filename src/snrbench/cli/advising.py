@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from snrbench.config.data import data_shorthand
+from snrbench.cli.data_option import data_section, naming_keys
 from snrbench.config.export import as_yaml
 from snrbench.config.load import load_study
 from snrbench.config.paths import Folders
@@ -62,11 +62,13 @@ def run_trial(
 def _config_text(model: dict[str, str | None], data: str | None, advice: dict[str, Any]) -> str:
     """The checked config. Its paths are whole, since the study runs in another folder."""
     model = {key: _whole_name(name) for key, name in model.items() if name}
-    section = data_shorthand(data) if data else None
-    if section:
-        section = {k: _whole(v) if k == "path" else _whole_name(v) for k, v in section.items()}
+    section = data_section(data)
+    for key, whole in {"name": _whole_name, "path": _whole, "test_path": _whole}.items():
+        if section and isinstance(section.get(key), str):
+            section[key] = whole(section[key])
     experiment = {"model": model, "data": section, "advice": advice}
-    config = load_study({"experiments": {_EXPERIMENT: experiment}}).config
+    with naming_keys(data):
+        config = load_study({"experiments": {_EXPERIMENT: experiment}}).config
     alone = config.only(_EXPERIMENT)
     # One backend is enough, and PyTorch is the faster.
     backend = min(

@@ -8,6 +8,7 @@ from snrbench.advice.trial import UNTIMED_SAMPLES, splits
 from snrbench.backends import load_backend
 from snrbench.backends.estimator_checks import declined, twinless
 from snrbench.backends.protocol import Backend
+from snrbench.cli.data_option import data_section, naming_keys
 from snrbench.config.files import read_yaml
 from snrbench.config.load import load_study
 from snrbench.config.own_model import OwnModel
@@ -18,7 +19,7 @@ from snrbench.core.estimators import Estimator
 from snrbench.core.models import ROLES, SHARED, Model
 from snrbench.jobs.checks import check_estimator, check_same, checked_model, layout
 from snrbench.jobs.loading import open_estimators
-from snrbench.jobs.prepare import make_data
+from snrbench.jobs.prepare import as_read, make_data
 from snrbench.plan.grid import Grid
 from snrbench.plugins.code import Named, load_code, locate_code
 from snrbench.plugins.estimators import own_name
@@ -32,14 +33,18 @@ def check_target(target: str, data: str | None, guide: str | None = None) -> Non
         file = Path(target).absolute()
         config = load_study(read_yaml(file), beside=[file.parent]).config
     else:
-        config = load_study({"experiments": {"check": _experiment(target, data, guide)}}).config
+        section = _experiment(target, data_section(data), guide)
+        with naming_keys(data):
+            config = load_study({"experiments": {"check": section}}).config
+    for line in as_read(Grid(config.only(name)).setups[0].data for name in config.experiments):
+        print(line)
     for name, experiment in config.experiments.items():
         if experiment.code or experiment.model.record.users_code:
             _check_experiment(Grid(config.only(name)))
     print("No mistake was found.")
 
 
-def _experiment(target: str, data: str | None, guide: str | None) -> dict[str, Any]:
+def _experiment(target: str, data: dict[str, Any] | None, guide: str | None) -> dict[str, Any]:
     """An experiment that has the class as its model, or the function on the Gaussian model."""
     named = own_name(target)
     if named is None:

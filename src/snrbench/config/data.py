@@ -1,5 +1,6 @@
 """The config's data section."""
 
+import io
 import re
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeAlias
@@ -10,6 +11,7 @@ from snrbench.config.fields import Distinct, Listed, Placed, Positive, Text, Who
 from snrbench.config.paths import Folders
 from snrbench.core.errors import UserError, folded, unknown
 from snrbench.data import Data
+from snrbench.data.dialect import SEPARATORS, Dialect
 from snrbench.data.published import PUBLISHED
 from snrbench.data.sources import DIGITS, NONE, OWN, Source
 from snrbench.plugins.code import Named, split_name
@@ -21,7 +23,7 @@ _OF_FUNCTION = {"path", "test", "divide_by", "missing"}
 _KEYS = {
     DIGITS: {"fields"},
     **dict.fromkeys(PUBLISHED, frozenset({"path", "mirrors", "fields"})),
-    OWN: {*_OF_FUNCTION, "test_path", "drop", "keep", "fields", "header"},
+    OWN: {*_OF_FUNCTION, "test_path", "drop", "keep", "fields", *Dialect._fields},
     NONE: set(),
 }
 
@@ -44,6 +46,29 @@ def _mirror(address: str) -> str:
     if not address.startswith(("http://", "https://")):
         raise UserError(f"{address!r} must start with http:// or https://. For a folder, use path")
     return address
+
+
+_MARKS = SEPARATORS | {"\\t": "\t", "pipe": "|", "point": ".", "dot": ".", "apostrophe": "'"}
+
+
+def _mark(allowed: str) -> AfterValidator:
+    """One of the `allowed` characters, or its name."""
+
+    def mark(typed: str) -> str:
+        if (found := _MARKS.get(lower(typed), typed)) not in set(allowed):
+            listed = ", ".join({"\t": "tab", " ": "space"}.get(one, f'"{one}"') for one in allowed)
+            raise UserError(f"must be one of {listed}, not {typed!r:.60}")
+        return found
+
+    return AfterValidator(mark)
+
+
+def _encoding(name: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name)
+    except (LookupError, ValueError):
+        raise UserError(f"{name!r:.60} is no encoding. Give one such as utf-8 or cp1252") from None
+    return name
 
 
 Columns = Annotated[
@@ -76,6 +101,7 @@ def data_shorthand(text: str) -> dict[str, str]:
 
 class DataSet(Placed):
     places: ClassVar = ("path", "test_path", "mirrors")
+    forms: ClassVar = Dialect._fields  # the fingerprint stands for them
     name: Annotated[str, AfterValidator(_name)] = DIGITS
     path: Text | None = None
     validation: Whole = 0
@@ -90,6 +116,11 @@ class DataSet(Placed):
     fields: Annotated[dict[Text, Picked], Field(min_length=1)] | None = None
     header: bool | None = None
     missing: Annotated[Literal["keep", "refuse"], BeforeValidator(lower)] | None = None
+    separator: Annotated[Text, _mark(",;|:\t ")] | None = None
+    decimal: Annotated[Text, _mark(".,")] | None = None
+    thousands: Annotated[Text, _mark(".,' ")] | None = None
+    encoding: Annotated[Text, AfterValidator(_encoding)] | None = None
+    comments: bool | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -115,11 +146,18 @@ class DataSet(Placed):
             raise UserError("test and test_path both give the test set. Keep one")
         if self.fields and (self.drop or self.keep):
             raise UserError("fields names the columns to read. Remove drop and keep")
+        if self.thousands and self.thousands == self.decimal:
+            raise UserError("decimal and thousands are the same mark. Change one")
         return self
 
     @property
     def is_images(self) -> bool:
         return self.name in (DIGITS, *PUBLISHED)
+
+    @property
+    def is_own(self) -> bool:
+        """Whether it is the user's file or function."""
+        return not self.is_images and self.name != NONE
 
     def located(self, folders: Folders) -> Self:
         """With the paths of the files that it names."""
@@ -133,7 +171,8 @@ class DataSet(Placed):
         return Source(
             binary=self.binarize if isinstance(self.binarize, tuple) else binary,
             function=partial(call_for_data, named, self.path) if named else None,
-            **self.model_dump(exclude={"validation", "binarize", "fingerprint"}),
+            dialect=Dialect(**self.model_dump(include={*self.forms})),
+            **self.model_dump(exclude={"validation", "binarize", "fingerprint", *self.forms}),
         )
 
     def load(self, binary: bool) -> Data:

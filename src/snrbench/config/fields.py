@@ -61,10 +61,11 @@ IDENTITY = "identity"
 
 class Placed(Section):
     places: ClassVar[tuple[str, ...]]  # the keys that only say where files are
+    forms: ClassVar[tuple[str, ...]] = ()  # those that only say how they are written
 
     @model_serializer(mode="wrap")
     def _serialise(self, handler: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:
-        hidden = self.places if info.context == IDENTITY else ()
+        hidden = self.places + self.forms if info.context == IDENTITY else ()
         return {key: value for key, value in handler(self).items() if key not in hidden}
 
 

@@ -17,4 +17,6 @@ COMPONENTS = 1000  # of the mixture
 DATA_VALUES = 2 * 10**7  # points·dim of the Gaussian model, or points·components of the mixture
 FILE_VALUES = 10**8  # in a data file
 FILE_BYTES = 2**30  # of a data file, unpacked
+FILE_COLUMNS = 500_000  # of a CSV. pandas needs memory and time for each
+LINE_CHARACTERS = 2**24  # of a CSV
 SEED = 2**63 - 1

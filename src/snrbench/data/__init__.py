@@ -22,6 +22,7 @@ class Data:
     binarize: bool
     validation: Array = field(default_factory=lambda: np.empty((0, 0)))
     fields: Layout | None = None  # how a point is packed, unless it is one flat array of reals
+    as_read: str = ""  # of the user's own data: their size and first point, in a sentence
 
     @property
     def layout(self) -> Layout:
@@ -70,9 +71,10 @@ class Data:
 
 def draw_pixels(points: Array, layout: Layout, random: np.random.Generator) -> Array:
     """`points` with binary pixels in place of intensities. A missing one stays missing."""
-    drawn = points.copy()
-    on = random.random(points.shape) < points
-    for one, columns in zip(layout.fields, layout.columns, strict=True):
-        if one.pixels:
-            np.copyto(drawn[:, columns], on[:, columns], where=~np.isnan(points[:, columns]))
+    drawn, rows = points.copy(), 1 + 2**20 // points.shape[1]
+    for part in np.split(drawn, range(rows, len(drawn), rows)):  # the float64 draws are large
+        on = random.random(part.shape) < part
+        for one, columns in zip(layout.fields, layout.columns, strict=True):
+            if one.pixels:
+                np.copyto(part[:, columns], on[:, columns], where=~np.isnan(part[:, columns]))
     return drawn

@@ -1,8 +1,10 @@
 """Fetching a published set into the cache."""
 
 import os
+import time
 from collections.abc import Sequence
 from pathlib import Path
+from uuid import uuid4
 
 import pooch
 
@@ -11,6 +13,7 @@ from snrbench.data import formats
 from snrbench.data.published import PUBLISHED, File, checksum
 
 CACHE_VARIABLE = "SNRBENCH_DATA"
+PAUSES = (0, 2, 10)  # seconds before each round of the mirrors
 
 
 def download(name: str, mirrors: Sequence[str] | None = None, labels: bool = False) -> list[Path]:
@@ -28,24 +31,46 @@ def _verify(file: File, path: Path) -> None:
 
 
 def _fetch(file: File, mirrors: Sequence[str], cache: Path) -> Path:
-    path = cache / file.name
+    path, failures = cache / file.name, {}
     try:
         _verify(file, path)
         return path
-    except UserError:
-        path.unlink(missing_ok=True)
+    except UserError as error:
+        if os.path.lexists(path):
+            failures[str(path)] = f"left as it is, since {error}"
 
-    def verified(url: str, temporary: str, owner: None) -> None:
-        pooch.HTTPDownloader(timeout=30, chunk_size=2**16)(url, temporary, owner)
-        _verify(file, Path(temporary))
-
-    pooch.get_logger().setLevel("WARNING")
-    failures = []
-    for mirror in mirrors:
-        url = f"{mirror.rstrip('/')}/{file.name}"
-        try:
-            return Path(pooch.retrieve(url, None, file.name, cache, downloader=verified))
-        except (OSError, UserError) as error:
-            failures.append(f"  {url}: {error}")
+    urls = [f"{mirror.rstrip('/')}/{file.name}" for mirror in mirrors]
+    for pause in PAUSES:
+        time.sleep(pause if urls else 0)
+        for url in list(urls):
+            try:
+                _replace(file, url, path)
+                return path
+            except (OSError, UserError) as error:
+                failures[url] = str(error)
+                if _is_final(error):
+                    urls.remove(url)
     advice = f"Put it in {cache}, or set data.path to a folder that has it"
-    raise UserError("\n".join([f"{file.name} could not be downloaded. {advice}.", *failures]))
+    causes = (f"  {place}: {cause}" for place, cause in failures.items())
+    raise UserError("\n".join([f"{file.name} could not be downloaded. {advice}.", *causes]))
+
+
+def _replace(file: File, url: str, path: Path) -> None:
+    # Not pooch.retrieve, whose temporary file only its owner can read, whatever the umask.
+    temporary = path.with_name(f".{uuid4().hex}.tmp")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with temporary.open("xb") as written:
+            pooch.HTTPDownloader(timeout=30, chunk_size=2**16)(url, written, None)
+            written.flush()
+            os.fsync(written.fileno())
+        _verify(file, temporary)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def _is_final(error: Exception) -> bool:
+    """Whether trying again is of no use. A wrong checksum may be of a download that broke off."""
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    return status in (401, 403, 404, 410) or isinstance(error, PermissionError)

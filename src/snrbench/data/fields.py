@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import repeat
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -23,23 +24,31 @@ def chosen_fields(fields: Fields, splits: Sequence[Mapping[str, Array]]) -> list
     """A batch of each split. Text becomes whole numbers from 0, in its sorted order over all."""
     batches = [{name: _joined(one, split) for name, one in fields.items()} for split in splits]
     for name in fields:
-        texts = {batch[name].dtype.kind in "US" for batch in batches}
+        texts = {_is_text(batch[name]) for batch in batches}
         if len(texts) > 1:
             raise UserError(f"{name} is text in one file, and numbers in the other")
         if texts.pop():
-            words = [batch[name].astype(str) for batch in batches]
-            labels = np.setdiff1d(np.concatenate(words, None), [""])
+            words = [batch[name] for batch in batches]
+            labels = sorted(filter(None, set().union(*(own.flat for own in words))))
+            codes = {label: code for code, label in enumerate(labels)}
             for batch, own in zip(batches, words, strict=True):
-                codes = np.searchsorted(labels, own)
-                batch[name] = codes if (own != "").all() else np.where(own == "", np.nan, codes)
+                found = np.fromiter(map(codes.get, own.flat, repeat(-1)), np.int64, own.size)
+                gaps = found < 0
+                batch[name] = (np.where(gaps, np.nan, found) if gaps.any() else found).reshape(
+                    own.shape
+                )
     return batches
+
+
+def _is_text(array: Array) -> bool:
+    return array.dtype.kind in "OUS"
 
 
 def _joined(names: str | Sequence[str], arrays: Mapping[str, Array]) -> Array:
     if isinstance(names, str):
         return arrays[names]
     parts = [arrays[name] for name in names]
-    if len({(part.shape, part.dtype.kind in "US") for part in parts}) > 1:
+    if len({(part.shape, _is_text(part)) for part in parts}) > 1:
         raise UserError(
             f"{', '.join(names)} can't be one field: they differ in shape, or only some are text"
         )
@@ -55,6 +64,17 @@ class Values(NamedTuple):
 
     def packed(self, batches: Sequence[Any]) -> tuple[Layout, list[Array]]:
         """The batches, divided and checked, as matrices."""
+        pixels, batches = self._prepared(batches)
+        layout, matrices = pack(*batches)
+        fields = tuple(one._replace(pixels=one.name in pixels) for one in layout.fields)
+        return replace(layout, fields=fields), matrices
+
+    def flat(self, points: Array) -> Array:
+        """Divided and checked. They are a matrix already, so packing would only copy them."""
+        return np.asarray(self._prepared([points])[1][0])
+
+    def _prepared(self, batches: Sequence[Any]) -> tuple[Sequence[str], list[Any]]:
+        """The names of the fields that hold intensities, and the batches."""
         names = list(named_arrays(batches[0]))
         given = self.divide_by
         divisors = given if isinstance(given, Mapping) else {_main(names): given} if given else {}
@@ -70,9 +90,7 @@ class Values(NamedTuple):
                 self.check(x, name in pixels, f"{name}: " if len(names) > 1 else "")
             return x
 
-        layout, matrices = pack(*(map_arrays(prepared, batch) for batch in batches))
-        fields = tuple(one._replace(pixels=one.name in pixels) for one in layout.fields)
-        return replace(layout, fields=fields), matrices
+        return pixels, [map_arrays(prepared, batch) for batch in batches]
 
     def check(self, x: Array, binary: bool, prefix: str = "") -> None:
         def refuse(bad: Array, why: str) -> None:

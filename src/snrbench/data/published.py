@@ -89,7 +89,11 @@ PUBLISHED = {
                 ("test",),
             ),
         ),
-        ("http://www.cs.toronto.edu/~larocheh/public/datasets/binarized_mnist/",),
+        (
+            "http://www.cs.toronto.edu/~larocheh/public/datasets/binarized_mnist/",
+            "https://github.com/mingzhang-yin/ARM-gradient/raw/"
+            "bac893cfcec486bbd00b755b12cf8402053b0e84/",
+        ),
         lambda data: [formats.amat_images(data)],
         ("mnistfixed", "binarizedmnist", "binarymnist", "mnist"),
     ),

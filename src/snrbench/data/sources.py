@@ -14,7 +14,9 @@ from snrbench.core.errors import UserError, unknown
 from snrbench.core.models import Array
 from snrbench.core.streams import stream
 from snrbench.data import Data, draw_pixels, formats
+from snrbench.data.dialect import Dialect
 from snrbench.data.fields import Fields, Values, chosen_fields, source_names
+from snrbench.data.preview import preview
 from snrbench.data.published import PUBLISHED, locate, read_file
 
 DIGITS, OWN, NONE = "digits", "file", "none"
@@ -34,6 +36,7 @@ class Splits(NamedTuple):
     test: Array
     fingerprint: str | None
     layout: Layout
+    as_read: str = ""
 
 
 def fingerprint(checksums: Iterable[str]) -> str:
@@ -65,14 +68,14 @@ class Source:
     keep: Sequence[str] | None = None
     mirrors: Sequence[str] | None = None
     fields: Fields | None = None
-    header: bool | None = None
+    dialect: Dialect = field(default_factory=Dialect)
     missing: str | None = None
     function: Callable[[], Any] | None = field(default=None, repr=False)  # the user's
 
     def summary(self) -> Summary:
         """Reads and checks the user's files. It downloads nothing."""
         if self.path is not None or self.name not in (DIGITS, *PUBLISHED):
-            train, _, found, layout = self.read()
+            train, _, found, layout, _ = self.read()
             return Summary(train.shape[1], len(train), found, len(layout.fields))
         side, count, found = _DIGITS_SIDE, _DIGITS_TRAIN, None
         if self.name in PUBLISHED:
@@ -87,7 +90,7 @@ class Source:
 
     def load(self, validation: int = 0, expected: str | None = None) -> Data:
         """The last `validation` training points are held out."""
-        train, test, found, layout = self.read()
+        train, test, found, layout, as_read = self.read()
         if expected not in (None, found):
             seeded = ". Its function must give the same points each time" if self.function else ""
             raise UserError(
@@ -105,7 +108,8 @@ class Source:
             test = draw_pixels(test, layout, stream(0, "test binarization"))
             held = draw_pixels(held, layout, stream(0, "validation binarization"))
         grey = any(((values > 0) & (values < 1)).any() for values in pixels)
-        return Data(train, test, grey, held, layout if self.fields or self.function else None)
+        fields = layout if self.fields or self.function else None
+        return Data(train, test, grey, held, fields, as_read)
 
     def read(self) -> Splits:
         if self.name == NONE:
@@ -161,27 +165,29 @@ class Source:
                     self._values.check(x, self.binary is True and file.content == "images")
                     splits[split].setdefault(file.content, []).append(x)
             checksums.append(checksum)
-        joined = [{k: np.concatenate(v) for k, v in split.items()} for split in splits.values()]
+        del arrays, x  # so that each file's array is freed once it is joined
+        joined = [{k: np.concatenate(one.pop(k)) for k in list(one)} for one in splits.values()]
         layout, (train, test) = self._images(joined)
         return Splits(train, test, fingerprint(checksums), layout)
 
     def _own(self) -> Splits:
         where = self.name if self.function else self.path
         layout, arrays = self._called() if self.function else self._files()
-        found = fingerprint(hashlib.sha256(x.tobytes()).hexdigest() + str(x.shape) for x in arrays)
+        found = fingerprint(_content_hash(x) + str(x.shape) for x in arrays)
         if self.fields or self.function:
             found = fingerprint([found, layout.to_json()])
         if len(arrays) + (self.test is not None) > 2:
             raise UserError(f"{where} has a test set already. Remove test and test_path")
+        as_read = preview(layout, arrays, bool(self.divide_by))
         if self.test == 0:
-            return Splits(arrays[0], arrays[0][:0], found, layout)
+            return Splits(arrays[0], arrays[0][:0], found, layout, as_read)
         train = _shuffled(arrays[0])
         if len(arrays) == 2:
-            return Splits(train, arrays[1], found, layout)
+            return Splits(train, arrays[1], found, layout, as_read)
         count = self.test or max(1, len(train) // 10)
         if count >= len(train):
             raise UserError(f"{where} has {len(train)} points, too few to test on {count}")
-        return Splits(train[:-count], train[-count:], found, layout)
+        return Splits(train[:-count], train[-count:], found, layout, as_read)
 
     def _called(self) -> tuple[Layout, list[Array]]:
         assert self.function is not None
@@ -200,11 +206,13 @@ class Source:
         for path in paths:
             with formats.reading(path):
                 # Flat points are checked here, so that a message names their own file.
-                for one in self._parse(path):
-                    splits += [one] if self.fields else self._values.packed([one])[1]
+                splits += (
+                    self._parse(path) if self.fields else map(self._values.flat, self._parse(path))
+                )
         if self.fields:
             with formats.reading(" and ".join(map(str, paths))):
-                return self._values.packed(chosen_fields(self.fields, splits))
+                splits = chosen_fields(self.fields, splits)  # which frees the columns
+                return self._values.packed(splits)
         return Layout.flat(self._width(splits), bool(self.binary)), splits
 
     def _width(self, splits: list[Array]) -> int:
@@ -219,26 +227,32 @@ class Source:
         """Flat points for each split in the file, or with `fields` the arrays that they name."""
         kind = Path(path.name.lower().removesuffix(".gz")).suffix
         names = source_names(self.fields or {})
-        if kind in _TABLES:
-            from snrbench.data.table import Table, table_columns, table_points
-
-            table = Table(formats.content(path), self.header, self.missing == "keep")
-            return [
-                table_columns(table, names) if names else table_points(table, self.drop, self.keep)
-            ]
-        if kind not in (".npy", ".npz"):
+        if kind not in (".npy", ".npz", *_TABLES):
             raise UserError(
                 "is not a .npy, .npz or .csv file. "
                 f"For a folder of a published set, add its name: {', '.join(PUBLISHED)}"
             )
-        if self.drop or self.keep or self.header is not None:
-            raise UserError("header, drop and keep are for the columns of a CSV. Remove them")
-        data = formats.content(path)
-        if kind == ".npz":
-            return [formats.npz_arrays(data, names)] if names else formats.npz_points(data)
-        if names:
-            raise UserError("holds one array with no name. For fields, save an .npz")
-        return [formats.npy_points(data)]
+        with formats.opened(path) as file:
+            if kind in _TABLES:
+                from snrbench.data.table import Table
+                from snrbench.data.table_arrays import table_columns, table_points
+
+                table = Table(file, self.dialect, self.missing == "keep")
+                if names:
+                    return [table_columns(table, names)]
+                return [table_points(table, self.drop, self.keep)]
+            keys = {"drop": self.drop or None, "keep": self.keep or None} | self.dialect._asdict()
+            for key in (key for key, value in keys.items() if value is not None):
+                raise UserError(f"{key} is for a CSV. Remove it")
+            if kind == ".npz":
+                return [formats.npz_arrays(file, names)] if names else formats.npz_points(file)
+            if names:
+                raise UserError("holds one array with no name. For fields, save an .npz")
+            return [formats.npy_points(file)]
+
+
+def _content_hash(points: Array) -> str:
+    return hashlib.sha256(np.ascontiguousarray(points).data).hexdigest()
 
 
 def _shuffled(points: Array) -> Array:

@@ -1,91 +1,108 @@
-"""A CSV of points, as people save it: any separator, with or without a title and a header."""
+"""A CSV as people save it, with or without a title and a header, parsed by pandas in blocks."""
 
-import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import IO
 
 import numpy as np
 import pandas as pd
-from charset_normalizer import from_bytes
 
-from snrbench.core.errors import UserError
+from snrbench.core import limits
+from snrbench.core.errors import UserError, check_limit
 from snrbench.core.models import Array
-from snrbench.data.columns import doubtful_columns, find_column
-from snrbench.data.formats import check_size, points
-
-# Or what stands for a missing one, so that a first row with #DIV/0! isn't skipped as a title.
-_NUMBER = re.compile(
-    r"[-+]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|[-+]?inf|true|false|nan?|#?n/a|\?|#[a-z/0]+[!?]",
-    re.IGNORECASE,
+from snrbench.data import text
+from snrbench.data.dialect import (
+    Dialect,
+    decimal_mark,
+    is_number,
+    separators,
+    split,
+    ungrouped,
 )
-_GROUPED = re.compile(r"[-+]?\d{1,3}([.,'\s]\d{3})+([.,]\d*)?")
+from snrbench.data.header import counts_columns, is_data, may_name_columns
+from snrbench.data.text import Block, Line, Text
+
 _FOOTER = re.compile(r"(grand )?totals?|sum|mean|average")
-_PLAIN = "Save the numbers with a decimal point and no grouping"
-
-
-class Line(NamedTuple):
-    number: int
-    text: str
+_HEAD, _SAMPLE = 2000, 100  # rows: in which the table must start, and that stand for the rest
+_SET_HEADER = "Set header: true if it names the columns, or header: false if it is a point"
 
 
 class Table:
     """The lines of a file, told apart: its rows of data, and the headers above them."""
 
-    def __init__(self, data: bytes, header: bool | None = None, missing: bool = False):
-        """`header` says whether there is one. With `missing`, a cell may have no value."""
-        decoded, self.missing = from_bytes(data).best(), missing
-        if decoded is None:
-            raise UserError("is not text. Save it as CSV")
-        text = str(decoded).replace("−", "-")
-        numbered = (Line(n, line) for n, line in enumerate(re.split(r"\r\n|\n|\r", text), 1))
-        lines = [line for line in numbered if line.text.strip().strip(' \t,;|"')]
-        rows = [line for line in lines if not _is_comment(line)]
-        if not rows:
-            raise UserError("has no rows of numbers")
-        # The middle, since a title or a footer may be punctuated otherwise.
-        middle = rows[len(rows) // 2]
-        bare = re.sub(r'"[^"]*"', "", middle.text.strip())
-        self.separator = next((mark for mark in "\t;|," if mark in bare), " ")
-        typical = self.cells(middle)
-        start = self._guess_start(rows, typical)
-        if header is not None:
-            start = self._told_start(lines, rows, len(typical), header)
+    def __init__(self, file: IO[bytes], given: Dialect, missing: bool = False):
+        """With `missing`, a cell may have no value."""
+        self.given, self.missing = given, missing
+        self.text = Text(file, given.encoding, given.comments is not False)
+        lines = self._head()
+        rows = [line for line in lines if not self.text.is_comment(line)]
+        start = self._start(lines, rows) if rows else 0
         if start >= len(rows):
-            raise UserError("has no rows of numbers")
-        self.told = header is not None
-        self.body, self.width = rows[start:], len(self.cells(rows[start]))
-        self.above = [line for line in lines if line.number < rows[start].number]
-        names = (self.cells(Line(0, re.sub(r"^# *(?=\w)", "", line.text))) for line in self.above)
+            commented = ", or comments: false if they start with #" * (len(rows) < len(lines))
+            raise UserError(f"has no rows of numbers. If it should, set separator{commented}")
+        self.first, self.sample = rows[start], rows[start : start + _SAMPLE]
+        self.width = len(self.cells(self.first))
+        self.above = [line for line in lines if line.number < self.first.number]
         # A spreadsheet pads a title to the table's width.
+        names = map(self._names, self.above)
         self.headers = [row for row in names if len(row) == self.width and any(row[1:] or row)]
+        self.most_rows = self._count()
+        sample = [*map(self.cells, self.sample)]
+        self._check_separator(sample)
+        self.decimal = decimal_mark(self._blocks, sample, self.separator, given)
+        self._check_comments()
 
-    def _guess_start(self, rows: list[Line], typical: list[str]) -> int:
-        found = (i for i, row in enumerate(rows) if _is_data(self.cells(row), typical))
-        start = next(found, len(rows))
-        pair = [*map(self.cells, rows[start : start + 2])]
-        return start + (len(pair) == 2 and _numbers_columns(*pair))
+    def _head(self) -> list[Line]:
+        lines, rows = list[Line](), 0
+        for block in self.text.blocks(size=text.BLOCK // 8):
+            if "\0" in block.text:
+                raise UserError("is not text. Save it as CSV, or set encoding")
+            for line in self.text.lines(block):
+                # Wide rows would take gigabytes as cells, so this can't wait for the separator.
+                marks = max(map(line.text.count, "\t;|,")) or len(line.text.split(None, 10**6))
+                check_limit("a row's length", marks, limits.FILE_COLUMNS, "Save a .npy file")
+                lines.append(line)
+                rows += not self.text.is_comment(line)
+                if rows == _HEAD or len(lines) == 50 * _HEAD:
+                    return lines
+            if rows > 4 or sum(len(line.text) for line in lines) > 4 * limits.LINE_CHARACTERS:
+                break
+        return lines
 
-    def _told_start(self, lines: list[Line], rows: list[Line], width: int, header: bool) -> int:
-        """The table starts at the first line of its full width that isn't a padded title."""
+    def _start(self, lines: list[Line], rows: list[Line]) -> int:
+        """Which of `rows` is the first point."""
+        middle = rows[len(rows) // 2 :][:20]  # a title or a footer may be punctuated otherwise
+        self.separator, *self._rivals = separators(middle, self.given)
+        self.typical = typical = self.cells(middle[0])
+        if (header := self.given.header) is None:
+            found = (i for i, row in enumerate(rows) if is_data(self.cells(row), typical))
+            start = next(found, len(rows))
+            pair = [*map(self.cells, rows[start : start + 2])]
+            return start + (len(pair) == 2 and counts_columns(*pair))
 
         def fills(line: Line) -> bool:
-            cells = self.cells(line)
-            padded = width > 1 and not any(cells[1:]) and not _NUMBER.fullmatch(cells[0])
-            return len(cells) == width and not padded
+            cells = self._names(line)
+            padded = len(cells) > 1 and not any(cells[1:]) and not is_number(cells[0])
+            return len(cells) == len(typical) and not padded
 
         first = next(filter(fills, lines if header else rows), rows[0])
+        before = [line for line in lines if line.number < first.number][-1:]
+        # R writes no name for the column of row names.
+        short = any(1 < len(self._names(line)) == len(typical) - 1 for line in before)
+        if header and short and is_data(self.cells(first), typical):
+            raise UserError(
+                f"line {before[0].number:,} has a name too few. Add it, or delete a title there"
+            )
         return sum(row.number < first.number + header for row in rows)
 
     def cells(self, line: Line) -> list[str]:
-        spaced = line.text.strip() if self.separator == " " else line.text
-        try:
-            row = next(csv.reader([spaced], delimiter=self.separator, skipinitialspace=True))
-        except csv.Error as error:
-            raise UserError(f"line {line.number:,} is not a row of a table: {error}") from None
-        return [cell.strip() for cell in row]
+        return split(line, self.separator)
+
+    def _names(self, line: Line) -> list[str]:
+        bare = re.sub(r"^# *(?=\w)", "", line.text) if self.text.is_comment(line) else line.text
+        return self.cells(line._replace(text=bare))
 
     def name(self, index: int) -> str:
         return next((header[index] for header in self.headers if header[index]), "")
@@ -93,193 +110,133 @@ class Table:
     def column(self, index: int) -> str:
         return f"column {index + 1}" + (f" ({name!r:.40})" if (name := self.name(index)) else "")
 
-    def frame(self) -> pd.DataFrame:
-        check_size(len(self.body) * self.width)
-        *before, label = (self.cells(line)[0].lower() for line in self.body[-2:])
+    def _blocks(self) -> Iterator[Block]:
+        # pandas has a cost for each column of each block, so a wide table takes larger ones.
+        size = min(max(text.BLOCK, self.width * text.BLOCK // 5000), 4 * text.BLOCK)
+        return self.text.blocks(self.first.number, size)
+
+    def _count(self) -> int:
+        """The lines of data, before any is parsed, so that a file past the limit costs little."""
+        count, last = 0, list[Block]()
+        for block in self._blocks():
+            count += block.rows.count("\n")
+            if count * self.width > limits.FILE_VALUES:
+                raise UserError(
+                    f"its number of values is past the limit of {limits.FILE_VALUES:,}. "
+                    "Use a part of the data"
+                )
+            last = [*last[-1:], block] if block.rows else last
+        ends = [row for block in last for row in block.rows.rsplit("\n", 3)[-3:-1]]
+        *before, label = (self.cells(Line(0, row))[0].lower() for row in ends[-2:])
         if _FOOTER.fullmatch(label) and label not in before:
+            line = last[-1].line(len(last[-1].rows) - 1)
+            raise UserError(f"line {line.number:,} looks like a {label}, not a point. Delete it")
+        return count
+
+    def _check_separator(self, sample: list[list[str]]) -> None:
+        """Refuses a table that could as well be split in another way."""
+        if self.given.separator:
+            return
+        over = [line for line in self.above[-1:] if not self.text.is_comment(line)]
+        words = not all(map(is_number, filter(None, self.typical)))
+        for mark in self._rivals if over and words and not self.headers else ():
+            if mark != " " and len({len(split(line, mark)) for line in over + self.sample}) == 1:
+                raise UserError(
+                    f"line {self.first.number:,} may be split at {self.separator!r} or at "
+                    f"{mark!r}. Set separator"
+                )
+        whole = all(re.fullmatch(r"[-+]?\d+", cell) for row in sample for cell in row)
+        if self.separator == "," and self.width % 2 == 0 and whole and self.given.decimal != ".":
+            names = self.cells(over[0]) if over else []
+            halved = 2 * len(names) == self.width and (len(names) > 1 or " " not in names[0])
+            padded = self.width == 2 and any(re.match(r"0\d", row[-1]) for row in sample)
+            if padded or halved:
+                raise UserError(
+                    f"line {self.first.number:,}: the commas in {self.first.text!r:.40} may mark "
+                    'decimals. Set decimal: ",", or separator: ","'
+                )
+
+    def _check_comments(self) -> None:
+        """Refuses a comment that could as well be a point whose name starts with #."""
+        if self.given.comments is not None or is_number(self.typical[0]):
+            return
+        # The first line of the table's width is its header, even if that is of numbers.
+        full = [line for line in self.above if len(self._names(line)) == self.width][:1]
+        header = [line for line in full if self.given.header or self._may_be_header(line)]
+        for block in self.text.blocks():
+            lines = self.text.lines(block) if "\n#" in "\n" + block.text else ()
+            for line in filter(self.text.is_comment, lines):
+                cells = self.cells(line)
+                fits = len(cells) == self.width > 1 and any(cells[1:]) and line not in header
+                if fits and is_data(["#", *cells[1:]], self.typical):
+                    raise UserError(
+                        f"line {line.number:,} starts with #, and may be a comment or a point. "
+                        "Set comments: true to skip such lines, or comments: false to read them"
+                    )
+
+    def _reals(self, lines: Sequence[Line]) -> Array:
+        """[lines, columns], with NaN for whatever is not a number."""
+        rows = ungrouped(
+            "\n".join(line.text for line in lines), self.separator, self.given.thousands
+        )
+        cells = [self.cells(Line(0, row)) + [""] * self.width for row in rows.split("\n")]
+        spelt = [cell.replace(self.decimal, ".") for row in cells for cell in row[: self.width]]
+        return np.asarray(pd.to_numeric(spelt, errors="coerce"), float).reshape(-1, self.width)
+
+    def _may_be_header(self, line: Line) -> bool:
+        reals = self._reals([line, *self.sample])
+        return may_name_columns(reals[0], reals[1:])
+
+    def check_header(self, columns: Sequence[int]) -> None:
+        """Refuses a first row that could as well name these `columns`."""
+        if self.given.header is not None or self.headers:
+            return
+        reals, cells = self._reals(self.sample), self.cells(self.first)
+        words = np.array([bool(cell) and not is_number(cell) for cell in cells])
+        over_numbers = len(reals) > 2 and (words & np.isfinite(reals[1:]).all(0)).any()
+        if over_numbers or may_name_columns(reals[0, columns], reals[1:, columns]):
             raise UserError(
-                f"line {self.body[-1].number:,} looks like a {label}, not a point. Delete it"
+                f"line {self.first.number:,} may be a header of numbers, or a point. {_SET_HEADER}"
             )
-        short = (line for line in self.body if len(self.cells(line)) < self.width)
-        if self.missing and (odd := next(short, None)):  # pandas would fill it with NaN
-            raise self._uneven(odd)
+
+    def frames(self) -> Iterator[tuple[Block, pd.DataFrame]]:
+        for block in self._blocks():
+            if not block.rows:
+                continue
+            # pandas would take a long first row's extra cells for an index.
+            if len(self.cells(line := next(self.text.rows(block)))) > self.width:
+                raise self._uneven(line)
+            frame = self.parse(block)
+            # It fills a short row with NaN, which only `missing` would let through.
+            rows = self.text.rows(block) if self.missing and frame[self.width - 1].hasnans else ()
+            if short := next((row for row in rows if len(self.cells(row)) < self.width), None):
+                raise self._uneven(short)
+            yield block, frame
+
+    def parse(self, block: Block, dtype: dict[int, type] | None = None) -> pd.DataFrame:
+        rows = ungrouped(block.rows, self.separator, self.given.thousands)
         try:
             return pd.read_csv(
-                io.StringIO("\n".join(line.text for line in self.body)),
+                io.BytesIO(rows.encode()),
                 sep=r"\s+" if self.separator == " " else self.separator,
                 decimal=self.decimal,
-                header=None,
+                names=range(self.width),
+                dtype=dtype,
                 skipinitialspace=True,
                 low_memory=False,
                 na_values=["?", "na", "Na", "NAN"],
             )
         except pd.errors.ParserError as error:
-            odd = next((line for line in self.body if len(self.cells(line)) != self.width), None)
-            quote = UserError(f"has a quote that isn't closed: {error}")
-            raise (self._uneven(odd) if odd else quote) from None
+            odd = (line for line in self.text.rows(block) if len(self.cells(line)) != self.width)
+            if line := next(odd, None):
+                raise self._uneven(line) from None
+            raise UserError(f"has a quote that isn't closed: {error}") from None
+
+    def row(self, block: Block, place: int) -> Line:
+        return next(islice(self.text.rows(block), place, None))
 
     def _uneven(self, line: Line) -> UserError:
         return UserError(
             f"line {line.number:,} has {len(self.cells(line))} values, and line "
-            f"{self.body[0].number:,} has {self.width}"
+            f"{self.first.number:,} has {self.width}. Mend it, or set separator or header"
         )
-
-    def numbers(self, values: pd.Series) -> pd.Series | None:
-        """A column as numbers, or None if it holds something else."""
-        values = (
-            values.astype(float)
-            if pd.api.types.infer_dtype(values) == "boolean" and values.hasnans
-            else values
-        )
-        usable = (
-            values.dtype.kind in "biuf"
-            and (np.isfinite(values) | (self.missing & values.isna())).all()
-        )
-        return values if usable else None
-
-    @cached_property
-    def decimal(self) -> str:
-        needed = '"' if self.separator == "," else ","
-        found = (
-            (line, cell)
-            for line in self.body
-            if needed in line.text
-            for cell in self.cells(line)
-            if "," in cell and _NUMBER.fullmatch(cell)
-        )
-        line, first = next(found, (None, ""))
-        if line is None or re.search(r",.*\.", first):
-            return "."
-        thousands = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+")
-        if thousands.fullmatch(first) and all(thousands.fullmatch(cell) for _, cell in found):
-            raise UserError(
-                f"line {line.number:,}: the comma in {first} may mark decimals or thousands. "
-                f"{_PLAIN}"
-            )
-        return ","
-
-
-def table_points(
-    table: Table, drop: Sequence[str] | None, keep: Sequence[str] | None = None
-) -> Array:
-    """`drop` names or numbers the columns to leave out, and `keep` those that only look like a
-    label or an index. An empty `drop` keeps them all.
-    """
-    frame, first = table.frame(), table.cells(table.body[0])
-    dropped, kept = (
-        {find_column(name, table.headers, table.width) for name in names or ()}
-        for names in (drop, keep)
-    )
-    if dropped & kept:
-        raise UserError(f"{table.column(min(dropped & kept))} is in drop and in keep. Choose one")
-
-    def added(key: str, given: set[int], *indices: int) -> str:
-        return f"{key}: {[index + 1 for index in sorted({*given, *indices})]}"
-
-    # A separator at the end of each line leaves an empty column.
-    blank = [i for i, cell in enumerate(first) if not cell and not table.name(i)]
-    frame = frame.drop(columns=[*dropped.union(i for i in blank if frame[i].isna().all())])
-    if frame.empty:
-        raise UserError("has no column left. Drop fewer")
-    for index in frame:
-        if (numbers := table.numbers(frame[index])) is None:
-            raise UserError(
-                f"{_bad_value(table, frame[index], index)}, or leave the column out with "
-                + added("drop", dropped, index)
-            )
-        frame[index] = numbers
-    _check_reading(table, frame)
-    if drop is None or drop:
-        doubtful = [i for i in doubtful_columns(frame, table.headers) if i not in kept]
-        if doubtful:
-            more = f", as do {len(doubtful) - 1} more" if doubtful[2:] else ""
-            more = f", as does {table.column(doubtful[1])}" if len(doubtful) == 2 else more
-            raise UserError(
-                f"{table.column(doubtful[0])} looks like a label or an index{more}. Leave it out "
-                f"with {added('drop', dropped, *doubtful[:9])}, or if it is data, add "
-                + added("keep", kept, *doubtful[:9])
-            )
-    return points(frame.to_numpy(float))
-
-
-def table_columns(table: Table, names: Iterable[str]) -> dict[str, Array]:
-    """The named columns, each with its own dtype. One with no number in it is text."""
-    frame, found = table.frame(), {}
-    for name in names:
-        values = frame[index := find_column(name, table.headers, table.width)]
-        if (numbers := table.numbers(values)) is not None:
-            found[name] = numbers.to_numpy(np.float32 if numbers.dtype.kind == "f" else None)
-            continue
-        words = values.astype("string").fillna("").str.strip()
-        numeric = any(map(_NUMBER.fullmatch, words.unique()))
-        if numeric or (values.hasnans and not table.missing):
-            raise UserError(
-                _bad_value(table, values if numeric else values.notna().map({True: 0}), index)
-            )
-        found[name] = words.to_numpy(str)
-    _check_reading(table, frame.select_dtypes("number"))
-    return found
-
-
-def _bad_value(table: Table, values: pd.Series, index: int) -> str:
-    spelt = values.astype(str)
-    if table.decimal == "," and values.dtype.kind not in "biuf":
-        spelt = spelt.str.replace(".", "?").str.replace(",", ".")
-    usable = np.isfinite(pd.to_numeric(spelt, errors="coerce")) | (table.missing & values.isna())
-    line = table.body[place := int(np.argmin(usable))]
-    cell = [*table.cells(line), *[""] * table.width][index]
-    if _GROUPED.fullmatch(cell) or (table.decimal == "," and re.fullmatch(r"-?\d*\.\d+", cell)):
-        cause = f"{cell!r:.40} has grouped digits, or another decimal mark than the rest. {_PLAIN}"
-    else:
-        cause = f"{cell!r:.40} is not a number. Mend it" if cell else "a value is missing. Mend it"
-        cause += ", set missing: keep" if pd.isna(values.iloc[place]) else ""
-    return f"line {line.number:,}, {table.column(index)}: {cause}"
-
-
-def _check_reading(table: Table, frame: pd.DataFrame) -> None:
-    """Refuses a table that could as well be read in another way."""
-    first, rest = frame.iloc[0].to_numpy(float), frame.iloc[1:100].to_numpy(float)
-    line, cells = table.body[0], table.cells(table.body[0])
-    # Years or wavelengths, over values that are nothing like them.
-    if not table.told and not table.headers and len(first) > 2 and len(rest) > 1:
-        steps = np.diff(first)
-        regular = steps[0] > 0 and (steps == steps[0]).all()
-        unlike = (rest % 1 != 0).mean() > 0.5 or first.min() > rest.max()
-        if regular and unlike and all(cells[index].isdecimal() for index in frame):
-            raise UserError(
-                f"line {line.number:,} may be a header of numbers, or a point. Put # before a "
-                f"header, or write a point's {first[0]:g} as {first[0]:g}.0"
-            )
-    if table.separator == "," and table.width % 2 == 0 and (frame.dtypes == "int64").all():
-        names = table.cells(table.above[-1]) if table.above else []
-        halved = 2 * len(names) == table.width and (len(names) > 1 or " " not in names[0])
-        padded = table.width == 2 and any(re.search(r",0\d", row.text) for row in table.body)
-        if padded or (halved and not _is_comment(table.above[-1])):
-            raise UserError(
-                f"line {line.number:,}: the commas in {line.text!r:.40} may mark decimals. Save "
-                "the numbers with a decimal point, or give every column a header"
-            )
-
-
-def _is_comment(line: Line) -> bool:
-    return line.text.startswith("#") and not _NUMBER.match(line.text)
-
-
-def _is_data(cells: list[str], typical: list[str]) -> bool:
-    numbers, filled = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells), sum(map(bool, cells))
-    if numbers == filled or (numbers > 1 and 2 * numbers >= filled):
-        return True
-    if len(cells) != len(typical):
-        return False
-    # Columns of text don't count against it, and a header has no fractions.
-    own = [a for a, b in zip(cells, typical, strict=True) if _NUMBER.fullmatch(b)]
-    found = [cell for cell in own if _NUMBER.fullmatch(cell)]
-    fraction = all(cells) and any(re.search(r"[.,]\d", cell) for cell in found)
-    return bool(found) and (2 * len(found) >= len(own) or fraction)
-
-
-def _numbers_columns(cells: list[str], below: list[str]) -> bool:
-    """Whether this is the header 0, 1, 2, … that pandas writes for an array."""
-    names = cells[1:] if not cells[0] else cells
-    counts = names == [str(i) for i in range(len(names))]
-    return counts and (len(names) > 2 or not cells[0] or not any(map(str.isdigit, below)))

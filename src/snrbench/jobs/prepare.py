@@ -1,6 +1,7 @@
 """The job that turns a data set into arrays, and how the other jobs open its result."""
 
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 import xarray as xr
@@ -22,6 +23,17 @@ def make_data(job: DataJob) -> Data:
     return job.source.load(job.binary)
 
 
+def as_read(jobs: Iterable[DataJob]) -> list[str]:
+    """What was read from each of the user's files and functions, a line for each."""
+    lines: dict[tuple[str, str | None], str] = {}
+    for job in jobs:
+        if isinstance(data := job.source, DataSet) and data.is_own:
+            key = data.path or data.name, data.fingerprint
+            if key not in lines:
+                lines[key] = f"Read {key[0]}: {data.source(job.binary).read().as_read}"
+    return list(lines.values())
+
+
 def prepare_data(job: DataJob) -> xr.Dataset:
     # After an upgrade this is the experiment's first job, so nothing has been replaced yet.
     if notice := stale_notice([job.experiment]):
@@ -39,6 +51,7 @@ def prepare_data(job: DataJob) -> xr.Dataset:
     seed = 0 if isinstance(source, DataSet) else source.seed
     attributes = provenance(job.to_json(), seed) | {"binarize": int(data.binarize)}
     attributes |= {"layout": data.fields.to_json()} if data.fields else {}
+    attributes |= {"as_read": data.as_read} if data.as_read else {}
     return describe(xr.Dataset(splits, attrs=attributes))
 
 

@@ -26,6 +26,7 @@ from snrbench.report import (
     tables,
     training_sections,
 )
+from snrbench.report.as_read import as_read
 from snrbench.report.citations import PAPERS, bibtex, cited
 from snrbench.report.exports import Exports, as_csv
 from snrbench.report.looks import looks_of
@@ -162,6 +163,7 @@ def experiment_page(results: Results) -> Page:
         name=results.name,
         experiment=sections,
         summaries=[sections],
+        as_read=as_read(results.name, results.experiment.get("data", {})),
         provenance=tables.provenance_table(datasets),
         cited=cited(results.estimators),
         config=results.config,

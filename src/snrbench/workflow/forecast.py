@@ -14,6 +14,7 @@ from snakemake.cli import parse_config
 from snrbench.config.files import merge
 from snrbench.config.load import workflow_study
 from snrbench.core.errors import UserError
+from snrbench.jobs.prepare import as_read
 from snrbench.plan.job import Job
 from snrbench.plan.setup import DataJob
 from snrbench.plan.study import JOB_KINDS, Plan
@@ -130,6 +131,7 @@ def forecast_text(planned: Plan, speeds: Speeds | None, cores: int) -> str:
     rows = [row(kind.rule, by_rule[kind.rule]) for kind in JOB_KINDS if kind.rule in by_rule]
     rows.append(row("total", list(planned.jobs.values())))
     lines = [table([*headers, *(("time", "longest") if speeds else ())], rows), ""]
+    lines += as_read(grid.setups[0].data for grid in planned.grids.values())
 
     bundles = set(requests.bundles.values())
     local = len(by_rule[DataJob.rule])

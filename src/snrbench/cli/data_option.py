@@ -1,0 +1,39 @@
+"""`--data`: a name, a file, or a config's whole data section."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import yaml
+
+from snrbench.config.data import DataSet, data_shorthand
+from snrbench.config.validation import known_keys
+from snrbench.core.errors import UserError
+
+_EXAMPLE = "--data '{path: points.csv, header: true}'"
+
+
+def data_section(typed: str | None) -> dict[str, Any] | None:
+    if not typed or not _is_section(typed):
+        return data_shorthand(typed) if typed else None
+    try:
+        return known_keys(yaml.safe_load(typed), DataSet, ["--data"])
+    except (yaml.YAMLError, RecursionError):
+        raise UserError(
+            f"--data is not valid YAML. Quote each mark, and write it as {_EXAMPLE}"
+        ) from None
+
+
+@contextmanager
+def naming_keys(typed: str | None) -> Iterator[None]:
+    """A message about a CSV names a config's keys, so say where they go without a config."""
+    try:
+        yield
+    except UserError as error:
+        if typed and f"{typed.rpartition('/')[2]}: " in str(error) and not _is_section(typed):
+            raise UserError(f"{error}\nTo set a key, write it as {_EXAMPLE}") from None
+        raise
+
+
+def _is_section(typed: str) -> bool:
+    return typed.lstrip().startswith("{") and ":" in typed

@@ -1,0 +1,35 @@
+"""What was read from the user's data, in words, so that a misreading can be seen."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from snrbench.core.batches import Layout, named_arrays
+from snrbench.core.models import Array
+
+_SHOWN = 8  # values of each field
+
+
+def preview(layout: Layout, splits: Sequence[Array], divided: bool) -> str:
+    """`splits` are the points and any test points, in the order in which the user gave them."""
+    point = named_arrays(layout.unpack(splits[0][:1], np.reshape, np.astype))
+    values = "; ".join(
+        f"{name} = " * (len(point) > 1) + _listed(array.ravel()) for name, array in point.items()
+    )
+    columns = _counted(sum(array.size for array in point.values()), "column")
+    test = "".join(f", and {_counted(len(one), 'row')} to test on" for one in splits[1:])
+    after = ", after divide_by," * divided
+    return (
+        f"{_counted(len(splits[0]), 'row')} of {columns}{test}. The first point{after} is {values}."
+    )
+
+
+def _counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
+
+
+def _listed(values: Array) -> str:
+    shown = [
+        f"{value:.7g}" if values.dtype.kind == "f" else str(value) for value in values[:_SHOWN]
+    ]
+    return f"[{', '.join(shown + ['…'] * (len(values) > _SHOWN))}]"
