@@ -49,8 +49,9 @@ def separators(rows: Sequence[Line], given: Dialect) -> list[str]:
     """The marks that split these rows, those that leave the most of them as numbers first."""
     if given.separator:
         return [given.separator]
-    bare = re.sub(r'"[^"]*"', "", rows[0].text.strip())
-    marks = [mark for mark in SEPARATORS.values() if mark in bare]
+    bare = [re.sub(r'"[^"]*"', "", row.text.strip()) for row in rows]
+    counts = {mark: sum(mark in row for row in bare) for mark in SEPARATORS.values()}
+    marks = [mark for mark, count in counts.items() if 2 * count > max(counts.values())]
     if not any('"' in row.text for row in rows):
         marks = [mark for mark in marks if mark not in (given.decimal, given.thousands)]
 

@@ -1,5 +1,7 @@
 """Telling a table's title and header from its first point."""
 
+import re
+
 import numpy as np
 
 from snrbench.core.models import Array
@@ -20,7 +22,7 @@ def is_data(cells: list[str], typical: list[str]) -> bool:
     # Columns of text don't count against it, and a header has no fractions.
     own = [a for a, b in zip(cells, typical, strict=True) if is_number(b)]
     found = [*filter(is_number, own)]
-    fraction = all(cells) and any("." in cell or "," in cell for cell in found)
+    fraction = all(cells) and any(re.search(r"[.,]\d", cell) for cell in found)
     return bool(found) and (2 * len(found) >= len(own) or fraction)
 
 
@@ -38,32 +40,26 @@ def may_name_columns(first: Array, rest: Array) -> bool:
     """
     used = np.isfinite(first) & np.isfinite(rest).any(0)
     first, rest = first[used], rest[:, used]
-    values = rest[np.isfinite(rest)]
-    if len(rest) < 2 or len(set(first)) < len(first) or not len(first):
+    values, count = rest[np.isfinite(rest)], len(first)
+    if len(rest) < 2 or not count or len(set(first)) < count:
         return False
-    outside = np.maximum(first - values.max(), values.min() - first).min()
-    ordered = len(first) > 1 and bool(_ordered(first))
-    if (
-        values.size > (3 if ordered else 5)
-        and outside > (2 if ordered else 10) * np.ptp(values) > 0
-    ):
-        return True
-    if not ordered:
-        return False
-    steps, whole = np.diff(first), (first % 1 == 0).all()
-    even, fractions = np.allclose(steps, steps[0]), (values % 1 != 0).mean()
-    if whole and even and first.min() >= 1900 and first.max() <= 2100:
-        return bool(np.mean(np.diff(rest) == steps) < 0.5)
-    if len(first) < 3:
-        return False
-    if fractions > 0.5 if whole else fractions == 0:
-        return True
-    if even and whole and first.min() > values.max():
-        return True
-    narrow = np.ptp(first) < np.abs(first).min() / 5
-    by_design = len(first) > 5 or (narrow and (even or outside > 0))
-    by_design = by_design or (even and whole and len(first) > 3 and len(rest) > 3)
-    return bool(by_design and len(rest) > 2 and _ordered(rest).mean() < 0.1 + 2 / len(first) ** 1.5)
+    gap, spread = np.maximum(first - values.max(), values.min() - first).min(), np.ptp(values)
+    if count == 1 or not _ordered(first):
+        return bool(values.size > 5 and gap > 10 * spread > 0)
+
+    steps, whole, fractions = np.diff(first), (first % 1 == 0).all(), (values % 1 != 0).mean()
+    even = np.allclose(steps, steps[0])
+    years = whole and first.min() >= 1900 and first.max() <= 2100
+    other_kind = fractions > 0.5 if whole else fractions == 0
+    unlike = other_kind or (whole and even and first.min() > values.max())
+    narrow = np.ptp(first) < np.abs(first).min() / 5 and (even or gap > 0)
+    regular = count > 5 or (count > 3 and whole and even) or (count > 2 and narrow)
+    return bool(
+        gap > 2 * spread > 0
+        or (years and np.mean(np.diff(rest) == steps) < 0.5)
+        or (count > 2 and unlike)
+        or (regular and len(rest) > 2 and _ordered(rest).mean() < 0.5)
+    )
 
 
 def _ordered(rows: Array) -> Array:

@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from statistics import mode
 from typing import IO
 
 import numpy as np
@@ -26,7 +27,6 @@ from snrbench.data.text import Block, Line, Text
 
 _FOOTER = re.compile(r"(grand )?totals?|sum|mean|average")
 _HEAD, _SAMPLE = 2000, 100  # rows: in which the table must start, and that stand for the rest
-_SET_HEADER = "Set header: true if it names the columns, or header: false if it is a point"
 
 
 class Table:
@@ -45,9 +45,7 @@ class Table:
         self.first, self.sample = rows[start], rows[start : start + _SAMPLE]
         self.width = len(self.cells(self.first))
         self.above = [line for line in lines if line.number < self.first.number]
-        # A spreadsheet pads a title to the table's width.
-        names = map(self._names, self.above)
-        self.headers = [row for row in names if len(row) == self.width and any(row[1:] or row)]
+        self.headers = self._headers(lines, self.first)
         self.most_rows = self._count()
         sample = [*map(self.cells, self.sample)]
         self._check_separator(sample)
@@ -75,27 +73,37 @@ class Table:
         """Which of `rows` is the first point."""
         middle = rows[len(rows) // 2 :][:20]  # a title or a footer may be punctuated otherwise
         self.separator, *self._rivals = separators(middle, self.given)
-        self.typical = typical = self.cells(middle[0])
+        width = mode(len(self.cells(row)) for row in middle)
+        self.typical = typical = next(row for row in map(self.cells, middle) if len(row) == width)
         if (header := self.given.header) is None:
             found = (i for i, row in enumerate(rows) if is_data(self.cells(row), typical))
             start = next(found, len(rows))
             pair = [*map(self.cells, rows[start : start + 2])]
-            return start + (len(pair) == 2 and counts_columns(*pair))
+            counts = len(pair) == 2 and counts_columns(*pair)
+            if counts and self._headers(lines, rows[start]):
+                raise _header_or_point(rows[start])
+            return start + counts
 
         def fills(line: Line) -> bool:
             cells = self._names(line)
             padded = len(cells) > 1 and not any(cells[1:]) and not is_number(cells[0])
-            return len(cells) == len(typical) and not padded
+            return len(cells) == width and not padded
 
         first = next(filter(fills, lines if header else rows), rows[0])
         before = [line for line in lines if line.number < first.number][-1:]
         # R writes no name for the column of row names.
-        short = any(1 < len(self._names(line)) == len(typical) - 1 for line in before)
+        short = any(1 < len(self._names(line)) == width - 1 for line in before)
         if header and short and is_data(self.cells(first), typical):
             raise UserError(
                 f"line {before[0].number:,} has a name too few. Add it, or delete a title there"
             )
         return sum(row.number < first.number + header for row in rows)
+
+    def _headers(self, lines: list[Line], first: Line) -> list[list[str]]:
+        width = len(self.cells(first))
+        names = (self._names(line) for line in lines if line.number < first.number)
+        # A spreadsheet pads a title to the table's width.
+        return [row for row in names if len(row) == width and any(row[1:] or row)]
 
     def cells(self, line: Line) -> list[str]:
         return split(line, self.separator)
@@ -145,11 +153,15 @@ class Table:
                     f"line {self.first.number:,} may be split at {self.separator!r} or at "
                     f"{mark!r}. Set separator"
                 )
-        whole = all(re.fullmatch(r"[-+]?\d+", cell) for row in sample for cell in row)
+        whole = all(
+            re.fullmatch(r"[-+]?\d+([eE][-+]?\d+)?", cell) for row in sample for cell in row
+        )
         if self.separator == "," and self.width % 2 == 0 and whole and self.given.decimal != ".":
             names = self.cells(over[0]) if over else []
             halved = 2 * len(names) == self.width and (len(names) > 1 or " " not in names[0])
-            padded = self.width == 2 and any(re.match(r"0\d", row[-1]) for row in sample)
+            padded = self.width == 2 and any(
+                re.match(r"0\d", row[-1]) or row[0] == "-0" for row in sample
+            )
             if padded or halved:
                 raise UserError(
                     f"line {self.first.number:,}: the commas in {self.first.text!r:.40} may mark "
@@ -162,7 +174,8 @@ class Table:
             return
         # The first line of the table's width is its header, even if that is of numbers.
         full = [line for line in self.above if len(self._names(line)) == self.width][:1]
-        header = [line for line in full if self.given.header or self._may_be_header(line)]
+        named = self.given.header or self._may_be_header(full + self.sample, range(self.width))
+        header = full if named else []
         for block in self.text.blocks():
             lines = self.text.lines(block) if "\n#" in "\n" + block.text else ()
             for line in filter(self.text.is_comment, lines):
@@ -176,28 +189,32 @@ class Table:
 
     def _reals(self, lines: Sequence[Line]) -> Array:
         """[lines, columns], with NaN for whatever is not a number."""
-        rows = ungrouped(
-            "\n".join(line.text for line in lines), self.separator, self.given.thousands
-        )
-        cells = [self.cells(Line(0, row)) + [""] * self.width for row in rows.split("\n")]
+        rows = (ungrouped(line.text, self.separator, self.given.thousands) for line in lines)
+        cells = [self.cells(Line(0, row)) + [""] * self.width for row in rows]
         spelt = [cell.replace(self.decimal, ".") for row in cells for cell in row[: self.width]]
         return np.asarray(pd.to_numeric(spelt, errors="coerce"), float).reshape(-1, self.width)
 
-    def _may_be_header(self, line: Line) -> bool:
-        reals = self._reals([line, *self.sample])
-        return may_name_columns(reals[0], reals[1:])
+    def _may_be_header(self, lines: Sequence[Line], columns: Sequence[int]) -> bool:
+        """Whether the first of `lines` may name these `columns` of the others."""
+        if len(lines) < 2:
+            return False
+        reals, cells, below = self._reals(lines), *map(self.cells, lines[:2])
+        words = np.array([bool(cell) and not is_number(cell) for cell in cells[: self.width]])
+        numbers = [i for i in columns if i < min(len(cells), len(below)) and is_number(cells[i])]
+        return bool(
+            (len(lines) > 2 and (words & np.isfinite(reals[1:, : len(words)]).all(0)).any())
+            or (numbers and counts_columns(*([row[i] for i in numbers] for row in (cells, below))))
+            or may_name_columns(reals[0, columns], reals[1:, columns])
+        )
 
     def check_header(self, columns: Sequence[int]) -> None:
         """Refuses a first row that could as well name these `columns`."""
-        if self.given.header is not None or self.headers:
-            return
-        reals, cells = self._reals(self.sample), self.cells(self.first)
-        words = np.array([bool(cell) and not is_number(cell) for cell in cells])
-        over_numbers = len(reals) > 2 and (words & np.isfinite(reals[1:]).all(0)).any()
-        if over_numbers or may_name_columns(reals[0, columns], reals[1:, columns]):
-            raise UserError(
-                f"line {self.first.number:,} may be a header of numbers, or a point. {_SET_HEADER}"
-            )
+        if (
+            self.given.header is None
+            and not self.headers
+            and self._may_be_header(self.sample, columns)
+        ):
+            raise _header_or_point(self.first)
 
     def frames(self) -> Iterator[tuple[Block, pd.DataFrame]]:
         for block in self._blocks():
@@ -240,3 +257,10 @@ class Table:
             f"line {line.number:,} has {len(self.cells(line))} values, and line "
             f"{self.first.number:,} has {self.width}. Mend it, or set separator or header"
         )
+
+
+def _header_or_point(line: Line) -> UserError:
+    return UserError(
+        f"line {line.number:,} may be a header of numbers, or a point. Set header: true if the "
+        "columns have names, or header: false if they have none"
+    )

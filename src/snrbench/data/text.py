@@ -14,8 +14,10 @@ from snrbench.core.errors import UserError
 BLOCK = 2**21  # characters
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 _START = 2**20  # bytes, from which the encoding is found
-_BLANK = r'(?:[^\S\n]|[,;|"])*'
+_BLANK = r'(?:[^\S\n]|[,;|"])*+'
 _COMMENT = r"#(?!(?i:n/a|[a-z/0]+[!?])).*"  # but #N/A and #DIV/0! are a spreadsheet's cells
+# A line, and the next ones if a quoted cell runs on into them.
+_RECORD = re.compile(r'(#[^\n]*+|(?:[^\n"]++|(?<![^\n\t;|, ])"[^"]*+"|")*+)\n')
 _QUOTED_LINES = 100  # the most that one cell is expected to span
 
 
@@ -47,9 +49,11 @@ class Text:
 
     def lines(self, block: Block) -> Iterator[Line]:
         """Those that aren't blank."""
-        numbered = enumerate(io.StringIO(block.text), block.number)
-        lines = (Line(number, text.removesuffix("\n")) for number, text in numbered)
-        return (line for line in lines if not re.fullmatch(_BLANK, line.text))
+        number = block.number
+        for record in _RECORD.finditer(block.text):
+            if not re.fullmatch(_BLANK, record[1]):
+                yield Line(number, record[1])
+            number += record[0].count("\n")
 
     def rows(self, block: Block) -> Iterator[Line]:
         return (line for line in self.lines(block) if not self.is_comment(line))
