@@ -122,7 +122,7 @@ def _with_data(experiment: Experiment, summarise: Callable[[Source], Summary]) -
         features, points = drawn.features, drawn.points
     else:
         data = experiment.data or DataSet()
-        features, points, found, fields = summarise(data.source(model.binary(data)))
+        features, points, found, fields, _ = summarise(data.source(model.binary(data)))
         if not model.record.users_code and (fields != 1 or data.missing == "keep"):
             raise UserError(
                 f"the {model.name} model takes one array of points, with no missing values. "

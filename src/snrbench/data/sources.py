@@ -29,6 +29,11 @@ class Summary(NamedTuple):
     points: int  # for training and validation together
     fingerprint: str | None
     fields: int = 1
+    as_read: str = ""
+
+
+# By source and fingerprint. Planning asks several times, and a large CSV is slow to read.
+_SUMMARIES: dict[tuple[str, str | None], Summary] = {}
 
 
 class Splits(NamedTuple):
@@ -72,11 +77,17 @@ class Source:
     missing: str | None = None
     function: Callable[[], Any] | None = field(default=None, repr=False)  # the user's
 
-    def summary(self) -> Summary:
-        """Reads and checks the user's files. It downloads nothing."""
+    def summary(self, known: str | None = None) -> Summary:
+        """Reads and checks the user's files, unless those with the fingerprint `known` have been
+        read already. It downloads nothing.
+        """
+        if known and (repr(self), known) in _SUMMARIES:
+            return _SUMMARIES[repr(self), known]
         if self.path is not None or self.name not in (DIGITS, *PUBLISHED):
-            train, _, found, layout, _ = self.read()
-            return Summary(train.shape[1], len(train), found, len(layout.fields))
+            train, _, found, layout, as_read = self.read()
+            summary = Summary(train.shape[1], len(train), found, len(layout.fields), as_read)
+            _SUMMARIES[repr(self), found] = summary
+            return summary
         side, count, found = _DIGITS_SIDE, _DIGITS_TRAIN, None
         if self.name in PUBLISHED:
             side, found = formats.SIDE, _published_fingerprint(self.name, self._labelled)
@@ -257,4 +268,7 @@ def _content_hash(points: Array) -> str:
 
 def _shuffled(points: Array) -> Array:
     """Files are often sorted, and the held-out points should be like the rest."""
-    return points[stream(0, "split").permutation(len(points))]
+    points = np.ascontiguousarray(points)
+    # In place, with each row as one item: a permutation may be larger than the points.
+    stream(0, "split").shuffle(points.view(f"V{points[0].nbytes}")[:, 0])
+    return points

@@ -22,7 +22,7 @@ from snrbench.data.dialect import (
     split,
     ungrouped,
 )
-from snrbench.data.header import counts_columns, is_data, may_name_columns
+from snrbench.data.header import counts_columns, is_data, lacks_values, may_name_columns
 from snrbench.data.text import Block, Line, Text
 
 _FOOTER = re.compile(r"(grand )?totals?|sum|mean|average")
@@ -51,6 +51,7 @@ class Table:
         self._check_separator(sample)
         self.decimal = decimal_mark(self._blocks, sample, self.separator, given)
         self._check_comments()
+        self._check_line_above()
 
     def _head(self) -> list[Line]:
         lines, rows = list[Line](), 0
@@ -159,10 +160,11 @@ class Table:
         if self.separator == "," and self.width % 2 == 0 and whole and self.given.decimal != ".":
             names = self.cells(over[0]) if over else []
             halved = 2 * len(names) == self.width and (len(names) > 1 or " " not in names[0])
-            padded = self.width == 2 and any(
-                re.match(r"0\d", row[-1]) or row[0] == "-0" for row in sample
-            )
-            if padded or halved:
+            # Whole numbers are not written as the halves of 1,05 and -0,5 and 1,25e-03 are.
+            odd = r".*,(0\d|\d\d+[eE])" + "|-0," * (not self.headers)
+            pairs = [",".join(row) for row in sample if len(row) == 2 == self.width]
+            signed = any(re.search(",[-+]", pair) for pair in pairs)
+            if halved or (not signed and any(re.match(odd, pair) for pair in pairs)):
                 raise UserError(
                     f"line {self.first.number:,}: the commas in {self.first.text!r:.40} may mark "
                     'decimals. Set decimal: ",", or separator: ","'
@@ -175,17 +177,34 @@ class Table:
         # The first line of the table's width is its header, even if that is of numbers.
         full = [line for line in self.above if len(self._names(line)) == self.width][:1]
         named = self.given.header or self._may_be_header(full + self.sample, range(self.width))
-        header = full if named else []
+        header = full[0].number if full and named else 0
         for block in self.text.blocks():
             lines = self.text.lines(block) if "\n#" in "\n" + block.text else ()
             for line in filter(self.text.is_comment, lines):
-                cells = self.cells(line)
-                fits = len(cells) == self.width > 1 and any(cells[1:]) and line not in header
-                if fits and is_data(["#", *cells[1:]], self.typical):
+                cells = ["#", *self.cells(line)[1:]]
+                valued = any(cells[1:]) and is_data(cells, self.typical)
+                # Above the table, a spreadsheet pads a comment to the same width.
+                inside = line.number > (header or self.first.number)
+                empty = inside and lacks_values(cells, self.typical)
+                if len(cells) == self.width and line.number > header and (valued or empty):
                     raise UserError(
                         f"line {line.number:,} starts with #, and may be a comment or a point. "
                         "Set comments: true to skip such lines, or comments: false to read them"
                     )
+
+    def _check_line_above(self) -> None:
+        """Refuses to skip, as a title or a row of units, what could be a point with no values."""
+        if self.given.header or not self.above or self.text.is_comment(line := self.above[-1]):
+            return
+        # pandas writes such a line, with the name of the index, under a header of several rows.
+        headers = sum(bool(self._headers([one], self.first)) for one in self.above[:-1])
+        units = set(cells := self.cells(line)) <= {"", "-", "–"}
+        doubtful = headers < 2 if self.missing else headers == 1 and not units
+        if doubtful and any(map(is_number, self.typical)) and lacks_values(cells, self.typical):
+            raise UserError(
+                f"line {line.number:,} may be a title, or a point with no values. Delete it, or "
+                "write NA for each value"
+            )
 
     def _reals(self, lines: Sequence[Line]) -> Array:
         """[lines, columns], with NaN for whatever is not a number."""
@@ -214,7 +233,9 @@ class Table:
             and not self.headers
             and self._may_be_header(self.sample, columns)
         ):
-            raise _header_or_point(self.first)
+            cells = self.cells(self.first)
+            words = (cells[i] for i in columns if cells[i] and not is_number(cells[i]))
+            raise _header_or_point(self.first, next(words, ""))
 
     def frames(self) -> Iterator[tuple[Block, pd.DataFrame]]:
         for block in self._blocks():
@@ -259,8 +280,9 @@ class Table:
         )
 
 
-def _header_or_point(line: Line) -> UserError:
+def _header_or_point(line: Line, word: str = "") -> UserError:
+    point = f"a point with the text {word!r:.40}" if word else "a point"
     return UserError(
-        f"line {line.number:,} may be a header of numbers, or a point. Set header: true if the "
+        f"line {line.number:,} may be a header of numbers, or {point}. Set header: true if the "
         "columns have names, or header: false if they have none"
     )

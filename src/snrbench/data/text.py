@@ -91,4 +91,6 @@ def _encoding(file: IO[bytes]) -> str:
         start = start[:-4]
     # A table of numbers is like no language, so judge as little of it as the library allows.
     found = from_bytes(start, steps=1, chunk_size=1, threshold=100, cp_isolation=_ENCODINGS).best()
-    return found.encoding if found else _ENCODINGS[0]
+    if found is None:
+        raise UserError("is not text. Save it as CSV, or set encoding")
+    return found.encoding

@@ -25,13 +25,13 @@ def make_data(job: DataJob) -> Data:
 
 def as_read(jobs: Iterable[DataJob]) -> list[str]:
     """What was read from each of the user's files and functions, a line for each."""
-    lines: dict[tuple[str, str | None], str] = {}
-    for job in jobs:
-        if isinstance(data := job.source, DataSet) and data.is_own:
-            key = data.path or data.name, data.fingerprint
-            if key not in lines:
-                lines[key] = f"Read {key[0]}: {data.source(job.binary).read().as_read}"
-    return list(lines.values())
+    lines = (
+        f"Read {data.path or data.name}: "
+        + data.source(job.binary).summary(data.fingerprint).as_read
+        for job in jobs
+        if isinstance(data := job.source, DataSet) and data.is_own
+    )
+    return list(dict.fromkeys(lines))
 
 
 def prepare_data(job: DataJob) -> xr.Dataset:

@@ -51,7 +51,7 @@ class Sizes:
             self.points = self.test = drawn.points
         else:
             data = experiment.data or DataSet()
-            summary = data.source(model.binary(data)).summary()
+            summary = data.source(model.binary(data)).summary(data.fingerprint)
             self.features, self.validation = summary.features, data.validation
             self.points = summary.points - data.validation
             self.test = data.test or max(1, summary.points // 6)  # a guess: MNIST's share
