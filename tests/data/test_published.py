@@ -2,9 +2,11 @@
 
 import gzip
 import io
+import os
 import struct
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from threading import Thread
 
 import numpy as np
@@ -130,20 +132,31 @@ def test_gits_blob_hash():
 
 @pytest.fixture
 def server(tmp_path, monkeypatch, as_published):
-    """Its address, and the paths that were asked for. Only /good has the right files."""
+    """Its address, and the paths that were asked for. Only /good has the right files.
+
+    /breaks has them too, but breaks off the first time that each is asked for.
+    """
     monkeypatch.setenv("SNRBENCH_DATA", str(tmp_path / "cache"))
     monkeypatch.setattr(download, "PAUSES", (0, 0, 0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    save(tmp_path / "good", "{}.gz".format, gzip.compress)
+    for name in ("good", "breaks"):
+        save(tmp_path / name, "{}.gz".format, gzip.compress)
     save(tmp_path / "bad", "{}.gz".format, lambda data: gzip.compress(data[:-1] + b"?"))
     asked = []
 
     class Handler(SimpleHTTPRequestHandler):
         def log_message(self, *_):
+            pass
+
+        def log_request(self, *_):
             asked.append(self.path)
 
+        def copyfile(self, source, answer):
+            breaks = self.path.startswith("/breaks") and asked.count(self.path) == 1
+            answer.write(source.read(100 if breaks else -1))
+
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as running:
-        Thread(target=running.serve_forever, daemon=True).start()
+        Thread(target=running.serve_forever, args=[0.01], daemon=True).start()
         yield f"http://127.0.0.1:{running.server_port}", asked
         running.shutdown()
 
@@ -170,3 +183,48 @@ def test_a_failed_download_names_each_mirror_and_keeps_nothing(tmp_path, server)
     with pytest.raises(UserError, match=r"(?s)could not be downloaded.*/gone.*404.*/bad.*checksum"):
         Source("mnist", mirrors=[f"{address}/gone", f"{address}/bad"]).read()
     assert list((tmp_path / "cache/mnist").iterdir()) == []
+
+
+def test_a_download_that_breaks_off_is_tried_again_and_a_missing_one_is_not(tmp_path, server):
+    address, asked = server
+    found = Source("mnist", mirrors=[f"{address}/gone", f"{address}/breaks"]).read()
+    np.testing.assert_equal(found.train, Source("mnist", path=str(tmp_path / "good")).read().train)
+    assert asked[:3] == [f"/{name}/{NAMES[0]}.gz" for name in ("gone", "breaks", "breaks")]
+    assert len(list((tmp_path / "cache/mnist").iterdir())) == 2
+
+
+@pytest.mark.parametrize(("umask", "mode"), [(0o022, 0o644), (0o002, 0o664), (0o077, 0o600)])
+def test_a_download_respects_the_umask(server, umask, mode):
+    before = os.umask(umask)
+    try:
+        paths = download.download("mnist", [f"{server[0]}/good"])
+    finally:
+        os.umask(before)
+    assert {path.stat().st_mode & 0o777 for path in paths} == {mode}
+    assert paths[0].parent.stat().st_mode & 0o777 == 0o777 - umask
+
+
+@pytest.mark.parametrize("cause", ["checksum", "can't be read: Permission denied"])
+def test_a_cached_file_stays_until_its_replacement_is_whole(tmp_path, server, monkeypatch, cause):
+    address, path = server[0], tmp_path / "cache/mnist" / f"{NAMES[0]}.gz"
+    path.parent.mkdir(parents=True)
+    path.write_bytes(b"someone's own")
+    inode, opened = path.stat().st_ino, Path.open
+
+    def guarded(self, *args, **keys):
+        """A colleague's file. Its mode alone would not stop root."""
+        if self == path and self.stat().st_ino == inode and cause != "checksum":
+            raise PermissionError(13, "Permission denied")
+        return opened(self, *args, **keys)
+
+    monkeypatch.setattr(Path, "open", guarded)
+    with pytest.raises(UserError, match=f"left as it is, since .*{cause}"):
+        download.download("mnist", [f"{address}/gone", f"{address}/bad"])
+    with opened(path, "rb") as file:
+        assert (file.read(), list(path.parent.iterdir())) == (b"someone's own", [path])
+    download.download("mnist", [f"{address}/good"])
+    assert gzip.decompress(path.read_bytes()) == idx(TRAIN)
+
+
+def test_the_fixed_binarization_has_more_than_one_host():
+    assert len({url.split("/")[2] for url in published.PUBLISHED["mnist-fixed"].mirrors}) > 1

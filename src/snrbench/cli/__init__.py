@@ -75,7 +75,7 @@ Guide = Annotated[str | None, Option(help="For a Pyro model: its guide, as in my
 def check(
     target: Annotated[str, Argument(help="A config, or a name such as my_model.py:MyModel.")],
     data: Annotated[
-        str | None, Option(help="For a model's name: a data set or a file. Default: digits.")
+        str | None, Option(help="For a model: a data set, file or data section. Default: digits.")
     ] = None,
     guide: Guide = None,
 ) -> None:
@@ -88,7 +88,9 @@ def check(
 @app.command()
 def advise(
     model: Annotated[str, Argument(help="A built-in model, or yours as in my_model.py:MyModel.")],
-    data: Annotated[str | None, Option(help="A data set or a file. Default: digits.")] = None,
+    data: Annotated[
+        str | None, Option(help="A data set, file or data section. Default: digits.")
+    ] = None,
     guide: Guide = None,
     samples: Annotated[
         str | None, Option(metavar="N", help="The budget: M·K for each point.")

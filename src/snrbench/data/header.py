@@ -27,6 +27,10 @@ def is_data(cells: list[str], typical: list[str]) -> bool:
     return bool(found) and (2 * len(found) >= len(own) or fraction)
 
 
+def is_word(cell: str) -> bool:
+    return not is_number(cell) and cell.lower() not in _NULLS
+
+
 def lacks_values(cells: list[str], typical: list[str]) -> bool:
     """Whether a row may be a point that has text where `typical` does, and none of its numbers."""
     return len(cells) == len(typical) and all(

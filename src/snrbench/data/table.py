@@ -22,7 +22,7 @@ from snrbench.data.dialect import (
     split,
     ungrouped,
 )
-from snrbench.data.header import counts_columns, is_data, lacks_values, may_name_columns
+from snrbench.data.header import counts_columns, is_data, is_word, lacks_values, may_name_columns
 from snrbench.data.text import Block, Line, Text
 
 _FOOTER = re.compile(r"(grand )?totals?|sum|mean|average")
@@ -218,7 +218,7 @@ class Table:
         if len(lines) < 2:
             return False
         reals, cells, below = self._reals(lines), *map(self.cells, lines[:2])
-        words = np.array([bool(cell) and not is_number(cell) for cell in cells[: self.width]])
+        words = np.array([*map(is_word, cells[: self.width])])
         numbers = [i for i in columns if i < min(len(cells), len(below)) and is_number(cells[i])]
         return bool(
             (len(lines) > 2 and (words & np.isfinite(reals[1:, : len(words)]).all(0)).any())
@@ -234,7 +234,7 @@ class Table:
             and self._may_be_header(self.sample, columns)
         ):
             cells = self.cells(self.first)
-            words = (cells[i] for i in columns if cells[i] and not is_number(cells[i]))
+            words = (cells[i] for i in columns if is_word(cells[i]))
             raise _header_or_point(self.first, next(words, ""))
 
     def frames(self) -> Iterator[tuple[Block, pd.DataFrame]]:

@@ -12,6 +12,7 @@ from snrbench.core import limits
 from snrbench.core.errors import UserError
 
 BLOCK = 2**21  # characters
+# Not UTF-16 without its byte-order mark: the library would take some cp1252 files for that.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 _START = 2**20  # bytes, from which the encoding is found
 _BLANK = r'(?:[^\S\n]|[,;|"])*+'
@@ -85,7 +86,7 @@ class Text:
 
 
 def _encoding(file: IO[bytes]) -> str:
-    """The first of `_ENCODINGS` that decodes the file's start."""
+    """Whichever of `_ENCODINGS` the file's start is in."""
     start = file.read(_START)
     while len(start) > _START - 1000 and start[-1] > 127:  # it may end within a character
         start = start[:-4]

@@ -12,6 +12,8 @@ from snrbench.store.files import read_attributes
 
 def as_read(name: str, data: Mapping[str, Any]) -> dict[str, str] | None:
     """`data` is the experiment's section, whose fingerprint tells its file from older ones."""
+    if not data.get("fingerprint"):
+        return None
     for path in sorted(Path("results", name, "jobs").glob("data-*.nc")):
         with suppress(UserError):  # a damaged file of other settings must not cost the page
             stored = read_attributes(path)
