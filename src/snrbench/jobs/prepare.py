@@ -59,4 +59,5 @@ def read_data(path: Path) -> Data:
     stored = read_dataset(path)
     splits = {name: stored[name].values for name in _SPLITS}
     fields = Layout.from_json(stored.attrs["layout"]) if "layout" in stored.attrs else None
-    return Data(binarize=bool(stored.attrs["binarize"]), fields=fields, **splits)
+    binarize, text = bool(stored.attrs["binarize"]), stored.attrs.get("as_read", "")
+    return Data(binarize=binarize, fields=fields, as_read=text, **splits)
