@@ -1,6 +1,7 @@
 """The job that turns a data set into arrays, and how the other jobs open its result."""
 
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 import xarray as xr
@@ -22,6 +23,17 @@ def make_data(job: DataJob) -> Data:
     return job.source.load(job.binary)
 
 
+def as_read(jobs: Iterable[DataJob]) -> list[str]:
+    """What was read from each of the user's files and functions, a line for each."""
+    lines = (
+        f"Read {data.path or data.name}: "
+        + data.source(job.binary).summary(data.fingerprint).as_read
+        for job in jobs
+        if isinstance(data := job.source, DataSet) and data.is_own
+    )
+    return list(dict.fromkeys(lines))
+
+
 def prepare_data(job: DataJob) -> xr.Dataset:
     # After an upgrade this is the experiment's first job, so nothing has been replaced yet.
     if notice := stale_notice([job.experiment]):
@@ -39,6 +51,7 @@ def prepare_data(job: DataJob) -> xr.Dataset:
     seed = 0 if isinstance(source, DataSet) else source.seed
     attributes = provenance(job.to_json(), seed) | {"binarize": int(data.binarize)}
     attributes |= {"layout": data.fields.to_json()} if data.fields else {}
+    attributes |= {"as_read": data.as_read} if data.as_read else {}
     return describe(xr.Dataset(splits, attrs=attributes))
 
 
@@ -46,4 +59,5 @@ def read_data(path: Path) -> Data:
     stored = read_dataset(path)
     splits = {name: stored[name].values for name in _SPLITS}
     fields = Layout.from_json(stored.attrs["layout"]) if "layout" in stored.attrs else None
-    return Data(binarize=bool(stored.attrs["binarize"]), fields=fields, **splits)
+    binarize, text = bool(stored.attrs["binarize"]), stored.attrs.get("as_read", "")
+    return Data(binarize=binarize, fields=fields, as_read=text, **splits)
