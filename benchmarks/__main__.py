@@ -7,7 +7,7 @@ import time
 from importlib import import_module
 
 PARTS = ("snr", "paths", "precision", "training", "loss", "shares", "tfp", "scaling", "memory")
-PARTS += ("startup",)
+PARTS += ("calls", "stacks", "startup")
 
 
 def main() -> None:

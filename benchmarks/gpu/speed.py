@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from functools import partial
 from importlib.util import find_spec
 
-from benchmarks import loss, snr
+from benchmarks import loss, snr, stacks
 from benchmarks.gpu.work import rows
-from benchmarks.problems import training
+from benchmarks.problems import BURDA, training
 from benchmarks.race import Work, duration, race_here, ratio
 
 _WAYS = ("loop", "`vmap`", "your own model", "built-in model")
@@ -46,6 +46,16 @@ def _loss(device: str) -> list[str]:
     return [duration(plain.seconds), ratio(ours, plain)]
 
 
+def _stacked(device: str, count: int, graph: bool) -> list[str]:
+    """Those of the paper's Table 1 have four seeds, and 64 samples a point."""
+    os.environ["SNRBENCH_CUDA_GRAPH"] = str(int(graph))
+    steps, samples = (150, 64) if device == "cuda" else (1, 2)
+    chosen = stacks.recipes(samples, ("iwae", "dreg", "ciwae", "stl", "vae"), 1, 4)[:count]
+    make = partial(stacks.epoch, device, BURDA, steps, chosen, True)
+    (found,) = race_here({"stack": make}, 1).values()
+    return [duration(found.seconds), f"{1 / found.seconds.mean():,.0f}"]
+
+
 def lines(device: str) -> Iterator[str]:
     cases = [*snr.CASES.items()][:: 1 if device == "cuda" else 2]
     work = {title: partial(_measuring, device, case) for title, case in cases}
@@ -54,5 +64,9 @@ def lines(device: str) -> Iterator[str]:
     yield from rows(["a step of your own loop", "by hand", "`snrbench.loss`, over that"], work)
     # The graph comes last, since an error in it may spoil the process.
     ways = [*["Pyro"] * bool(find_spec("pyro")), "plain", *["CUDA graph"] * (device == "cuda")]
-    work = {f"{way}, K = {K}": partial(_training, device, K, way) for way in ways for K in (1, 64)}
-    yield from rows(["a step of Burda's VAE", "time", "steps a second"], work)
+    work = {}
+    for way in ways:
+        work |= {f"{way}, K = {K}": partial(_training, device, K, way) for K in (1, 64)}
+        for count in () if way == "Pyro" else (1, 5, 20):
+            work[f"{way}, a stack of {count}"] = partial(_stacked, device, count, way != "plain")
+    yield from rows(["a step of one run of Burda's VAE", "time", "steps a second"], work)

@@ -82,6 +82,23 @@ class Trainer(Protocol):
     def state(self) -> TrainingState: ...
 
 
+class Choice(NamedTuple):
+    estimator: Estimator
+    M: int
+    K: int
+
+
+class Stack(Protocol):
+    """Several runs of one model and one M·K, which take each step together."""
+
+    def step(
+        self, x: Sequence[Tensor], eps: Sequence[Tensor], rates: Sequence[float], seed: int
+    ) -> tuple[Tensor, Tensor]:
+        """`Trainer.step` for each run. Each result has a value for each."""
+
+    def states(self) -> list[TrainingState]: ...
+
+
 class Scorer(Protocol):
     def load(self, parameters: Parameters) -> None: ...
 
@@ -194,7 +211,7 @@ class Backend(Protocol):
         """The training set on a GPU, or None where it stays with NumPy."""
 
     def read(self, scalars: Sequence[Tensor]) -> Array:
-        """The scalars' values, fetched from the device in one copy."""
+        """The values of scalars, or of vectors of one length, fetched from the device in one copy."""
 
     def cut(self, flat: Tensor, start: int, shape: tuple[int, ...]) -> Tensor:
         """The values from `start` on, in `shape` and the model's dtype."""
@@ -215,6 +232,11 @@ class Backend(Protocol):
     def trainer(
         self, model: Model, state: TrainingState, estimator: Estimator, M: int, K: int
     ) -> Trainer: ...
+
+    def stack(
+        self, model: Model, states: Sequence[TrainingState], choices: Sequence[Choice]
+    ) -> Stack | None:
+        """None if it can't stack these runs, which must all have taken as many steps."""
 
     def scorer(self, model: Model) -> Scorer: ...
 

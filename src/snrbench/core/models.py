@@ -83,6 +83,11 @@ class Model:
         """The model in evaluation mode."""
         return self
 
+    @property
+    def stackable(self) -> bool:
+        """Whether several runs can take a step together. Dropout and buffers are each run's own."""
+        return not (self.traits.random or self.traits.whole_batch or self.buffers)
+
     def unchanging(self) -> Parameters:
         """Its frozen parameters and fixed buffers, which another instance may have drawn anew."""
         return {}

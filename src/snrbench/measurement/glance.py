@@ -19,7 +19,7 @@ MEANINGS = {f"snr_{role}": (f"mean SNR of {role}", "1") for role in (*ROLES, SHA
 def glance(
     backend: Backend, problem: Problem, estimator: Estimator, cell: Cell, key: int
 ) -> dict[str, float]:
-    found = {}
+    found: dict[str, float] = {}
     with np.errstate(all="ignore"):
         measured = Measurement(problem, Noise(backend, key), [estimator], cell)
         (signal,) = measured.signals([estimator])

@@ -30,10 +30,11 @@ def fit(snr: xr.Dataset, name: str, axis: str, up_to: xr.DataArray | None = None
     Cells are independent, so their half intervals add in squares. Where one of those in the range
     can't be told from zero, the half interval is infinite.
     """
-    value, low, high = (snr[name + end].reset_coords(drop=True) for end in ("", "_low", "_high"))
-    size = snr[axis].astype(float).where(value > 0)
+    # Bare variables, since aligning coordinates would take most of the time.
+    value, low, high = (snr[name + end].variable for end in ("", "_low", "_high"))
+    size = snr[axis].variable.to_base_variable().astype(float).where(value > 0)
     if up_to is not None:
-        size = size.where(size <= up_to)
+        size = size.where(size <= up_to.variable)
     last = size.max(axis)
     start = xr.apply_ufunc(np.minimum, last / 10, size.where(size < last).max(axis))
     used = size >= start
@@ -49,7 +50,8 @@ def fit(snr: xr.Dataset, name: str, axis: str, up_to: xr.DataArray | None = None
             "half": error.sum(axis, min_count=2) ** 0.5,
             "first": size.where(used).min(axis),
             "last": last.where(used.any(axis)),
-        }
+        },
+        {dim: snr.coords[dim].variable for dim in exponent.dims if dim in snr.coords},
     )
 
 

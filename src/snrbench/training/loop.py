@@ -1,16 +1,17 @@
 """The training loop."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Protocol
+from functools import cache, partial
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from snrbench.backends.devices import is_out_of_memory
 from snrbench.backends.estimator_checks import declined
 from snrbench.backends.noise import Noise
-from snrbench.backends.protocol import Backend, TrainingState
+from snrbench.backends.protocol import Backend, Choice, Stack, Tensor, Trainer, TrainingState
 from snrbench.core.errors import UserError
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import Model, diverged
@@ -47,60 +48,172 @@ def train(
 
     A user's `estimator` is given loaded. `advance` is told how many points were just trained on.
     """
-    M, K, size = recipe.M, recipe.K, recipe.batch_size
-    model.require(start.state.parameters)
-    model.require_batch(len(data.train) % size or size)
-    optimum = model.optimum(data.train)
-    estimator = estimator or Estimator.parse(recipe.estimator)
-    start = replace(
-        start, declined=declined(backend, model, start.state.parameters, estimator, M, K)
-    )
-    if start.diverged_step or start.declined:
-        return _ended(start, epochs, len(optimum))
-    trainer = backend.trainer(model, start.state, estimator, M, K)
-    noise = Noise(backend, stream_key(recipe.seed, "training noise", M, K), shared_noise)
-    evaluator = Evaluator(backend, model, recipe.seed) if len(data.test) else None
-    run, resident = start, backend.resident(data)
-    for epoch in range(start.epoch + 1, epochs + 1):
-        rate = learning_rate(recipe.schedule, recipe.learning_rate, epoch)
-        tally = Tally(backend, run.state.step, run.bound_sum, run.short_groups)
-        batches = device_batches(backend, data, resident, size, recipe.seed, epoch, run.batch)
-        for batch, x in enumerate(batches, run.batch):
-            saving = saver is not None and saver.due()
+    run = Run(recipe, start, estimator or Estimator.parse(recipe.estimator))
+    due = saver.due if saver is not None else lambda: False
+
+    def save(found: Mapping[int, Checkpoint]) -> None:
+        assert saver is not None
+        saver.save(found[0])
+
+    return Loop(backend, model, data, [run], shared_noise).train(epochs, due, save, advance)[0]
+
+
+class Run(NamedTuple):
+    recipe: Recipe
+    start: Checkpoint
+    estimator: Estimator
+
+
+class CannotStack(Exception):
+    """These runs must train one at a time."""
+
+
+class _Alone(NamedTuple):
+    """One run's trainer, as a stack."""
+
+    trainer: Trainer
+
+    def step(
+        self, x: Sequence[Tensor], eps: Sequence[Tensor], rates: Sequence[float], seed: int
+    ) -> tuple[Tensor, Tensor]:
+        return self.trainer.step(x[0], eps[0], rates[0], seed)
+
+    def states(self) -> list[TrainingState]:
+        return [self.trainer.state()]
+
+
+class Loop:
+    """Trains one run, or a stack. Its runs share M·K, the batch size and the step they are at."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        model: Model,
+        data: Data,
+        runs: Sequence[Run],
+        shared_noise: bool = False,
+    ):
+        self.backend, self.model, self.data = backend, model, data
+        self.recipes, self.size = [run.recipe for run in runs], runs[0].recipe.batch_size
+        self._choices = [Choice(run.estimator, run.recipe.M, run.recipe.K) for run in runs]
+        model.require_batch(len(data.train) % self.size or self.size)
+        self._optimum, self._now = model.optimum(data.train), list[Checkpoint]()
+        for (_, start, _), choice in zip(runs, self._choices, strict=True):
+            model.require(start.state.parameters)
+            reason = declined(backend, model, start.state.parameters, *choice)
+            self._now.append(replace(start, declined=reason))
+        keys = [stream_key(one.seed, "training noise", one.M, one.K) for one in self.recipes]
+        noises = {key: Noise(backend, key, shared_noise) for key in keys}
+        self._noises, self._resident = [noises[key] for key in keys], backend.resident(data)
+        self._evaluator = cache(partial(Evaluator, backend, model))
+
+    def train(
+        self,
+        epochs: int,
+        due: Callable[[], bool] = lambda: False,
+        save: Callable[[Mapping[int, Checkpoint]], None] = lambda _: None,
+        advance: Callable[[int], None] = lambda _: None,
+    ) -> list[Checkpoint]:
+        """Each run at the end of that epoch. When it is `due`, `save` gets those that go on."""
+        now, going = self._now, list[int]()
+        for i, run in enumerate(now):
+            if run.diverged_step or run.declined:
+                now[i] = _ended(run, epochs, len(self._optimum))
+        while unfinished := [i for i, run in enumerate(now) if run.epoch < epochs]:
+            if going != unfinished:
+                going, stack = unfinished, self._stack(unfinished)
+            tally = Tally(self.backend, [now[i] for i in going])
+            self._epoch(going, stack, tally, due, save, advance)
+            finite = tally.finite()
+            for place, (i, state) in enumerate(zip(going, stack.states(), strict=True)):
+                run = replace(now[i], state=state, short_groups=tally.short[place])
+                if (
+                    place not in finite
+                    or diverged(state.parameters)
+                    or diverged(state.second_moment)
+                ):
+                    run = replace(run, state=replace(state, step=tally.steps[place]))
+                    now[i] = _ended(run, epochs, len(self._optimum))
+                else:
+                    now[i] = self._scored(run, tally.bounds[place], self.recipes[i].seed)
+        return list(now)
+
+    def _stack(self, going: list[int]) -> Stack:
+        states, choices = [self._now[i].state for i in going], [self._choices[i] for i in going]
+        if len(going) == 1:
+            return _Alone(self.backend.trainer(self.model, states[0], *choices[0]))
+        if (stack := self.backend.stack(self.model, states, choices)) is None:
+            raise CannotStack
+        return stack
+
+    def _epoch(
+        self,
+        going: list[int],
+        stack: Stack,
+        tally: Tally,
+        due: Callable[[], bool],
+        save: Callable[[Mapping[int, Checkpoint]], None],
+        advance: Callable[[int], None],
+    ) -> None:
+        """The steps to the end of the epoch, or until every run has diverged."""
+        backend, size, first = self.backend, self.size, self._now[going[0]]
+        recipes, noises = [self.recipes[i] for i in going], [self._noises[i] for i in going]
+        epoch, samples, units = first.epoch + 1, recipes[0].M * recipes[0].K, self.model.noise_units
+        rates = [learning_rate(one.schedule, one.learning_rate, epoch) for one in recipes]
+        feeds = {
+            seed: device_batches(backend, self.data, self._resident, size, seed, epoch, first.batch)
+            for seed in {one.seed for one in recipes}
+        }
+        for batch, points in enumerate(zip(*feeds.values(), strict=True), first.batch):
+            saving = due()
             if (saving or tally.due) and not tally.finite():
-                break
-            if saver is not None and saving:
-                now = replace(run, state=trainer.state(), batch=batch, bound_sum=tally.bound)
-                saver.save(replace(now, short_groups=tally.short))
-            seen, n = (epoch - 1) * len(data.train) + batch * size, x.shape[0]
+                return
+            if saving:
+                save(self._within_epoch(going, stack.states(), tally, batch))
+            seen, n = (epoch - 1) * len(self.data.train) + batch * size, points[0].shape[0]
+            by_seed = dict(zip(feeds, points, strict=True))
+            x = [by_seed[one.seed] for one in recipes]
             try:
-                eps = noise.read(seen * M * K * model.noise_units, (1, n, M * K, model.noise_units))
-                tally.add(trainer.step(x, eps, rate, noise.key + seen))
+                eps = [one.read(seen * samples * units, (1, n, samples, units)) for one in noises]
+                tally.add(stack.step(x, eps, rates, noises[0].key + seen))
             except Exception as error:
+                if len(going) > 1:  # alone, each run shows whether the error is its own
+                    raise CannotStack from error
                 if not tally.finite():
-                    break  # a user's model may refuse the parameters of a run that has diverged
+                    return  # a user's model may refuse the parameters of a run that has diverged
                 if is_out_of_memory(backend, error):
                     raise UserError(
-                        f"a step of {n} points with {M * K:,} samples each doesn't fit in the "
+                        f"a step of {n} points with {samples:,} samples each doesn't fit in the "
                         f"memory of {backend.device}. Lower batch_size, M or K"
                     ) from None
                 raise
             advance(n)
 
-        finite, state = tally.finite(), trainer.state()
-        if not finite or diverged(state.parameters) or diverged(state.second_moment):
-            last = replace(run, state=replace(state, step=tally.step), short_groups=tally.short)
-            return _ended(last, epochs, len(optimum))
-        curve, distance = run.iwae_64_curve, run.distance
-        if evaluator is not None:
-            scores = evaluator.score(state.parameters, data.test[:CURVE_POINTS], COMPARISON_K)
+    def _within_epoch(
+        self, going: list[int], states: list[TrainingState], tally: Tally, batch: int
+    ) -> dict[int, Checkpoint]:
+        return {
+            going[place]: replace(
+                self._now[going[place]],
+                state=states[place],
+                batch=batch,
+                bound_sum=tally.bounds[place],
+                short_groups=tally.short[place],
+            )
+            for place in tally.finite()
+        }
+
+    def _scored(self, run: Checkpoint, bound_sum: float, seed: int) -> Checkpoint:
+        """With the epoch that has just ended in its curves."""
+        curve, distance, parameters = run.iwae_64_curve, run.distance, run.state.parameters
+        if len(test := self.data.test[:CURVE_POINTS]):
+            scores = self._evaluator(seed).score(parameters, test, COMPARISON_K)
             curve += (float(scores.iwae_64.mean()),)
-        if optimum:
-            gaps = (state.parameters[name] - best for name, best in optimum.items())
+        if self._optimum:
+            gaps = (parameters[name] - best for name, best in self._optimum.items())
             distance += ([float(np.linalg.norm(gap)) for gap in gaps],)
-        bounds = (*run.train_bound, tally.bound / len(data.train))
-        run = Checkpoint(state, bounds, curve, distance, short_groups=tally.short)
-    return run
+        bounds = (*run.train_bound, bound_sum / len(self.data.train))
+        return Checkpoint(run.state, bounds, curve, distance, short_groups=run.short_groups)
 
 
 def _ended(run: Checkpoint, epochs: int, distances: int) -> Checkpoint:

@@ -1,13 +1,14 @@
 """Keeping a device busy: batches go to it, and bounds come back, many steps at a time."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import numpy as np
 
 from snrbench.backends.protocol import Backend, Resident, Tensor
 from snrbench.data import Data
+from snrbench.training.checkpoints import Checkpoint
 
 STEPS_AT_ONCE = 64
 _VALUES_AT_ONCE = 2**22  # of the batches that are sent together
@@ -37,10 +38,14 @@ def device_batches(
 
 
 class Tally:
-    """Sums the steps' results, up to the first step at which the bound is no longer finite."""
+    """Sums each run's results, up to the first step at which its bound is no longer finite."""
 
-    def __init__(self, backend: Backend, step: int, bound: float, short: int):
-        self.backend, self.step, self.bound, self.short = backend, step, bound, short
+    def __init__(self, backend: Backend, runs: Sequence[Checkpoint]):
+        self.backend, self.steps = backend, [one.state.step for one in runs]
+        self.bounds, self.short = (
+            [one.bound_sum for one in runs],
+            [one.short_groups for one in runs],
+        )
         self._unread: list[Tensor] = []
 
     def add(self, results: tuple[Tensor, Tensor]) -> None:
@@ -50,11 +55,15 @@ class Tally:
     def due(self) -> bool:
         return len(self._unread) >= 2 * STEPS_AT_ONCE
 
-    def finite(self) -> bool:
-        """Whether every bound so far is finite. It waits for the device, and changes no sum."""
-        unread, self._unread = self._unread, []
-        for bound, short in self.backend.read(unread).reshape(-1, 2).tolist() if unread else ():
-            if math.isfinite(self.bound):
-                self.step, self.bound = self.step + 1, self.bound + bound
-                self.short += int(short)
-        return math.isfinite(self.bound)
+    def finite(self) -> list[int]:
+        """The runs whose bounds are all finite so far. It waits for the device."""
+        unread, self._unread, runs = self._unread, [], range(len(self.steps))
+        for bounds, short in (
+            self.backend.read(unread).reshape(-1, 2, len(runs)).tolist() if unread else ()
+        ):
+            for i in runs:
+                if math.isfinite(self.bounds[i]):
+                    self.steps[i] += 1
+                    self.bounds[i] += bounds[i]
+                    self.short[i] += int(short[i])
+        return [i for i in runs if math.isfinite(self.bounds[i])]

@@ -139,6 +139,9 @@ class TfpBackend:
     def split(self, values: Array, sizes: list[int]) -> Sequence[tf.Tensor]:
         return list(tf.split(self.tensor(values), sizes))
 
+    def stack(self, model: Model, states: Any, choices: Any) -> None:
+        return None
+
     def resident(self, data: Data) -> None:
         return None
 

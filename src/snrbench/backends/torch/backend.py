@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from snrbench.backends.devices import device_block_bytes, use_cuda
-from snrbench.backends.protocol import CHUNK, DEVICE_CHUNK, Wrapped
+from snrbench.backends.protocol import CHUNK, DEVICE_CHUNK, Choice, TrainingState, Wrapped
 from snrbench.backends.torch.callers import live_batch, state_of, tensor_like, unwrapped
 from snrbench.backends.torch.device import (
     CPU,
@@ -28,6 +28,7 @@ from snrbench.backends.torch.own_model import WrappedModule
 from snrbench.backends.torch.paths import forward
 from snrbench.backends.torch.resident import ResidentData
 from snrbench.backends.torch.sampler import TorchSampler
+from snrbench.backends.torch.stack import TorchStack
 from snrbench.backends.torch.trainer import TorchTrainer
 from snrbench.backends.torch.wrapped import attributes_kept
 from snrbench.core.errors import UserError
@@ -128,6 +129,12 @@ class TorchBackend:
 
     def split(self, values: Array, sizes: list[int]) -> Sequence[Tensor]:
         return self.tensor(values).split(sizes)
+
+    def stack(
+        self, model: Model, states: Sequence[TrainingState], choices: Sequence[Choice]
+    ) -> TorchStack | None:
+        fits = model.stackable and not any(one.estimator.own for one in choices)
+        return TorchStack(self.tensor, model, states, choices) if fits else None
 
     def resident(self, data: Data) -> ResidentData | None:
         if not self._cuda or data.train.nbytes > torch.cuda.mem_get_info(self._device)[0] // 4:

@@ -28,6 +28,11 @@ def may_hold(condition: Tensor) -> bool:
     return not is_on_host(condition) or bool(condition)
 
 
+def may_be_dead(log_density: Tensor) -> bool:
+    """Whether a value may be −∞. Another run's NaN in the same stack must not hide that."""
+    return may_hold(~(log_density.amin() > -torch.inf))
+
+
 class Defaulting(TorchFunctionMode):
     """Makes `torch.zeros(n)` on the device. A number is filled in, since copying it would wait.
 

@@ -11,9 +11,8 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
 
-from snrbench.backends.torch.linear import Kept, over_points, per_estimator, select
+from snrbench.backends.torch.linear import Kept, affine, over_points, per_estimator, select
 from snrbench.core.models import Gaussian
 
 
@@ -22,7 +21,7 @@ class GaussianPass:
         self.x, self.eps, self.sigma = x, eps, math.sqrt(model.variance)
         # These are small differences of large terms, so they take float64. There is one a point.
         x, mu, A, b = (t.double() for t in (x, parameters["mu"], parameters["A"], parameters["b"]))
-        loc = linear(x, A, b)
+        loc, mu = affine(x, A, b), mu.unsqueeze(-2)
         self.locs = [loc.unsqueeze(-2)]
         self.from_prior = (loc - mu).to(eps.dtype)
         self.delta = (loc - (x + mu) / 2).to(eps.dtype)

@@ -83,10 +83,10 @@ class _Bernoulli:
 
 class _Normal:
     def __init__(self, decoder: Network, x: Tensor):
-        log_scale = decoder.parameters["decoder.log_scale"]
+        log_scale = decoder.parameters["decoder.log_scale"][..., None, None, :]
         self.decoder, self.scale = decoder, log_scale.exp()
         self.residual = (x - decoder.output("loc")).div_(self.scale)
-        normaliser = log_scale.sum() + len(log_scale) / 2 * math.log(2 * math.pi)
+        normaliser = log_scale.sum(-1) + log_scale.shape[-1] / 2 * math.log(2 * math.pi)
         self.log_p = -self.residual.square().sum(-1) / 2 - normaliser
 
     def backward(self, a: Tensor, kept: Kept) -> tuple[Tensors, Tensor]:

@@ -5,14 +5,14 @@ The decoder is run backwards once for z, and once for each distinct row of a. Th
 backwards once for each estimator.
 """
 
-import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from snrbench.backends.torch.densities import Asked, Densities
-from snrbench.backends.torch.device import may_hold
+from snrbench.backends.torch.device import may_be_dead, may_hold
 from snrbench.backends.torch.linear import Kept, distinct, select
 from snrbench.backends.torch.models import runner_of
 from snrbench.backends.torch.network import Tensors
@@ -20,9 +20,14 @@ from snrbench.backends.torch.runner import stacked
 from snrbench.core.models import ROLES, Model
 
 
-def replicated(parameters: Tensors, r: int) -> Tensors:
+def is_stack(model: Model, parameters: Tensors) -> bool:
+    name, shape = next(iter(model.shapes.items()))
+    return parameters[name].dim() > len(shape)
+
+
+def replicated(parameters: Tensors, r: int, stack: bool = False) -> Tensors:
     return {
-        name: value.detach().expand(r, *value.shape).requires_grad_()
+        name: value.detach().expand(r, *value.shape[stack:]).requires_grad_()
         for name, value in parameters.items()
     }
 
@@ -76,12 +81,19 @@ class GeneralPass:
         scoring: bool,
         first: Tensor | None = None,
         score: bool = True,
+        only: Collection[str] | None = None,
     ):
+        """`only` names the parameters to differentiate. In a stack, each has a first axis of r."""
         r, n, s, _ = eps.shape
         self.model, self.runner, self.single = model, runner_of(model), True
+        stack = is_stack(model, parameters)
         score = score and not scoring and not model.traits.no_score
         with torch.inference_mode(False), torch.set_grad_enabled(not scoring):
-            self.own, self.eps = replicated(parameters, r), eps.clone()
+            self._names = [name for name in model.shapes if only is None or name in only]
+            fixed = {k: parameters[k] for k in model.shapes.keys() - self._names}
+            self._over = partial(self.runner.over_replicates, fixed=fixed, stack=stack)
+            own = {name: value for name, value in parameters.items() if name not in fixed}
+            self.own, self.eps = replicated(own, r, stack), eps.clone()
             self.first = (eps if first is None else first)[:, :1, :1].clone()
 
             def encode(densities: Densities, x: Tensor, first: Tensor, eps: Tensor) -> list[Tensor]:
@@ -90,7 +102,7 @@ class GeneralPass:
                 return [found.log_q, found.score, *found.z, *found.centres]
 
             x = x.clone().expand(r, n, -1)
-            self.log_q, self.score, *rest = self.runner.over_replicates(
+            self.log_q, self.score, *rest = self._over(
                 "q", encode, self.own, x, self.first, self.eps
             )
             self.z = rest[: self.latents]
@@ -100,12 +112,7 @@ class GeneralPass:
             self.lost: Tensor | None = None
             # A row can stand in for another only if the rows are independent, and all alike.
             free = not model.traits.batch_p and model.points is None
-            if (
-                not scoring
-                and not model.full_support
-                and free
-                and may_hold(log_p.amin() == -math.inf)
-            ):
+            if not scoring and not model.full_support and free and may_be_dead(log_p):
                 self._replace_dead(log_p.isneginf(), x.repeat(1, s, 1))
 
     def _by_point(self, rows: Tensor) -> Tensor:
@@ -117,9 +124,7 @@ class GeneralPass:
         def decode(densities: Densities, x: Tensor, *rest: Tensor) -> list[Tensor]:
             return [densities.log_p(x, rest[:-2], self.single, rest[-2])]
 
-        (self.log_p,) = self.runner.over_replicates(
-            "p", decode, self.own, rows, *self.cut, self.first, self.eps
-        )
+        (self.log_p,) = self._over("p", decode, self.own, rows, *self.cut, self.first, self.eps)
         return self.log_p
 
     def _replace_dead(self, dead: Tensor, rows: Tensor) -> None:
@@ -150,7 +155,9 @@ class GeneralPass:
 
         # Where the rows are independent, one pass through the decoder serves every estimator.
         unweighted = [] if self.model.traits.coupled else at_z(torch.ones_like(self.log_p))
-        of_theta, of_phi = ({k: self.own[k] for k in self.model.moved_by(role)} for role in ROLES)
+        of_theta, of_phi = (
+            {k: self.own[k] for k in self.model.moved_by(role) if k in self.own} for role in ROLES
+        )
         rows: list[Tensors] = []
         firsts, places = distinct(a)
         thetas = [pull_back([(self.log_p, a[:, e])], of_theta, kept) for e in firsts]
@@ -164,7 +171,7 @@ class GeneralPass:
             terms += [(self.score, on_score)] if may_hold(on_score.any()) else []
             phi = pull_back(terms, of_phi, kept)
             rows.append(added({name: self._without_lost(g) for name, g in theta.items()}, phi))
-        return {name: stacked([row[name] for row in rows], 1) for name in self.model.shapes}
+        return {name: stacked([row[name] for row in rows], 1) for name in self._names}
 
     def _without_lost(self, values: Tensor) -> Tensor:
         """`values`, but zero in the replicates where every log p of this block is −∞."""

@@ -22,12 +22,12 @@ class Graphed:
 
     def __init__(self, step: Step, state: Sequence[Tensor]):
         self.step, self.state = step, state
-        self._by_points: dict[int, Step] = {}  # an epoch's last batch may be short
+        self._by_shape: dict[torch.Size, Step] = {}  # an epoch's last batch may be short
 
     def __call__(self, x: Tensor, eps: Tensor) -> tuple[Tensor, Tensor]:
-        if len(x) not in self._by_points:
-            self._by_points[len(x)] = self._capture(x.clone(), eps.clone())
-        return self._by_points[len(x)](x, eps)
+        if x.shape not in self._by_shape:
+            self._by_shape[x.shape] = self._capture(x.clone(), eps.clone())
+        return self._by_shape[x.shape](x, eps)
 
     def _capture(self, x: Tensor, eps: Tensor) -> Step:
         # The libraries must set themselves up first, on a side stream. That step is then undone.

@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
+from torch.nn.functional import embedding_bag, linear
 
 # Flat indices to keep, for the parameters that don't keep every entry.
 Kept: TypeAlias = dict[str, Tensor]
@@ -19,6 +19,22 @@ def select(gradient: Tensor, index: Tensor | None) -> Tensor:
     # On a matrix, index_select is three times as fast as any other way to gather.
     rows = gradient.reshape(-1, gradient.shape[-1]).index_select(1, index)
     return rows.view(*gradient.shape[:-1], -1)
+
+
+def affine(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """A linear layer. In a stack, the weight and the bias have a first axis of runs."""
+    if weight.dim() == 2:
+        return linear(inputs, weight, bias)
+    return torch.baddbmm(bias[:, None], inputs.flatten(1, -2), weight.mT).view(
+        *inputs.shape[:-1], -1
+    )
+
+
+def pulled(slope: Tensor, weight: Tensor) -> Tensor:
+    """The slope at the input of `affine`, from that at its output."""
+    if weight.dim() == 2:
+        return slope @ weight
+    return torch.bmm(slope.flatten(1, -2), weight).view(*slope.shape[:-1], -1)
 
 
 def distinct(a: Tensor) -> tuple[list[int], list[int]]:

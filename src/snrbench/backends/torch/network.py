@@ -6,9 +6,16 @@ from typing import TypeAlias
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
 
-from snrbench.backends.torch.linear import Kept, over_points, over_samples, per_estimator, select
+from snrbench.backends.torch.linear import (
+    Kept,
+    affine,
+    over_points,
+    over_samples,
+    per_estimator,
+    pulled,
+    select,
+)
 
 Tensors: TypeAlias = dict[str, Tensor]
 
@@ -32,7 +39,7 @@ class Network:
 
     def output(self, layer: str) -> Tensor:
         weight, bias = (self.parameters[f"{self.name}.{layer}.{p}"] for p in ("weight", "bias"))
-        return linear(self.inputs[-1], weight, bias)
+        return affine(self.inputs[-1], weight, bias)
 
     def backward_samples(self, heads: Tensors, a: Tensor, kept: Kept) -> tuple[Tensors, Tensor]:
         """From heads [r, n, s, O], the parameters' gradients with the samples weighted by
@@ -44,7 +51,7 @@ class Network:
             gradients[weight] = over_samples(a, flat, inputs.flatten(1, 2), kept.get(weight))
             gradients[bias] = select(a @ flat, kept.get(bias))
             if inputs is self.inputs[0]:
-                at_input.append(delta @ self.parameters[weight])
+                at_input.append(pulled(delta, self.parameters[weight]))
         return gradients, sum(at_input[1:], at_input[0])
 
     def backward_points(self, heads: Tensors, kept: Kept) -> Tensors:
@@ -64,6 +71,8 @@ class Network:
         for i in range(len(inputs) - 1, -1, -1):
             yield from ((layer, delta, inputs[i]) for layer, delta in deltas.items())
             if i > 0:
-                first, *others = (d @ self.parameters[f"{k}.weight"] for k, d in deltas.items())
+                first, *others = (
+                    pulled(d, self.parameters[f"{k}.weight"]) for k, d in deltas.items()
+                )
                 below = torch.ops.aten.tanh_backward(sum(others, first), inputs[i])
                 deltas = {f"{self.name}.{i - 1}": below}

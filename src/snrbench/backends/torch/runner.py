@@ -29,20 +29,26 @@ class Runner:
         self._drawing: set[object] = set()
 
     def over_replicates(
-        self, key: object, work: Callable[..., Sequence[Tensor]], own: Tensors, *inputs: Tensor
+        self,
+        key: object,
+        work: Callable[..., Sequence[Tensor]],
+        own: Tensors,
+        *inputs: Tensor,
+        fixed: Tensors | None = None,
+        stack: bool = False,
     ) -> Sequence[Tensor]:
         """`work(model, *inputs)` for each replicate. Every tensor has a first axis of those.
 
-        The last input is the noise. `key` names the work.
+        The last input is the noise. `key` names the work. The replicates share what is `fixed`.
         """
 
         def one(parameters: Tensors, *rows: Tensor) -> tuple[Tensor, ...]:
-            return tuple(self.bind(lambda model: work(model, *rows), parameters))
+            return tuple(self.bind(lambda model: work(model, *rows), parameters | (fixed or {})))
 
         # vmap splits some fused operations into slow ones, so a few large replicates use a loop.
         r, rows_in_one = len(inputs[0]), inputs[-1].shape[1:-1].numel()
         with validating(False):
-            if r > (1 if rows_in_one < 128 else 32) and self._batchable.get(key, True):
+            if r > (1 if stack or rows_in_one < 128 else 32) and self._batchable.get(key, True):
                 # vmap refuses random numbers, branches on values, and some operations. A real
                 # mistake is raised again below.
                 try:

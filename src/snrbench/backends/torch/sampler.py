@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from snrbench.backends.protocol import BlockResult, Footprint, Pieces
+from snrbench.backends.torch import paths
 from snrbench.backends.torch.device import full_precision
+from snrbench.backends.torch.layer_path import LayerPath
 from snrbench.backends.torch.linear import PRODUCT_ADVANTAGE
-from snrbench.backends.torch.paths import FAST_PATHS, ForwardPass, forward
+from snrbench.backends.torch.paths import ForwardPass
 from snrbench.backends.torch.surrogate import surrogate_gradients
 from snrbench.backends.torch.weights import coefficients, weight_summary
 from snrbench.core.estimators import Estimator
@@ -42,11 +44,12 @@ class TorchSampler:
         self._columns = dict(zip(kept, starmap(slice, pairwise(edges)), strict=True))
         self._coordinates = edges[-1]
         self.footprint = self._footprint(self._coordinates)
+        self._layers = LayerPath(model, self._state, self.kept)
 
     def _footprint(self, C: int) -> Footprint:
         E, units = len(self.estimators), self.model.units
         size = next(iter(self.parameters.values())).element_size()
-        fast = FAST_PATHS.get(self.model.family)
+        fast = paths.FAST_PATHS.get(self.model.family)
         if fast is None or any(one.surrogate for one in self.estimators):
             # A sample's cost must not depend on E: a gamma q seeds its draws anew for each block.
             return Footprint(
@@ -64,13 +67,18 @@ class TorchSampler:
             replicate=24 * E * C + 2 * size * min(E * largest, whole),
         )
 
+    def _forward(self, x: Tensor, eps: Tensor, first: Tensor | None) -> ForwardPass:
+        if self.model.family in paths.FAST_PATHS:
+            return paths.forward(self.model, self._state, x, eps)
+        return self._layers.forward(x, eps, first)
+
     @torch.inference_mode()
     @full_precision()
     def gradients(self, x: Tensor, noise: Pieces) -> BlockResult:
         def run() -> Iterable[tuple[slice, ForwardPass]]:
             first = None
             for piece, eps in noise:
-                yield piece, forward(self.model, self._state, x, eps, first=first)
+                yield piece, self._forward(x, eps, first)
                 first = eps if first is None else first
 
         passes: Iterable[tuple[slice, ForwardPass]]

@@ -19,6 +19,32 @@ from snrbench.core.estimators import Estimator
 from snrbench.core.models import Array, Model
 
 
+def adam(
+    values: list[Tensor],
+    gradients: list[Tensor],
+    first: list[Tensor],
+    second: list[Tensor],
+    count: Tensor,
+    rate: float | Tensor,
+) -> None:
+    """The kernel of torch.optim.Adam(fused=True). That package takes seconds to load."""
+    torch._fused_adam_(
+        values,
+        gradients,
+        first,
+        second,
+        [],
+        [count] * len(values),
+        lr=rate,
+        beta1=ADAM_BETA1,
+        beta2=ADAM_BETA2,
+        eps=ADAM_EPSILON,
+        weight_decay=0,
+        amsgrad=False,
+        maximize=False,
+    )
+
+
 class TorchTrainer:
     def __init__(
         self,
@@ -80,22 +106,8 @@ class TorchTrainer:
             advance_buffers(self.model, self._state, x, eps)
         values, first, second = self._adam
         gradients = [parts[k].reshape(v.shape).contiguous() for k, v in self.parameters.items()]
-        # This is the kernel of torch.optim.Adam(fused=True). That package takes seconds to load.
-        torch._fused_adam_(
-            values,
-            gradients,
-            first,
-            second,
-            [],
-            [self._count] * len(values),
-            lr=self._rate if self._graphed is None else self._graph_rate,
-            beta1=ADAM_BETA1,
-            beta2=ADAM_BETA2,
-            eps=ADAM_EPSILON,
-            weight_decay=0,
-            amsgrad=False,
-            maximize=False,
-        )
+        rate = self._rate if self._graphed is None else self._graph_rate
+        adam(values, gradients, first, second, self._count, rate)
         bound = bounds(log_w[0]).masked_fill_(short, 0).sum() / (share * self.M)
         return bound, short.sum(dtype=torch.float64)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from snrbench.backends.torch.device import may_hold
+from snrbench.backends.torch.device import may_be_dead
 from snrbench.backends.torch.estimators import COEFFICIENTS, log_rest, normalise
 from snrbench.backends.torch.own_estimator import own_coefficients
 from snrbench.core.estimators import Estimator
@@ -31,7 +31,7 @@ def coefficients(
         for i, values in enumerate(found):
             stacked[i, :, e] = values
     short = stacked.new_zeros(stacked.shape[1:-1], dtype=torch.bool)
-    if may_hold(log_w.amin() == -math.inf):
+    if may_be_dead(log_w):
         dead = log_w.isneginf().unsqueeze(1)
         # A sample with no weight has no G or P, so its a and p must be zero.
         failed = (dead & (stacked[:2] != 0).any(0)) | ~stacked.isfinite().all(0)
@@ -87,7 +87,7 @@ def weight_summary(log_w: Tensor) -> Tensor:
     # Σ w is the largest weight over its v, which saves a second pass of exponentials.
     bound = torch.where(top.isinf(), top, top - (K * largest).log())
     dead = torch.zeros_like(top)
-    if may_hold(~(log_w.amin() > -math.inf)):
+    if may_be_dead(log_w):
         dead = log_w.isneginf().sum(-1, dtype=v.dtype) / K
     by_group = [bound, torch.linalg.vector_norm(v, dim=-1).pow_(-2), largest, dead]
     return torch.stack([values.mean(-1).sum(-1) for values in by_group], -1)
