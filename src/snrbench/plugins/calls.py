@@ -17,6 +17,11 @@ _LIBRARIES = (
 )
 
 
+def is_library(path: str) -> bool:
+    """Whether a file is Python's, snrbench's or an installed package's, and so not the user's."""
+    return path.startswith(_LIBRARIES)
+
+
 @contextmanager
 def users_code(name: str, hint: object = "") -> Iterator[None]:
     """Turn an exception into a message that names the user's line, not a framework's."""
@@ -26,7 +31,7 @@ def users_code(name: str, hint: object = "") -> Iterator[None]:
         raise
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
+        own = [frame for frame in frames if not is_library(frame.filename)]
         place = f" at {Path(own[-1].filename).name}, line {own[-1].lineno}" if own else ""
         message = f"{name} failed{place}: {type(error).__name__}: {str(error).strip():.600}"
         raise UserError(f"{message}\n{hint}".strip()) from error

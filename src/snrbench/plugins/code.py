@@ -17,11 +17,13 @@ from typing import Any, NamedTuple
 
 from snrbench.core.errors import UserError, unknown
 from snrbench.plugins.calls import users_code
+from snrbench.plugins.folders import Folder
 
 _NAME = re.compile(r"(.+?\.py|\w+(?:\.\w+)*)\s*:\s*([^\W\d]\w*)\s*(?::(.*))?", re.IGNORECASE)
 _BACKENDS = {"torch": "torch", "pyro": "torch"} | dict.fromkeys(
     ("tensorflow", "tensorflow_probability", "tf_keras"), "tfp"
 )
+_folders: dict[Path, Folder] = {}  # the files of one folder share its modules
 
 
 class Named(NamedTuple):
@@ -138,6 +140,7 @@ def _backend(named: Named, tree: ast.Module, trees: dict[Path, ast.Module]) -> s
 def run_afresh(names: Iterable[Named]) -> None:
     """Make `load_code` run their files again, for code that builds its networks on import."""
     _run.cache_clear()
+    _folders.clear()
     for named in names:
         sys.modules.pop(named.module, None)
 
@@ -146,16 +149,13 @@ def load_code(named: Named, found: Found) -> Any:
     if locate_code(named, lambda _: found.path or "").fingerprint != found.fingerprint:
         raise UserError(f"{named.module} has changed since the jobs were planned. Run them again")
     with users_code(f"importing {named.module}"):
-        module = _run(found.path, found.fingerprint) if found.path else import_module(named.module)
+        file = Path(found.path).resolve() if found.path else None
+        module = _run(file, found.fingerprint) if file else import_module(named.module)
         return getattr(module, named.attribute)
 
 
 @cache
-def _run(path: str, fingerprint: str) -> ModuleType:
-    """Run the file itself. Python's cached bytecode would miss an edit within the same second."""
-    file = Path(path).resolve()
-    sys.path.append(str(file.parent))  # for the modules beside it
-    module = sys.modules[f"_user_{fingerprint}"] = ModuleType(f"_user_{fingerprint}")
-    module.__file__ = str(file)
-    exec(compile(file.read_bytes(), file, "exec"), vars(module))
-    return module
+def _run(file: Path, fingerprint: str) -> ModuleType:
+    if file.parent not in _folders or _folders[file.parent].edited:
+        _folders[file.parent] = Folder(file.parent)
+    return _folders[file.parent].run(file, f"_user_{fingerprint}")
