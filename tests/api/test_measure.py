@@ -3,10 +3,12 @@
 import random
 from functools import partial
 
+import altair as alt
 import numpy as np
 import own_models
 import pytest
 import torch
+import vl_convert
 import xarray as xr
 from torch import nn
 from torch.distributions import Categorical, Normal
@@ -92,8 +94,6 @@ def test_points_keep_their_shape_and_their_integers():
 
 
 def test_the_charts_are_altairs():
-    import vl_convert
-
     snr = measure(own_models.Linear(), X, ["vimco", partial(blend, share=0.9)], M=range(1, 3))
     assert snr.estimator.values.tolist() == ["vimco", "blend:share=0.9"]
     assert snr.K_exponent_theory.sel(estimator="blend:share=0.9").isnull().all()
@@ -120,3 +120,16 @@ def test_the_charts_are_altairs():
 def test_bad_input_is_explained(arguments, message):
     with pytest.raises(UserError, match=message):
         measure(**{"model": own_models.Linear(), "x": X} | arguments)
+
+
+def test_charts_of_more_rows_than_altair_takes_keep_them_all():
+    snr = measure(own_models.Linear(), X, ["iwae", "dreg"], K=[2, 4])
+    labels = [f"ciwae:beta=0.{i}" for i in range(11, 25)]
+    wide = snr.isel(estimator=[0, 1] * 7, K=[0, 1] * 5)
+    before = alt.data_transformers.active, dict(alt.data_transformers.options)
+    charts = snrbench.charts(wide.assign_coords(estimator=labels, K=2 ** np.arange(10)))
+    drawn = {name: chart.to_dict(validate=False) for name, chart in charts.items()}
+    tables = [text for text in drawn["histograms_K"]["datasets"].values() if isinstance(text, str)]
+    assert {len(text.splitlines()) - 1 for text in tables} == {14 * 10 * snr.sizes["bin"]}
+    assert "mark-line" in vl_convert.vegalite_to_svg(charts["histograms_K"].to_dict())
+    assert (alt.data_transformers.active, alt.data_transformers.options) == before

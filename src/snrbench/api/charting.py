@@ -6,6 +6,7 @@ import xarray as xr
 from snrbench.core.errors import UserError
 from snrbench.report import frames, snr_sections, training_sections
 from snrbench.report.looks import looks_of
+from snrbench.report.menus import without_row_limit
 
 
 def charts(snr: xr.Dataset) -> dict[str, alt.HConcatChart]:
@@ -23,4 +24,4 @@ def charts(snr: xr.Dataset) -> dict[str, alt.HConcatChart]:
     if "epoch" in snr.dims:
         trained = training_sections.checkpoints(snr, looks, layers)
         found |= {f"training_{name}": chart for name, chart in trained.items()}
-    return {name: chart for name, chart in found.items() if chart is not None}
+    return {name: without_row_limit(chart) for name, chart in found.items() if chart is not None}

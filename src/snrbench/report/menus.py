@@ -15,6 +15,7 @@ Chart: TypeAlias = alt.HConcatChart
 
 HEIGHT, FULL_WIDTH = 270, 780
 ALL = "all"
+_ALTAIRS_ROWS = 5000  # the most that it takes from a DataFrame, by default
 _GREY = alt.ExprRef("datum.index ? 'transparent' : '#333'")  # but for a legend's second entry
 _NAMES = {"train_backend": "trained on", "theta_layer": "layer of θ", "phi_layer": "layer of φ"}
 
@@ -141,6 +142,21 @@ def _short(value: float) -> str:
     return f"{value:.7g}".replace("inf", "Infinity")
 
 
+def _csv_format(frame: pd.DataFrame) -> dict[str, Any]:
+    numeric = frame.select_dtypes("number").columns
+    parse = {column: "number" if column in numeric else "string" for column in frame}
+    return {"type": "csv", "parse": parse}
+
+
+def without_row_limit(chart: Chart) -> Chart:
+    """Turn the tables that Altair would refuse into CSV, and so leave its settings alone."""
+    for layer in (layer for panel in chart.hconcat for layer in panel.layer):
+        if isinstance(frame := layer.data, pd.DataFrame) and len(frame) > _ALTAIRS_ROWS:
+            text = frame.to_csv(index=False, float_format=_short)
+            layer.data = alt.InlineData(values=text, format=_csv_format(frame))
+    return chart
+
+
 def specification(chart: Chart) -> dict[str, Any]:
     """With its data as CSV, which is a third the size of JSON's records."""
     written: dict[int, dict[str, Any]] = {}
@@ -150,9 +166,7 @@ def specification(chart: Chart) -> dict[str, Any]:
         if id(frame) not in written:
             text = frame.to_csv(index=False, float_format=_short)
             name = datasets.setdefault(text, f"table_{len(datasets)}")
-            numeric = frame.select_dtypes("number").columns
-            parse = {column: "number" if column in numeric else "string" for column in frame}
-            written[id(frame)] = {"name": name, "format": {"type": "csv", "parse": parse}}
+            written[id(frame)] = {"name": name, "format": _csv_format(frame)}
         return written[id(frame)]
 
     alt.data_transformers.register("snrbench", as_csv)
