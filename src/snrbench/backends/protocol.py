@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+from snrbench.backends.needs import Need
 from snrbench.core.batches import Layout
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import Array, Model, Parameters, Traits
@@ -189,6 +190,9 @@ class Backend(Protocol):
 
     def coefficients(self, estimator: Estimator, log_w: Array) -> Array:
         """A user's a, p and s [3, r, n, M, K], for log weights [r, n, M, K]."""
+
+    def need(self, estimator: Estimator, M: int, K: int) -> Need:
+        """The memory that a user's coefficients take for one point."""
 
     def wrap(self, model: Any, data: Data) -> Wrapped: ...
 

@@ -23,6 +23,8 @@ DERIVATION_LIMIT = 10**8
 _TEST_MODEL = Gaussian(1, variance=1.0)
 _TEST_PARAMETERS = {"mu": np.zeros(1), "A": np.zeros((1, 1)), "b": np.full(1, 0.7)}
 _TEST_REPLICATES = {2: 50_000, 3: 50_000, 5: 50_000, 8: 50_000, 32: 10_000}
+# Deriving a twin takes K passes over the function's arrays. Large ones get fewer replicates.
+_TEST_OPERATIONS, _FEWEST_TEST_REPLICATES = 2**30, 200
 _STANDARD_ERRORS = 5
 _ROUNDING = 1e-5
 
@@ -72,14 +74,23 @@ def verdicts(backend: Backend) -> dict[Estimator, str]:
     return _verdicts.setdefault(backend, {})
 
 
+def _test_replicates(backend: Backend, estimator: Estimator, K: int) -> int:
+    assert estimator.own is not None
+    if estimator.surrogate or estimator.own.twin:
+        return _TEST_REPLICATES[K]
+    affordable = int(_TEST_OPERATIONS / (K * backend.need(estimator, 2, K).largest))
+    return min(_TEST_REPLICATES[K], max(affordable, _FEWEST_TEST_REPLICATES))
+
+
 def _test_twin(backend: Backend, estimator: Estimator) -> str:
     problem = Problem(
         _TEST_MODEL, _TEST_PARAMETERS, np.zeros((1, 1)), kept_coordinates(_TEST_MODEL, 0)
     )
     pair, (b,), tested = [estimator, estimator.twin], problem.parts["b"], False
-    for K, R in _TEST_REPLICATES.items():
+    for K in _TEST_REPLICATES:
         if any(declined(backend, _TEST_MODEL, _TEST_PARAMETERS, one, 2, K) for one in pair):
             continue
+        R = _test_replicates(backend, estimator, K)
         replicates = Replicates(problem, Noise(backend, stream_key(0, "twin test", K)), pair, 2, K)
         with backend.uncompiled():
             own, twin = np.concatenate([d.gradients[..., b] for d in replicates.blocks(0, R)]).T

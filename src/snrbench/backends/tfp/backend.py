@@ -12,8 +12,9 @@ import tensorflow as tf
 from tensorflow.python.client import device_lib
 
 from snrbench.backends.devices import device_block_bytes, use_cuda
+from snrbench.backends.needs import Need
 from snrbench.backends.protocol import CHUNK, DEVICE_CHUNK
-from snrbench.backends.tfp.own_estimator import own_coefficients
+from snrbench.backends.tfp.own_estimator import coefficients_need, own_coefficients
 from snrbench.backends.tfp.own_model import TfpWrapped
 from snrbench.backends.tfp.runner import assign, input_specs, replicate, runner_of
 from snrbench.backends.tfp.sampler import TfpSampler
@@ -113,6 +114,9 @@ class TfpBackend:
 
     def coefficients(self, estimator: Estimator, log_w: Array) -> Array:
         return np.stack(own_coefficients(estimator, tf.constant(log_w)))
+
+    def need(self, estimator: Estimator, M: int, K: int) -> Need:
+        return coefficients_need(estimator, M, K)
 
     def before_constructing(self) -> None:
         for keras in filter(None, map(sys.modules.get, ("keras", "tf_keras"))):

@@ -1,14 +1,48 @@
 """A user's function from log weights to coefficients, and its twin by `GradientTape`."""
 
+from functools import lru_cache
+
 import tensorflow as tf
 
+from snrbench.backends.needs import Need, estimate_need, points_at_once
 from snrbench.core.estimators import Estimator
 from snrbench.plugins.calls import call_estimator
 
 
-def own_coefficients(estimator: Estimator, log_w: tf.Tensor) -> list[tf.Tensor]:
-    """a, p and s, in the shape of log_w."""
+@lru_cache(1024)
+def coefficients_need(estimator: Estimator, M: int, K: int) -> Need:
+    def trial(m: int, k: int, found: list[int]) -> None:
+        # Tracing gives the shapes, and computes nothing.
+        call = tf.function(lambda x: call_estimator(estimator, x, tf.Tensor), autograph=False)
+        graph = call.get_concrete_function(tf.TensorSpec([1, 1, m, k], tf.float64)).graph
+        made = (one for operation in graph.get_operations() for one in operation.outputs)
+        found += [one.shape.num_elements() or 0 for one in made]
 
+    return estimate_need(estimator.label, trial, M, K)
+
+
+def own_coefficients(estimator: Estimator, log_w: tf.Tensor) -> list[tf.Tensor]:
+    """a, p and s, in the shape of log_w. A function that needs much memory gets it in parts."""
+    M, K = log_w.shape[-2:]
+    size = points_at_once(coefficients_need(estimator, M, K), M * K)
+    if size is None:
+        return _coefficients(estimator, log_w)
+    points = tf.reshape(log_w, [1, -1, M, K])
+
+    def part(start: tf.Tensor, done: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+        found = tf.stack(_coefficients(estimator, points[:, start : start + size]), -1)
+        return start + size, done.write(start // size, found[0])
+
+    parts = tf.TensorArray(
+        log_w.dtype, 0, dynamic_size=True, infer_shape=False, element_shape=[None, M, K, 3]
+    )
+    count, first = tf.shape(points)[1], (tf.constant(0), parts)
+    _, parts = tf.while_loop(lambda start, _: start < count, part, first, parallel_iterations=1)
+    whole = (tf.reshape(one, tf.shape(log_w)) for one in tf.unstack(parts.concat(), 3, -1))
+    return [tf.ensure_shape(one, log_w.shape) for one in whole]
+
+
+def _coefficients(estimator: Estimator, log_w: tf.Tensor) -> list[tf.Tensor]:
     def call(values: tf.Tensor) -> list[tf.Tensor]:
         zeros = tf.zeros_like(values)
         return [
@@ -27,5 +61,6 @@ def own_coefficients(estimator: Estimator, log_w: tf.Tensor) -> list[tf.Tensor]:
     assert estimator.own is not None
     if not estimator.own.derived:
         return [a, p, s]
-    slopes = tf.map_fn(slope, tf.range(log_w.shape[-1]), fn_output_signature=log_w.dtype)
+    each = tf.range(log_w.shape[-1])
+    slopes = tf.map_fn(slope, each, fn_output_signature=log_w.dtype, parallel_iterations=1)
     return [a, p + tf.transpose(slopes, [1, 2, 3, 0]), tf.zeros_like(s)]

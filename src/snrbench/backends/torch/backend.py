@@ -11,11 +11,13 @@ import torch
 from torch import Tensor
 
 from snrbench.backends.devices import device_block_bytes, use_cuda
+from snrbench.backends.needs import Need
 from snrbench.backends.protocol import CHUNK, DEVICE_CHUNK, Wrapped
 from snrbench.backends.torch.device import full_precision
 from snrbench.backends.torch.graph import graphs_wanted
 from snrbench.backends.torch.own_estimator import own_coefficients
 from snrbench.backends.torch.own_model import WrappedModule
+from snrbench.backends.torch.own_need import coefficients_need
 from snrbench.backends.torch.paths import forward
 from snrbench.backends.torch.sampler import TorchSampler
 from snrbench.backends.torch.trainer import TorchTrainer
@@ -102,6 +104,9 @@ class TorchBackend:
     def coefficients(self, estimator: Estimator, log_w: Array) -> Array:
         values = torch.tensor(log_w, device=self._generator.device)
         return torch.stack(own_coefficients(estimator, values)).cpu().numpy()
+
+    def need(self, estimator: Estimator, M: int, K: int) -> Need:
+        return coefficients_need(estimator, M, K, self._generator.device)
 
     def wrap(self, model: Any, data: Data) -> Wrapped:
         if not isinstance(model, PyroPair):

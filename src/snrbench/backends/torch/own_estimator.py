@@ -3,12 +3,28 @@
 import torch
 from torch import Tensor
 
+from snrbench.backends.blocks import spans
+from snrbench.backends.needs import points_at_once
 from snrbench.backends.torch.estimators import Coefficients
+from snrbench.backends.torch.own_need import coefficients_need
 from snrbench.core.estimators import Estimator
 from snrbench.plugins.calls import call_estimator
 
 
 def own_coefficients(estimator: Estimator, log_w: Tensor) -> Coefficients:
+    """a, p and s, in the shape of log_w. A function that needs much memory gets it in parts."""
+    r, n, M, K = log_w.shape
+    size = points_at_once(coefficients_need(estimator, M, K, log_w.device), M * K)
+    if size is None or size >= r * n:
+        return _coefficients(estimator, log_w)
+    # Filled in place: small results between large temporaries would fragment the heap.
+    points, found = log_w.reshape(1, r * n, M, K), log_w.new_empty((3, 1, r * n, M, K))
+    for some in spans(r * n, size):
+        found[:, :, some] = torch.stack(_coefficients(estimator, points[:, some]))
+    return Coefficients(*found.view(3, r, n, M, K))
+
+
+def _coefficients(estimator: Estimator, log_w: Tensor) -> Coefficients:
     assert estimator.own is not None
     if not estimator.own.derived:
         return _call(estimator, log_w)

@@ -7,9 +7,11 @@ from itertools import accumulate, pairwise, starmap
 import torch
 from torch import Tensor
 
+from snrbench.backends.needs import points_at_once
 from snrbench.backends.protocol import BlockResult, Footprint, Pieces
 from snrbench.backends.torch.device import full_precision
 from snrbench.backends.torch.linear import PRODUCT_ADVANTAGE
+from snrbench.backends.torch.own_need import surrogate_need
 from snrbench.backends.torch.paths import FAST_PATHS, ForwardPass, forward
 from snrbench.backends.torch.surrogate import surrogate_gradients
 from snrbench.backends.torch.weights import coefficients, weight_summary
@@ -51,7 +53,7 @@ class TorchSampler:
             # A sample's cost must not depend on E: a gamma q seeds its draws anew for each block.
             return Footprint(
                 sample=size * (4 * units + 40) + 32,
-                point=size * 4 * units,
+                point=size * 4 * units + self._surrogate_bytes(),
                 replicate=24 * E * C + 3 * size * self.model.parameter_count,
             )
         gathered = max(map(len, self.kept.values()), default=0)
@@ -63,6 +65,13 @@ class TorchSampler:
             point=size * E * (2 * units + gathered),
             replicate=24 * E * C + 2 * size * min(E * largest, whole),
         )
+
+    def _surrogate_bytes(self) -> int:
+        """What the hungriest objective adds for a point, if that is more than usual."""
+        M, K, surrogates = self.M, self.K, [one for one in self.estimators if one.surrogate]
+        needs = [surrogate_need(self.model, one, self._state, M, K) for one in surrogates]
+        usual = M * K * self.model.units
+        return max((int(8 * one.total) for one in needs if points_at_once(one, usual)), default=0)
 
     @torch.inference_mode()
     @full_precision()
