@@ -21,6 +21,7 @@ from snrbench.measurement.cells import measure_cell
 from snrbench.measurement.problem import Cell, Problem, kept_coordinates
 from snrbench.measurement.replicates import Replicates
 from snrbench.plugins.estimators import with_function
+from snrbench.stats.missing import with_reasons
 from snrbench.store.layout import describe
 from snrbench.theory import exact_theory
 
@@ -76,7 +77,8 @@ def gradients(backend, problem, labels, M, K, replicates=3):
 def cell_of(backend, problem, labels, M, K, replicates, seed=0, precision=None, reference_K=None):
     problem, cell = replace(problem, seed=seed), Cell(M, K, replicates, precision)
     shared = references.reference(backend, problem, reference_K)
-    return describe(measure_cell(backend, problem, parsed(labels), cell, shared))
+    found = measure_cell(backend, problem, parsed(labels), cell, shared)
+    return with_reasons(describe(found.assign(log_p=shared.log_p)))
 
 
 def drawn_problem(dim, points, offset=0.01, variance=2 / 3, seed=0):

@@ -10,6 +10,7 @@ import xarray as xr
 
 from snrbench.advice.trial import Choice, Trial
 from snrbench.core.estimators import format_number
+from snrbench.stats.missing import with_reasons
 from snrbench.store.layout import ADVICE_VARIABLES, describe
 
 _VALUES = (
@@ -64,4 +65,4 @@ def advice_dataset(states: Mapping[Trial, Sequence[Choice]]) -> xr.Dataset:
         "budget_unit": ("budget", [trial.unit for trial in states]),
         "choice": list(columns),
     } | {name: ("choice", list(values)) for name, values in along_choice}
-    return describe(xr.Dataset(variables, coordinates), ADVICE_VARIABLES)
+    return with_reasons(describe(xr.Dataset(variables, coordinates), ADVICE_VARIABLES))

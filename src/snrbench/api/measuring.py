@@ -23,7 +23,7 @@ from snrbench.core.estimator_records import BUILT_IN
 from snrbench.core.estimators import Estimator
 from snrbench.core.limits import ESTIMATORS
 from snrbench.data import Data
-from snrbench.measurement.cells import join_cells, measure_cells
+from snrbench.measurement.cells import join_cells, measure_cells, with_cost
 from snrbench.measurement.cost import cost_dataset
 from snrbench.measurement.problem import Problem
 from snrbench.plugins.code import locate_code
@@ -92,7 +92,9 @@ def measure(
         found = measure_cells(backend, problem, chosen, cells, config, snr.reference_K)
         axes = {"backend": [backend.name], "estimator": labels, "M": snr.M, "K": snr.K}
         result = join_cells(found, axes, config, options.seed)
-        return result.assign(cost_dataset(backend, problem, chosen, snr.cells)) if cost else result
+        if cost:
+            return with_cost(result, cost_dataset(backend, problem, chosen, snr.cells))
+        return result
 
 
 def batch_data(x: Any) -> Data:

@@ -19,6 +19,7 @@ from snrbench.measurement.sampling import Measurement
 from snrbench.measurement.variables import cell_variables, total_variables
 from snrbench.stats.bias import TARGETS
 from snrbench.stats.laws import laws
+from snrbench.stats.missing import with_reasons
 from snrbench.stats.shapes import chance_dsnr
 from snrbench.stats.signal import QUANTILES
 from snrbench.store.collect import collect
@@ -51,7 +52,7 @@ def measure_cells(
             found = found.expand_dims(
                 train_backend=[trained_on], run=[recipe.label], seed=[recipe.seed], epoch=[epoch]
             ).assign_coords(recipe.coordinates("train_"))
-        yield describe(found).assign_attrs(attributes)
+        yield with_reasons(describe(found).assign_attrs(attributes))
 
 
 def measure_cell(
@@ -80,6 +81,9 @@ def measure_cell(
             "declined" if unbounded or (problem.origin and problem.origin.declined) else "diverged"
         )
         variables |= {"replicates": ((), 0), "stopped_by": ((), why)}
+    else:
+        # A built-in estimator isn't declined for this, since the cross-check must still see it.
+        reasons |= {one: _not_finite(measured, one) for one in running if one.own}
     found = xr.Dataset(
         variables,
         coords={
@@ -94,6 +98,7 @@ def measure_cell(
         attrs={"batch_size": len(problem.x)},
     )
     empty = {name: MISSING[values.dtype.kind] for name, values in found.items()}
+    found = found.drop_sel(estimator=[one.label for one in running if reasons.get(one)])
     found = found.reindex(estimator=[one.label for one in asked], fill_value=empty)
     found["declined"] = "estimator", [reasons[one] for one in asked]
     found = found.expand_dims(backend=[backend.name], M=[M], K=[K])
@@ -101,9 +106,25 @@ def measure_cell(
     return found.transpose("backend", "estimator", "M", "K", ...)
 
 
+def _not_finite(measured: Measurement, own: Estimator) -> str:
+    """Why a user's estimator is declined after it has run, or "" if its gradients are usable."""
+    count = measured.not_finite(own)
+    if not count or measured.not_finite(measured.unbiased):  # then the model is at fault
+        return ""
+    return (
+        f"its gradient is not finite in {count:,} of {measured.count:,} replicates, as when "
+        "weights underflow. Keep them as logarithms, with logsumexp or softmax"
+    )
+
+
 def join_cells(
     cells: Iterable[xr.Dataset], axes: Mapping[str, Sequence[Any]], config: str, seed: int
 ) -> xr.Dataset:
     """snr.nc: the cells in one dataset, with their fitted laws."""
     joined = collect(cells, axes, config, seed)
-    return describe(joined.assign(laws(joined, "K")).assign(laws(joined, "M")))
+    return with_reasons(describe(joined.assign(laws(joined, "K")).assign(laws(joined, "M"))))
+
+
+def with_cost(snr: xr.Dataset, cost: xr.Dataset) -> xr.Dataset:
+    """Both in one dataset. `cost` lacks any M or K whose every cell is skipped."""
+    return with_reasons(snr.assign(cost.reindex_like(snr, fill_value={"seconds_reason": ""})))

@@ -15,6 +15,7 @@ from snrbench.core.estimators import Estimator
 from snrbench.core.models import Array
 from snrbench.measurement.problem import Problem
 from snrbench.stats.intervals import Interval
+from snrbench.stats.missing import SKIPPED, with_reasons
 from snrbench.store.layout import describe
 from snrbench.training.checkpoints import Checkpoint
 
@@ -31,16 +32,31 @@ def cost_dataset(
 ) -> xr.Dataset:
     Ms, Ks = (sorted(set(values)) for values in zip(*cells, strict=True))
     seconds = np.full((3, 1, len(estimators), len(Ms), len(Ks)), np.nan)
+    reasons = np.full(seconds.shape[1:], SKIPPED, object)
     for M, K in cells:
-        seconds[:, 0, :, Ms.index(M), Ks.index(K)] = step_seconds(
-            backend, problem, estimators, M, K
-        )
+        place, found = (Ms.index(M), Ks.index(K)), step_seconds(backend, problem, estimators, M, K)
+        seconds[:, 0, :, *place] = found
+        reasons[0, :, *place] = [
+            _untimed(backend, problem, one, M, K) if math.isnan(taken) else ""
+            for one, taken in zip(estimators, found.value, strict=True)
+        ]
     labels = {"backend": [backend.name], "estimator": [one.label for one in estimators]}
     names, dims = ("seconds", "seconds_q1", "seconds_q3"), (*labels, "M", "K")
     variables = {name: (dims, values) for name, values in zip(names, seconds, strict=True)}
-    return describe(
-        xr.Dataset(variables, labels | {"M": Ms, "K": Ks}, {"batch_size": len(problem.x)})
-    )
+    variables["seconds_reason"] = dims, reasons
+    cost = xr.Dataset(variables, labels | {"M": Ms, "K": Ks}, {"batch_size": len(problem.x)})
+    return with_reasons(describe(cost))
+
+
+def _untimed(backend: Backend, problem: Problem, estimator: Estimator, M: int, K: int) -> str:
+    """Why the step is not timed, or "" if it is."""
+    model, parameters, values = problem.model, problem.parameters, M * K * problem.model.units
+    if reason := declined(backend, model, parameters, estimator, M, K):
+        return f"declined: {reason}"
+    if estimator.surrogate:  # its own arrays may be far larger than the model's
+        sampler = backend.sampler(model, parameters, [estimator], M, K, problem.kept)
+        values = max(values, sampler.footprint.point // 32)  # an activation takes about 32 bytes
+    return "the step is too large to time" if len(problem.x) * values > LARGEST_STEP else ""
 
 
 def step_seconds(
@@ -52,11 +68,10 @@ def step_seconds(
     """
     model, state = problem.model, Checkpoint.start(problem.parameters).state
     shape = (1, len(problem.x), M * K, model.noise_units)
-    fits = len(problem.x) * M * K * model.units <= LARGEST_STEP
     trainers = {
         e: backend.trainer(model, state, one, M, K)
         for e, one in enumerate(estimators)
-        if fits and not declined(backend, model, problem.parameters, one, M, K)
+        if not _untimed(backend, problem, one, M, K)
     }
     noise, position = Noise(backend, 0), count(0, math.prod(shape))
     x = backend.tensor(problem.x)

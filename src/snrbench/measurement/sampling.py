@@ -56,6 +56,7 @@ class Measurement:
         self.gradients = Moments((len(self._drawn), len(problem.names)))
         self.weights = Moments((len(WEIGHT_SUMMARIES),))
         self.short = np.zeros(len(self._drawn), np.int64)
+        self._not_finite = np.zeros(len(self._drawn), np.int64)
         self.stopped_by = "count" if cell.precision is None else "cap"
 
         work, E = cell.replicates * len(problem.x), len(estimators)
@@ -69,6 +70,7 @@ class Measurement:
                     self.gradients.add(block.gradients, missing)
                     self.weights.add(block.weights)
                     self.short += block.short.sum(0).astype(np.int64)
+                    self._not_finite += (~np.isfinite(block.gradients).all(-1) & ~missing).sum(0)
                     if stage:
                         self.shapes.add(block.gradients[:, :E], missing[:, :E])
                 if stage and cell.precision is not None and self._within(cell.precision):
@@ -78,6 +80,10 @@ class Measurement:
     @property
     def count(self) -> int:
         return self.gradients.count
+
+    def not_finite(self, estimator: Estimator) -> int:
+        """In how many replicates its gradient has a NaN or an infinity."""
+        return int(self._not_finite[self._drawn.index(estimator)])
 
     def _series(self, estimator: Estimator, summary: Summary) -> Series:
         e = self._drawn.index(estimator)

@@ -1,9 +1,16 @@
-"""What snr.nc doesn't hold, and why: declined cells, missing twins and short groups."""
+"""What the datasets don't hold, and why: NaNs, declined cells, missing twins and short groups."""
 
+from collections.abc import Mapping
+
+import numpy as np
 import pandas as pd
 import xarray as xr
 
 from snrbench.report.entries import Entry, Table, plain
+from snrbench.stats.missing import Missing, missing_values
+
+_PLACES = ("backend", "run", "seed", "choice", "estimator", "M", "K", "part", "target")
+_MOST_LABELS = 6
 
 
 def _cells(rows: pd.DataFrame, measured: pd.DataFrame) -> str:
@@ -40,3 +47,35 @@ def short_table(snr: xr.Dataset) -> Table | None:
         for (label, K), share in worst.items()
     ]
     return Table(["estimator", "K", "groups left out, at most"], rows) if rows else None
+
+
+def _places(dataset: xr.Dataset, found: list[Missing]) -> str:
+    """The labels at which the NaNs lie, along each dimension that they don't fill."""
+    said = []
+    for dim in (dim for dim in _PLACES if dim in dataset.dims):
+        along = [
+            one.where.any([other for other in one.where.dims if other != dim]).values
+            for one in found
+            if dim in one.where.dims
+        ]
+        labels = dataset[dim].values[np.any(along, 0)].tolist() if along else []
+        if 0 < len(labels) < dataset.sizes[dim]:
+            more = f" and {len(labels) - _MOST_LABELS:,} more" * (len(labels) > _MOST_LABELS)
+            said.append(f"{dim}: {', '.join(map(str, labels[:_MOST_LABELS]))}{more}")
+    return "\n".join(said)
+
+
+def nan_table(datasets: Mapping[str, xr.Dataset]) -> Table | None:
+    """A row for each dataset and reason."""
+    rows = []
+    for kind, dataset in datasets.items():
+        by_reason: dict[str, list[Missing]] = {}
+        for one in missing_values(dataset):
+            by_reason.setdefault(one.reason, []).append(one)
+        for reason, found in by_reason.items():
+            names = dict.fromkeys(one.name for one in found)
+            # An interval goes without saying where its value is NaN too.
+            ends = {f"{name}_{end}" for name in names for end in ("low", "high")}
+            shown = [name for name in names if name not in ends]
+            rows.append([f"{kind}.nc", reason, _places(dataset, found), ", ".join(shown)])
+    return Table(["dataset", "reason", "only at", "variables"], rows) if rows else None

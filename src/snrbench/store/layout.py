@@ -103,6 +103,7 @@ VARIABLES: dict[str, tuple[str, str]] = {
     "seconds": ("median time of a training step on the measured batch", "s"),
     "seconds_q1": ("lower quartile of the step's time", "s"),
     "seconds_q3": ("upper quartile of the step's time", "s"),
+    "seconds_reason": ("why seconds is NaN, or empty", "1"),
     # training.nc
     "train_bound": ("L_K at the run's own K, averaged over the epoch's batches", _NATS),
     "iwae_64_curve": ("IWAE-64 bound on up to 500 test points after each epoch", _NATS),
