@@ -2,6 +2,7 @@
 
 from snrbench.backends.protocol import Backend
 from snrbench.core.errors import UserError
+from snrbench.core.memory import is_memory_error
 
 
 def device_block_bytes(free: int) -> int:
@@ -11,6 +12,8 @@ def device_block_bytes(free: int) -> int:
 
 def is_out_of_memory(backend: Backend, error: BaseException | None) -> bool:
     """Whether the device ran out of memory, even if `users_code` has wrapped that error."""
+    if is_memory_error(error):
+        return True
     while error is not None and not isinstance(error, backend.memory_error):
         error = error.__context__
     return error is not None

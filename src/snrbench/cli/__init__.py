@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 from snrbench.core.errors import UserError
+from snrbench.core.memory import within_the_limit
 
 app = typer.Typer(
     help="Measure the signal-to-noise ratio of variational gradient estimators.",
@@ -199,7 +200,8 @@ def main() -> None:
     # HDF5's locks fail on some shared file systems, and atomic writes need none.
     os.environ.setdefault("HDF5_USE_FILE_LOCKING", "FALSE")
     try:
-        app()
+        with within_the_limit():
+            app()
     except (UserError, OSError) as error:
         sys.exit(f"Error: {error}")
     finally:

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
+from snrbench.core.memory import named_limit, naming_the_limit
+
 STATE_FOLDER = Path(".snakemake", "snrbench")
 _ATTEMPTS = STATE_FOLDER / "attempts"
 _KILLED = "it was killed, perhaps for its time or memory"
@@ -48,9 +50,11 @@ def attempt(output: Path, log: str) -> Iterator[None]:
     record = _record(output)
     record.parent.mkdir(parents=True, exist_ok=True)
     with waiting_for(_lock(output), f"makes {output}"):
-        record.write_text(json.dumps([log, _KILLED]))
+        limit = named_limit()
+        record.write_text(json.dumps([log, f"{_KILLED}, under {limit}" if limit else _KILLED]))
         try:
-            yield
+            with naming_the_limit():
+                yield
         except (Exception, SystemExit) as error:
             with suppress(OSError):  # a full disk must not hide the error
                 record.write_text(json.dumps([log, str(error) or type(error).__name__]))

@@ -8,6 +8,7 @@ from typing import Any
 
 import vl_convert
 
+from snrbench.report.engine import engine_runs
 from snrbench.report.entries import Entry, Table
 from snrbench.report.menus import Chart, specification
 
@@ -60,7 +61,7 @@ class Exports:
         for name, content in self._texts.items():
             # Excel needs the byte-order mark to read θ.
             yield name, content.encode("utf-8-sig" if name.endswith(".csv") else "utf-8")
-        for name, drawn in self._figures.items():
+        for name, drawn in self._figures.items() if engine_runs() else ():
             svg = vl_convert.vegalite_to_svg(drawn, allowed_base_urls=[])
             yield f"figures/{name}.svg", svg.encode()
             yield f"figures/{name}.pdf", vl_convert.svg_to_pdf(svg)

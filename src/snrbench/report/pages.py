@@ -14,12 +14,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from snrbench import crosscheck
 from snrbench.advice.ranking import rank_choices
+from snrbench.core.memory import named_limit
 from snrbench.crosscheck.compare import disagreements
 from snrbench.data.sources import NONE
 from snrbench.report import (
     charts,
     findings,
     frames,
+    gaps,
     published,
     ranking,
     snr_sections,
@@ -27,6 +29,7 @@ from snrbench.report import (
     training_sections,
 )
 from snrbench.report.citations import PAPERS, bibtex, cited
+from snrbench.report.engine import engine_runs
 from snrbench.report.exports import Exports, as_csv
 from snrbench.report.looks import looks_of
 from snrbench.report.recommendation import recommendations
@@ -69,6 +72,8 @@ def _vega() -> str:
     """Vega's script, which a page inlines to open offline. It takes seconds, so it is cached."""
     kept = Path("results", f".vega-{metadata.version('vl-convert-python')}.js")
     if not kept.exists():
+        if not engine_runs():
+            return ""
         write_text(vl_convert.javascript_bundle(), kept)  # type: ignore[call-arg]
     return kept.read_text(encoding="utf-8")
 
@@ -82,14 +87,14 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(vega=_vega(), probe=crosscheck, CONFIG=CONFIG)
-    templates.globals.update(papers=PAPERS)
+    templates.globals.update(probe=crosscheck, CONFIG=CONFIG, papers=PAPERS)
     templates.filters.update(bibtex=bibtex, csv=as_csv)
     return templates
 
 
 def _render(template: str, **values: Any) -> Page:
     exports = Exports()
+    values |= {"vega": _vega(), "limit": "" if engine_runs() else named_limit()}
     html = _templates().get_template(f"{template}.html").render(values, exports=exports)
     return Page(html, exports)
 
@@ -164,6 +169,7 @@ def experiment_page(results: Results) -> Page:
         summaries=[sections],
         provenance=tables.provenance_table(datasets),
         cited=cited(results.estimators),
+        nans=gaps.nan_table(datasets),
         config=results.config,
     )
 
