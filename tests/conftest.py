@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from snrbench.backends import load_backend
+from snrbench.stats import missing
 
 # The tests' tensors are small, and threads only slow them down.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -14,6 +15,21 @@ gc.set_threshold(200_000)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def every_nan_has_a_reason():
+    """Fail any test that makes a result with a NaN whose cause is not known."""
+    found = missing.missing_values
+
+    def known(dataset):
+        gaps = list(found(dataset))
+        assert [one.name for one in gaps if one.reason == missing.UNKNOWN] == []
+        return gaps
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(missing, "missing_values", known)
+        yield
 
 
 @pytest.fixture(params=["torch", "tfp"])
@@ -55,7 +71,6 @@ def finished(tmp_path_factory):
 
     workspace = Workspace(tmp_path_factory.mktemp("the study's é"))
     workspace.run_here()
-    workspace.snakemake("--touch", "--forceall")  # to record each job's settings, as a run would
     return workspace
 
 

@@ -48,7 +48,7 @@ def test_snakemake_builds_the_cpu_environments_and_runs_a_study_in_them(tmp_path
     (tmp_path / "config/config.yaml").write_text(yaml.safe_dump({"experiments": {"e": small}}))
     subprocess.run(command, cwd=tmp_path, check=True)
 
-    assert (tmp_path / "results/.backends-agree").read_text() == "e\n"
+    assert (tmp_path / "results/.backends-agree").read_text().startswith("e\n")
     (cell, _) = (tmp_path / "results/e/jobs/snr/tfp").iterdir()
     versions = json.loads(xr.load_dataset(cell).attrs["versions"])
     built = {path.name.split("-")[1] for path in prefix.glob("*/conda-meta/python-3*.json")}

@@ -18,6 +18,7 @@ from snrbench.plan.results import (
     VerdictJob,
 )
 from snrbench.plan.runs import Training
+from snrbench.stats.missing import with_reasons
 from snrbench.stats.runs import at_epoch, compare_runs
 from snrbench.store.collect import collect
 from snrbench.store.files import read_dataset
@@ -60,7 +61,7 @@ def partial_snr(job: CollectSnrJob, done: Container[Path]) -> xr.Dataset | None:
             place |= {"train_backend": setup.backend, "run": recipe.label}
             place |= {"seed": recipe.seed, "epoch": trained.epoch}
         snr["stopped_by"].loc[place] = "missing"
-    return _with_runs(snr, job.grid.measured, "train_")
+    return with_reasons(_with_runs(snr, job.grid.measured, "train_"))
 
 
 def _training(job: CollectTrainingJob, scores: Sequence[EvaluateJob]) -> xr.Dataset:
@@ -76,7 +77,7 @@ def _training(job: CollectTrainingJob, scores: Sequence[EvaluateJob]) -> xr.Data
     axes = {"backend": job.config.backends, **_run_axes(job.grid.trainings)}
     axes["evaluated_epoch"] = epochs
     joined = collect(parts(), axes, job.config.to_json(), job.config.seed)
-    return describe(compare_runs(_with_runs(joined, job.grid.trainings)))
+    return with_reasons(describe(compare_runs(_with_runs(joined, job.grid.trainings))))
 
 
 def collect_training(job: CollectTrainingJob) -> xr.Dataset:
@@ -103,7 +104,7 @@ def compare_backends(job: CompareJob) -> xr.Dataset:
     first, second, *snr = parts
     result = compare(first, second, snr[0] if snr else None, job.config.dtype)
     attributes = [part.attrs for part in parts]
-    return result.assign_attrs(
+    return with_reasons(result).assign_attrs(
         combined_provenance(job.config.to_json(), job.config.seed, attributes),
         model=job.grid.experiment.model.name,
     )
@@ -111,8 +112,8 @@ def compare_backends(job: CompareJob) -> xr.Dataset:
 
 def check_agreement(job: VerdictJob) -> str:
     lines = []
-    for name in job.experiments:
-        crosscheck = read_dataset(Path(CompareJob.pattern.format(experiment=name)))
+    for name, path in zip(job.experiments, job.sources, strict=True):
+        crosscheck = read_dataset(path)
         lines += [
             f"  {name} (model {crosscheck.attrs['model']}), estimator {found.estimator}, "
             f"{found.check}: {', '.join(found.parameters)}"

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 import xarray as xr
@@ -13,18 +14,15 @@ from snrbench.config.load import Study
 from snrbench.plan.results import IndexJob, PageJob, SweepPageJob, dataset_jobs
 from snrbench.report import pages
 from snrbench.report.pages import Page, Results
-from snrbench.store.files import atomic, read_dataset, write_dataset, write_text
+from snrbench.store.files import TEMPORARY, atomic, read_dataset, write_dataset, write_text
 
 _REPORTS = Path("reports")
+_EXPORTS = ("*.nc", "figures/*.*", "tables/*.*", TEMPORARY.format("*"))
 
 
 def _copy(experiment: str, kind: str, folder: Path = _REPORTS) -> Path:
     """Where a dataset's copy goes. The report links to copies, so its folder can be sent alone."""
     return folder / experiment / f"{kind}.nc"
-
-
-def _read_copies(name: str, kinds: Iterable[str]) -> dict[str, xr.Dataset]:
-    return {kind: read_dataset(_copy(name, kind)) for kind in kinds}
 
 
 def _results(name: str, settings: Settings, datasets: Mapping[str, xr.Dataset]) -> Results:
@@ -37,24 +35,34 @@ def _published_settings(name: str) -> Settings:
 
 def _published(name: str, kinds: Iterable[str]) -> Results:
     """An experiment's results, from the folder of its page."""
-    return _results(name, _published_settings(name), _read_copies(name, kinds))
+    datasets = {kind: read_dataset(_copy(name, kind)) for kind in kinds}
+    return _results(name, _published_settings(name), datasets)
 
 
-def _export(page: Page, folder: Path) -> str:
-    for name, content in page.exports.files():
-        with atomic(folder / name) as temporary:
-            temporary.write_bytes(content)
+def _export(page: Page, folder: Path, datasets: Iterable[Path] = ()) -> str:
+    """Fill the page's folder. No file in it is replaced until all the new ones are whole."""
+    with ExitStack() as replacing:
+        written = set()
+
+        def temporary(name: str) -> Path:
+            written.add(folder / name)
+            return replacing.enter_context(atomic(folder / name))
+
+        for dataset in datasets:
+            shutil.copyfile(dataset, temporary(dataset.name))
+        for name, content in page.exports.files():
+            temporary(name).write_bytes(content)
+    for earlier in {path for pattern in _EXPORTS for path in folder.glob(pattern)} - written:
+        earlier.unlink()
     return page.html
 
 
 def render_page(job: PageJob) -> str:
     name = job.grid.name
-    makers = dataset_jobs(job.config, name)
-    for kind, maker in makers.items():
-        with atomic(_copy(name, kind)) as temporary:
-            shutil.copyfile(maker.output, temporary)
-    results = _results(name, json.loads(job.config.to_json()), _read_copies(name, makers))
-    return _export(pages.experiment_page(results), _REPORTS / name)
+    paths = {kind: maker.output for kind, maker in dataset_jobs(job.config, name).items()}
+    datasets = {kind: read_dataset(path) for kind, path in paths.items()}
+    results = _results(name, json.loads(job.config.to_json()), datasets)
+    return _export(pages.experiment_page(results), _REPORTS / name, paths.values())
 
 
 def render_sweep(job: SweepPageJob) -> str:
@@ -84,10 +92,10 @@ def write_partial(
         settings[name] = json.loads(study.config.only(name).to_json())
         results = _results(name, settings[name], datasets.get(name, {}))
         found[name] = results._replace(unfinished=missing.get(name, ()))
+        html = _export(pages.experiment_page(found[name]), folder / name)
         for kind, dataset in found[name].datasets.items():
             write_dataset(dataset, _copy(name, kind, folder))
-        page = pages.experiment_page(found[name])
-        write_text(_export(page, folder / name), folder / f"{name}.html")
+        write_text(html, folder / f"{name}.html")
     for name, members in study.sweeps.items():
         config = as_yaml(swept(name, {values: settings[one] for one, values in members.items()}))
         page = pages.sweep_page(

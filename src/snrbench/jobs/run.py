@@ -8,6 +8,7 @@ import xarray as xr
 
 from snrbench.jobs import checks, evaluate, gather, measure, prepare, train, trial
 from snrbench.jobs.attempts import attempt
+from snrbench.jobs.current import check_current, stamped
 from snrbench.jobs.gpus import own_gpu
 from snrbench.jobs.spares import keep_spare, restore_spare
 from snrbench.plan.checks import CheckEstimatorJob, CheckModelJob
@@ -65,8 +66,10 @@ def run_job(rule: str, settings: str, log: str = "", gpu: bool = False) -> None:
         if restore_spare(job.output):
             print(f"{job.output} was finished already")
             return
+        for needed in job.needs:
+            check_current(needed)
         with own_gpu() if gpu else nullcontext():
-            result = _WORK[type(job)](job)
+            result = stamped(job, _WORK[type(job)](job))
         if isinstance(result, str):
             write_text(result, job.output)
         else:

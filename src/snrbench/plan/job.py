@@ -71,6 +71,21 @@ class Job(Spec):
         return self._once("_output", lambda: Path(self.pattern.format(**self.wildcards)))
 
     @property
+    def is_target(self) -> bool:
+        """Whether users open the output, so that its name is the same whatever the settings."""
+        return "{job}" not in self.pattern
+
+    @property
+    def named_by_digest(self) -> bool:
+        """Whether the output's name covers all of its settings."""
+        return "{job}" in Path(self.pattern).name
+
+    @property
+    def sources(self) -> list[Path]:
+        """The files that the output sums up. If one of them changes, it is out of date."""
+        return []
+
+    @property
     def needs(self) -> list["Job"]:
         """The jobs whose outputs it reads."""
         return []

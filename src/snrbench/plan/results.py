@@ -3,6 +3,8 @@
 These jobs carry a config, not lists of files, so a command line stays short however large the grid.
 """
 
+from pathlib import Path
+
 from snrbench.config.schema import Config
 from snrbench.plan.grid import Grid
 from snrbench.plan.job import Job
@@ -19,6 +21,10 @@ class ExperimentJob(Job):
     @property
     def wildcards(self) -> dict[str, str]:
         return {"experiment": self.grid.name}
+
+    @property
+    def sources(self) -> list[Path]:
+        return [job.output for job in self.needs]
 
 
 class CollectJob(ExperimentJob):
@@ -85,6 +91,16 @@ class PageJob(ExperimentJob):
     def needs(self) -> list[Job]:
         return list(dataset_jobs(self.config, self.grid.name).values())
 
+    @property
+    def sources(self) -> list[Path]:
+        # The copies count too, since the page links to them and the index reads them.
+        datasets, folder = super().sources, self.output.with_suffix("")
+        return [*datasets, *(folder / dataset.name for dataset in datasets)]
+
+
+def _page(name: str) -> Path:
+    return Path(PageJob.pattern.format(experiment=name))
+
 
 class SweepPageJob(Job):
     rule, pattern = "render_sweep", "reports/{sweep}.html"
@@ -96,11 +112,19 @@ class SweepPageJob(Job):
     def wildcards(self) -> dict[str, str]:
         return {"sweep": self.name}
 
+    @property
+    def sources(self) -> list[Path]:
+        return [*map(_page, self.members)]
+
 
 class IndexJob(Job):
     rule, pattern = "render_index", "reports/index.html"
     datasets: dict[str, tuple[str, ...]]  # each experiment's
     sweeps: dict[str, list[str]]
+
+    @property
+    def sources(self) -> list[Path]:
+        return [*map(_page, self.datasets)]
 
 
 class VerdictJob(Job):
@@ -108,3 +132,7 @@ class VerdictJob(Job):
 
     rule, pattern = "check_agreement", "results/.backends-agree"
     experiments: tuple[str, ...]  # those that were cross-checked
+
+    @property
+    def sources(self) -> list[Path]:
+        return [Path(CompareJob.pattern.format(experiment=name)) for name in self.experiments]

@@ -15,7 +15,6 @@ from snrbench.plan.results import (
     CollectSnrJob,
     CollectTrainingJob,
     CompareJob,
-    ExperimentJob,
     IndexJob,
     PageJob,
     SweepPageJob,
@@ -71,11 +70,7 @@ class Plan:
     @property
     def targets(self) -> list[str]:
         """The files that users open. Snakemake makes any of these again if it is deleted."""
-        return [
-            str(output)
-            for output, job in self.jobs.items()
-            if isinstance(job, ExperimentJob | CostJob | SweepPageJob | IndexJob | VerdictJob)
-        ]
+        return [str(output) for output, job in self.jobs.items() if job.is_target]
 
     def output(self, kind: type[Job], wildcards: Mapping[str, str]) -> Path:
         name = kind.pattern.format(**wildcards)

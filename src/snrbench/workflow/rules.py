@@ -1,9 +1,11 @@
-"""What the Snakefile's rules ask of the plan. Only this module knows Snakemake's objects."""
+"""What the Snakefile's rules ask of the plan. It and `reruns` know Snakemake's objects."""
 
 import os
 import sys
 import sysconfig
+import time
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,9 @@ from snakemake.io import ancient
 from snrbench.config.load import workflow_study
 from snrbench.core.errors import UserError
 from snrbench.core.extras import require_backend
+from snrbench.core.memory import named_limit, reserve_less
 from snrbench.jobs.attempts import forget_failures
+from snrbench.jobs.current import check_current, is_current
 from snrbench.jobs.gpus import SHARED_GPUS, visible_gpus
 from snrbench.jobs.spares import forget_deleted, forget_spares
 from snrbench.plan.compute import TrainJob
@@ -23,6 +27,7 @@ from snrbench.store.stale import stale_notice
 from snrbench.workflow.conda import PACKAGE, lend_package
 from snrbench.workflow.lock import lock_directory
 from snrbench.workflow.requests import Requests
+from snrbench.workflow.reruns import decide_reruns
 from snrbench.workflow.saved import save_study
 from snrbench.workflow.scaffold import default_config
 from snrbench.workflow.status import saved_steps
@@ -35,6 +40,9 @@ class Rules:
 
     def __init__(self, workflow: Any, root: Path, checkpoints: Any = None):
         self.workflow, self.root, self.checkpoints = workflow, root, checkpoints
+        # Where HDF5's locks fail, as on some shared file systems, every dataset would seem damaged.
+        os.environ.setdefault("HDF5_USE_FILE_LOCKING", "FALSE")
+        reserve_less()
         # The default config is read here, since `configfile:` would merge its experiments in.
         files = [Path(file) for file in workflow.overwrite_configfiles or []]
         self.plan = Plan(workflow_study(workflow.config, files, default_config(root)))
@@ -46,6 +54,8 @@ class Rules:
         self.requests = Requests(self.plan)
         self._request = cache(lambda output, n: self.requests.request(self.plan.jobs[output], n))
         self._reached: dict[Path, int] = {}
+        self._outdated = cache(lambda path: path.exists() and not is_current(self.plan.jobs[path]))
+        self._dag: Any = None
         self._conda = any(m.name == "CONDA" for m in workflow.deployment_settings.deployment_method)
         # Each bundle is a Snakemake job group. A profile sets them all as `small`.
         workflow.parent_groupids.update(
@@ -65,10 +75,9 @@ class Rules:
 
     def inputs(self, kind: Kind) -> Callable[..., list[str]]:
         def files(wildcards: Any) -> list[str]:
-            if self.workflow.remote_exec:
-                # --keep-going doesn't reach a submission. Without it, one failure stops a bundle.
-                # It is set here because the settings don't exist when the Snakefile is read.
-                self.workflow.execution_settings.keep_going = True
+            if self._dag is not self.workflow.dag:
+                self._dag = self.workflow.dag
+                self._before_the_dag()
             job = self.plan.job(kind, wildcards)
             if earlier := job.awaits:
                 # This raises until that job has run. Snakemake then asks for the inputs again.
@@ -80,6 +89,24 @@ class Rules:
             return [*self.plan.inputs(kind, wildcards), *trainings]
 
         return files
+
+    def _before_the_dag(self) -> None:
+        """What needs objects of Snakemake's that don't yet exist when the Snakefile is read."""
+        workflow = self.workflow
+        if workflow.remote_exec:
+            # --keep-going doesn't reach a submission. Without it, one failure stops a bundle.
+            workflow.execution_settings.keep_going = True
+        # A submission runs the jobs that it is given.
+        outdated = self._outdated if workflow.is_main_process else lambda _: False
+        decide_reruns(workflow, self.plan, outdated)
+        executing = workflow.is_main_process and workflow.executor_plugin and not workflow.dryrun
+        targets = map(Path, self.plan.targets)
+        if executing and all(path.exists() and not outdated(path) for path in targets):
+            # With nothing to do, Snakemake won't call `start`. `status` must still see this study.
+            with suppress(UserError, OSError), ExitStack() as held:
+                held.callback(lock_directory().release)
+                save_study(self.plan.study)
+                forget_failures()
 
     def settings(self, kind: Kind) -> Callable[..., str]:
         # A function, since Snakemake would read the braces of a string as wildcards.
@@ -177,8 +204,25 @@ class Rules:
 
     def succeed(self) -> None:
         forget_spares()
+        if not self.workflow.touch and self.workflow.is_main_process:
+            try:
+                self._check_outputs()
+            except UserError as error:
+                sys.exit(f"Error: {error}")
+
+    def _check_outputs(self) -> None:
+        """On a cluster, a job that was killed passes for a success if its old output is there."""
+        made = {Path(file) for job in self.workflow.dag.finished_jobs for file in job.output}
+        deadline = time.monotonic() + self.workflow.execution_settings.latency_wait
+        for job in (job for output, job in self.plan.jobs.items() if output in made):
+            # A shared file system may show the old file for a while.
+            while not is_current(job) and time.monotonic() < deadline:
+                time.sleep(1)
+            check_current(job)
 
     def fail(self) -> None:
+        if limit := named_limit():
+            print(f"A job that aborted may need more memory than {limit}.", file=sys.stderr)
         print(
             "`snrbench status` lists the jobs that failed, with their logs. "
             "`snrbench report` shows what has finished.",

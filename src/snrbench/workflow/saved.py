@@ -1,6 +1,7 @@
 """The study that last started in the working directory, as its jobs were planned."""
 
 import json
+import os
 from pathlib import Path
 
 from snrbench.config.load import Study
@@ -9,17 +10,24 @@ from snrbench.core.errors import UserError
 from snrbench.jobs.attempts import STATE_FOLDER
 from snrbench.plan.study import Plan
 
-_FILE = STATE_FOLDER / "study.json"
+_FILE = Path("results", ".study.json")  # so that it goes wherever the results are copied
+_RELEASED = STATE_FOLDER / "study.json"
 
 
 def save_study(study: Study) -> None:
     from snrbench.store.files import write_text
 
-    write_text(json.dumps({"config": study.config.to_json(), "sweeps": study.sweeps}), _FILE)
+    config = json.loads(study.config.to_json())
+    # `status` reads the data again, perhaps after the folder has moved.
+    for data in (experiment.get("data", {}) for experiment in config["experiments"].values()):
+        for key in data.keys() & {"path", "test_path"}:
+            data[key] = data[key].removeprefix(f"{Path.cwd()}{os.sep}")
+    write_text(json.dumps({"config": json.dumps(config), "sweeps": study.sweeps}), _FILE)
 
 
 def saved_plan() -> Plan:
-    if not _FILE.exists():
+    file = _FILE if _FILE.exists() else _RELEASED
+    if not file.exists():
         raise UserError(f"no study has started in {Path.cwd()}. Give its folder, or run snakemake")
-    saved = json.loads(_FILE.read_text(encoding="utf-8"))
+    saved = json.loads(file.read_text(encoding="utf-8"))
     return Plan(Study(Config.model_validate_json(saved["config"]), saved["sweeps"]))

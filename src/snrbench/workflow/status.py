@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from snrbench.jobs.attempts import last_attempt
+from snrbench.jobs.current import is_current
 from snrbench.plan.compute import EvaluateJob, SnrJob, TrainJob
 from snrbench.plan.job import Job
 from snrbench.plan.runs import stored_checkpoints
@@ -32,20 +33,18 @@ def states(planned: Plan) -> dict[Path, State]:
             if last := last_attempt(output):
                 found[output] = State("running" if last.running else "failed", last.log, last.error)
             else:
-                found[output] = State("done" if is_current(output) else "waiting")
+                found[output] = State("done" if is_done(output) else "waiting")
         return found[output]
 
-    def is_current(output: Path) -> bool:
+    def is_done(output: Path) -> bool:
         job = planned.jobs[output]
-        if not output.exists():
+        if not is_current(job):
             return False
         if isinstance(job, TrainJob):
             return all(job.training.checkpoint(epoch).exists() for epoch in job.epochs)
-        # A name with a digest is current. Any other may hold the result of earlier settings.
-        return "job" in job.wildcards or all(
-            state(needed).name == "done" and needed.stat().st_mtime <= output.stat().st_mtime
-            for needed in planned.made_from[output]
-        )
+        # A dataset or a page that is still to be made will be summed up again.
+        later = (one for one in planned.made_from[output] if planned.jobs[one].is_target)
+        return all(state(needed).name == "done" for needed in later)
 
     return {output: state(output) for output in planned.jobs}
 
