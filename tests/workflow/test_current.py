@@ -196,7 +196,9 @@ def test_the_releases_pages_are_current_until_a_dataset_or_the_experiments_chang
     for path in [*Path("reports").glob("*.html"), Path("results/.backends-agree")]:
         path.write_text(path.read_text().rpartition("\n<!-- settings")[0])
     assert outdated() == set()
-    del study.config["experiments"]["images"]
+    study.config["experiments"]["toy"]["advice"] = {"samples": 4}
+    assert outdated() == {str(PAGE)}
+    del study.config["experiments"]["toy"]
     assert outdated() == {"reports/index.html", "results/.backends-agree"}
     run(study, Path("results/narrow/training.nc"))
     assert "reports/narrow.html" in outdated()

@@ -12,6 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import yaml
+
 from snrbench.core.errors import UserError
 from snrbench.jobs.attempts import STATE_FOLDER
 from snrbench.plan.job import Job
@@ -38,7 +40,7 @@ def is_current(job: Job) -> bool:
             return job.output.exists() and _dataset_is_current(job)
         text = job.output.read_text(encoding="utf-8")
         return text.endswith(_last_line(job)) if _COMMENT in text else _released(job, text)
-    except (OSError, ValueError, KeyError):  # missing, damaged, or not of this job
+    except (OSError, ValueError, KeyError, yaml.YAMLError):  # missing, damaged, or another job's
         return False
 
 
@@ -77,13 +79,24 @@ def _released(job: Job, text: str) -> bool:
     if not text.rstrip().endswith("</html>"):
         return False
     if isinstance(job, PageJob):
-        # The copies of the datasets hold the settings. A page without any has none to compare.
-        datasets, folder = [one.output for one in job.needs], job.output.with_suffix("")
-        copies = {path.name: _hash(path) for path in folder.glob("*.nc")}
-        return bool(copies) and copies == {path.name: _hash(path) for path in datasets}
+        return _released_folder(job)
     assert isinstance(job, IndexJob | SweepPageJob)
     pages = [*job.datasets, *job.sweeps] if isinstance(job, IndexJob) else job.members
     return set(re.findall(r'<h[23]><a href="(.+?)\.html">', text)) == set(pages)
+
+
+def _released_folder(job: PageJob) -> bool:
+    """The copies of the datasets hold all of the page's settings but its `advice`."""
+    folder, name = job.output.with_suffix(""), job.grid.name
+    copies = {path.name: _hash(path) for path in folder.glob("*.nc")}
+    if not copies or copies != {one.output.name: _hash(one.output) for one in job.needs}:
+        return False
+    configs = (
+        yaml.safe_load((folder / "config.yaml").read_bytes()),
+        json.loads(job.config.to_json()),
+    )
+    then, now = (config["experiments"][name].get("advice") for config in configs)
+    return bool(then == now)
 
 
 def _is_stamped(path: Path) -> bool:

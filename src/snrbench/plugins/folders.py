@@ -30,7 +30,7 @@ class Folder:
         spec = ModuleSpec(self._package, None, is_package=True)
         spec.submodule_search_locations = [self._path]
         sys.modules[self._package] = module_from_spec(spec)
-        sys.meta_path.insert(0, self)  # type: ignore[arg-type]
+        sys.meta_path.insert(0, self)
         invalidate_caches()
 
     @property

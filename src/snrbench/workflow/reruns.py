@@ -17,7 +17,7 @@ from snrbench.plan.study import JOB_KINDS, Plan
 _KINDS = {kind.rule: kind for kind in JOB_KINDS}
 
 
-class _Reason(Reason):  # type: ignore[misc]
+class _Reason(Reason):
     """Why a job runs. Neither the files' times nor Snakemake's records of them count."""
 
     def clear(self) -> None:
