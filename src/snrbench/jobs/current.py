@@ -114,7 +114,7 @@ def _fingerprint(job: Job) -> str:
     paths, note = sorted(job.sources), STATE_FOLDER / "fingerprints" / job.output
     marks = [(one.st_ino, one.st_size, one.st_mtime_ns) for one in map(Path.stat, paths)]
     seen = hashlib.sha256(repr(marks).encode()).hexdigest()
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError, KeyError):
         return str(json.loads(note.read_text())[seen])
     found = hashlib.sha256(b"".join(map(_hash, paths))).hexdigest()[:16]
     with suppress(OSError):  # the folder may be someone else's
