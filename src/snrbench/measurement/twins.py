@@ -23,8 +23,8 @@ DERIVATION_LIMIT = 10**8
 _TEST_MODEL = Gaussian(1, variance=1.0)
 _TEST_PARAMETERS = {"mu": np.zeros(1), "A": np.zeros((1, 1)), "b": np.full(1, 0.7)}
 _TEST_REPLICATES = {2: 50_000, 3: 50_000, 5: 50_000, 8: 50_000, 32: 10_000}
-# Deriving a twin takes K passes over the function's arrays. Large ones get fewer replicates.
-_TEST_OPERATIONS, _FEWEST_TEST_REPLICATES = 2**30, 200
+# Deriving a twin takes K passes over a function's arrays. Those above K × K get fewer replicates.
+_TEST_OPERATIONS, _FEWEST_TEST_REPLICATES = 2**27, 200
 _STANDARD_ERRORS = 5
 _ROUNDING = 1e-5
 
@@ -78,7 +78,10 @@ def _test_replicates(backend: Backend, estimator: Estimator, K: int) -> int:
     assert estimator.own is not None
     if estimator.surrogate or estimator.own.twin:
         return _TEST_REPLICATES[K]
-    affordable = int(_TEST_OPERATIONS / (K * backend.need(estimator, 2, K).largest))
+    largest = backend.need(estimator, 2, K).largest
+    if largest <= 2 * (K + 1) ** 2:
+        return _TEST_REPLICATES[K]
+    affordable = int(_TEST_OPERATIONS / (K * largest))
     return min(_TEST_REPLICATES[K], max(affordable, _FEWEST_TEST_REPLICATES))
 
 
