@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from snrbench.backends import load_backend
+from snrbench.stats import missing
 
 # The tests' tensors are small, and threads only slow them down.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -20,6 +21,21 @@ def pytest_ignore_collect(collection_path, config):
     """`pytest -m cuda` must run where the other files' imports are missing."""
     other = collection_path.is_file() and collection_path.name != "test_cuda.py"
     return True if other and config.option.markexpr == "cuda" else None
+
+
+@pytest.fixture(scope="session", autouse=True)
+def every_nan_has_a_reason():
+    """Fail any test that makes a result with a NaN whose cause is not known."""
+    found = missing.missing_values
+
+    def known(dataset):
+        gaps = list(found(dataset))
+        assert [one.name for one in gaps if one.reason == missing.UNKNOWN] == []
+        return gaps
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(missing, "missing_values", known)
+        yield
 
 
 @pytest.fixture(params=["torch", "tfp"])
@@ -61,7 +77,6 @@ def finished(tmp_path_factory):
 
     workspace = Workspace(tmp_path_factory.mktemp("the study's é"))
     workspace.run_here()
-    workspace.snakemake("--touch", "--forceall")  # to record each job's settings, as a run would
     return workspace
 
 

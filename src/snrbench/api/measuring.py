@@ -14,7 +14,7 @@ from snrbench.config.fields import Device, Dtype, Section, Seed
 from snrbench.config.schema import REFERENCE_K, Snr
 from snrbench.config.validation import validate
 from snrbench.core.errors import UserError
-from snrbench.measurement.cells import join_cells, measure_cells
+from snrbench.measurement.cells import join_cells, measure_cells, with_cost
 from snrbench.measurement.cost import cost_dataset
 from snrbench.measurement.problem import Problem
 
@@ -75,7 +75,9 @@ def measure(
         found = measure_cells(backend, problem, chosen, cells, config, snr.reference_K)
         axes = {"backend": [backend.name], "estimator": labels, "M": snr.M, "K": snr.K}
         result = join_cells(found, axes, config, options.seed)
-        return result.assign(cost_dataset(backend, problem, chosen, snr.cells)) if cost else result
+        if cost:
+            return with_cost(result, cost_dataset(backend, problem, chosen, snr.cells))
+        return result
 
 
 def _listed(value: Any) -> list[Any]:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from snrbench.backends.devices import device_block_bytes, use_cuda
+from snrbench.backends.needs import Need
 from snrbench.backends.protocol import CHUNK, DEVICE_CHUNK, Choice, TrainingState, Wrapped
 from snrbench.backends.torch.callers import live_batch, state_of, tensor_like, unwrapped
 from snrbench.backends.torch.device import (
@@ -25,6 +26,7 @@ from snrbench.backends.torch.device import (
 from snrbench.backends.torch.graph import graphs_wanted
 from snrbench.backends.torch.own_estimator import own_coefficients
 from snrbench.backends.torch.own_model import WrappedModule
+from snrbench.backends.torch.own_need import coefficients_need
 from snrbench.backends.torch.paths import forward
 from snrbench.backends.torch.resident import ResidentData
 from snrbench.backends.torch.sampler import TorchSampler
@@ -157,6 +159,9 @@ class TorchBackend:
     def coefficients(self, estimator: Estimator, log_w: Array) -> Array:
         values = torch.tensor(log_w, device=self._device)
         return torch.stack(own_coefficients(estimator, values)).cpu().numpy()
+
+    def need(self, estimator: Estimator, M: int, K: int) -> Need:
+        return coefficients_need(estimator, M, K, self._device)
 
     def wrap(self, model: Any, data: Data) -> Wrapped:
         if not isinstance(model, PyroPair):
