@@ -96,3 +96,31 @@ def test_a_dry_run_of_the_papers_study(empty):
     output = empty.snakemake("--dry-run")
     assert re.search(r"^train_model +60$", output, re.MULTILINE)
     assert re.search(r"^render_page +1$", output, re.MULTILINE)
+
+
+@pytest.mark.slow
+def test_a_stack_that_is_stopped_goes_on_and_a_new_seed_trains_alone(empty):
+    empty.config = study("torch", minutes=60)
+    settings = empty.config["experiments"]["e"]["train"]
+    settings["seeds"] = [*range(2 * os.cpu_count())]
+    with empty.start(TARGET) as process:
+        wait_for(empty, process, ".lock")
+        time.sleep(0.5)
+        os.killpg(process.pid, signal.SIGTERM)
+        process.communicate()
+    saved = [path.name for path in empty.path.glob("results/e/runs/*/*/step-*.nc")]
+    assert saved and all(saved.count(name) >= 2 for name in saved)
+    empty.snakemake(TARGET)
+    stored = xr.load_dataset(empty.path / TARGET).squeeze()
+    backend = load_backend("torch", "cpu", "float32")
+    for training in Grid(load_study(empty.config).config).trainings[:2]:
+        data, model, recipe = (
+            make_data(training.setup.data),
+            training.setup.model.build(64),
+            training.recipe,
+        )
+        start = Checkpoint.start(model.initial(data.train, recipe.seed))
+        alone = train(backend, model, data, recipe, start, 3).train_bound
+        assert stored.train_bound.sel(seed=recipe.seed).values == pytest.approx(alone, 1e-5)
+    settings["seeds"].insert(0, 1000)
+    assert empty.pending()["train_model"] == 1

@@ -212,7 +212,7 @@ class Backend(Protocol):
         """The training set on a GPU, or None where it stays with NumPy."""
 
     def read(self, scalars: Sequence[Tensor]) -> Array:
-        """The values of scalars, or of vectors of one length, fetched from the device in one copy."""
+        """The values of scalars, or of like vectors, fetched from the device in one copy."""
 
     def cut(self, flat: Tensor, start: int, shape: tuple[int, ...]) -> Tensor:
         """The values from `start` on, in `shape` and the model's dtype."""

@@ -229,9 +229,22 @@ def report(directory: Folder = Path()) -> None:
 @app.command(hidden=True)
 def job(rule: str, settings: str, log: str = "", gpus: int = 0) -> None:
     """Run one job of the workflow. Only the rules call this."""
+    from snrbench.jobs.forks import run_forked
+
+    # A job must choose its GPU before it imports a framework.
+    if not gpus and (status := run_forked(settings, [rule, settings, log, gpus])) is not None:
+        raise typer.Exit(status)
     from snrbench.jobs.run import run_job
 
     run_job(rule, settings, log, gpus > 0)
+
+
+@app.command(hidden=True)
+def serve(backend: str, descriptor: int) -> None:
+    """Fork jobs that have their imports done. Only a job calls this."""
+    from snrbench.jobs import forks
+
+    job(*forks.serve(backend, descriptor))
 
 
 def main() -> None:

@@ -3,10 +3,10 @@
 import signal
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from snrbench.backends.protocol import Backend
@@ -74,19 +74,36 @@ class RunFolder:
         for old in set(self._superseded) - {path}:
             old.unlink()
         self._superseded, self._saved_at = [] if keep else [path], time.monotonic()
+
+    def stop_if_told(self, step: int) -> None:
         if self.signal:
             raise UserError(
                 f"{signal.Signals(self.signal).name} stopped {self.training.name}, which is saved "
-                f"at step {checkpoint.state.step:,}. The same command goes on from there"
+                f"at step {step:,}. The same command goes on from there"
             )
+
+    def _lock(self) -> FileLock:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return FileLock(self.folder / ".lock")
+
+    def _tidy(self) -> None:
+        for unfinished in self.folder.glob(TEMPORARY.format("*")):
+            unfinished.unlink()
+
+    def claim(self, held: ExitStack) -> bool:
+        """Be the folder's only writer until `held` closes, unless another process is."""
+        try:
+            held.enter_context(self._lock().acquire(blocking=False))
+        except Timeout:
+            return False
+        self._tidy()
+        return True
 
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Be the folder's only writer, and turn a signal to stop into a last checkpoint."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with waiting_for(FileLock(self.folder / ".lock"), f"trains {self.folder}"):
-            for unfinished in self.folder.glob(TEMPORARY.format("*")):
-                unfinished.unlink()
+        with waiting_for(self._lock(), f"trains {self.folder}"):
+            self._tidy()
             handlers = {
                 number: signal.signal(number, lambda caught, _: setattr(self, "signal", caught))
                 for number in (signal.SIGTERM, signal.SIGINT)

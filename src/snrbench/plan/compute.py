@@ -1,10 +1,15 @@
 """The jobs that train, score and measure a model."""
 
+from typing import Self
+
+from pydantic import Field
+
 from snrbench.config.own import Code
 from snrbench.plan.checks import estimator_checks, model_needs
 from snrbench.plan.job import Job
 from snrbench.plan.runs import CURVES, Subject, Trained, Training
 from snrbench.plan.setup import Setup, SetupJob
+from snrbench.training.recipe import Recipe
 
 
 class TrainJob(Job):
@@ -12,6 +17,13 @@ class TrainJob(Job):
     training: Training
     epochs: tuple[int, ...]  # of the checkpoints to store, rising
     checkpoint_minutes: float
+    # The runs that it may train together. They are no setting: each stays a job of its own.
+    stack: tuple[Recipe, ...] = Field((), exclude=True)
+
+    def of(self, recipe: Recipe) -> Self:
+        """The same job for another run of its stack."""
+        training = self.training.model_copy(update={"recipe": recipe})
+        return self.model_copy(update={"training": training})
 
     @property
     def wildcards(self) -> dict[str, str]:

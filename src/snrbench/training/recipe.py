@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from snrbench.core.estimators import format_number
+from snrbench.core.models import Model
 
+_SMALL_STEP = 150_000  # activations and parameters
 _BURDA_STAGE_ENDS = list(accumulate(3**stage for stage in range(7)))
 
 
@@ -30,6 +32,12 @@ class Recipe:
         """The settings that a dataset holds along `run`."""
         settings = ("estimator", "M", "K", "learning_rate")
         return {prefix + name: ("run", [getattr(self, name)]) for name in settings}
+
+
+def stacking_pays(model: Model, recipe: Recipe) -> bool:
+    """Whether a CPU spends much of this run's step in Python, which the runs of a stack share."""
+    rows = recipe.batch_size * recipe.M * recipe.K
+    return rows * model.units + model.parameter_count <= _SMALL_STEP
 
 
 def learning_rate(schedule: str, initial: float, epoch: int) -> float:

@@ -16,6 +16,7 @@ from snrbench.config.load import workflow_study
 from snrbench.core.errors import UserError
 from snrbench.core.extras import require_backend
 from snrbench.core.memory import named_limit, reserve_less
+from snrbench.jobs import forks
 from snrbench.jobs.attempts import forget_failures
 from snrbench.jobs.current import check_current, is_current
 from snrbench.jobs.gpus import SHARED_GPUS, visible_gpus
@@ -30,6 +31,7 @@ from snrbench.workflow.requests import Requests
 from snrbench.workflow.reruns import decide_reruns
 from snrbench.workflow.saved import save_study
 from snrbench.workflow.scaffold import default_config
+from snrbench.workflow.stacks import Stacks
 from snrbench.workflow.status import saved_steps
 
 Kind = type[Job]
@@ -86,7 +88,9 @@ class Rules:
             # A checkpoint is the same however long its run goes on, so more training reruns none
             # of its readers. If the run's other settings change, so do the readers' file names.
             trainings = map(ancient, self.plan.trainings(kind, wildcards))
-            return [*self.plan.inputs(kind, wildcards), *trainings]
+            first = self._stacks.first(job) if self.workflow.is_main_process else None
+            after = [ancient(str(first))] if first else []
+            return [*self.plan.inputs(kind, wildcards), *trainings, *after]
 
         return files
 
@@ -99,6 +103,8 @@ class Rules:
         # A submission runs the jobs that it is given.
         outdated = self._outdated if workflow.is_main_process else lambda _: False
         decide_reruns(workflow, self.plan, outdated)
+        cores = (workflow.resource_settings.cores or 1) if self._runs_here else 0
+        self._stacks = Stacks(self.requests, cores, lambda one: not one.exists() or outdated(one))
         executing = workflow.is_main_process and workflow.executor_plugin and not workflow.dryrun
         targets = map(Path, self.plan.targets)
         if executing and all(path.exists() and not outdated(path) for path in targets):
@@ -108,9 +114,14 @@ class Rules:
                 save_study(self.plan.study)
                 forget_failures()
 
+    @property
+    def _runs_here(self) -> bool:
+        """Whether this process runs the whole study on its own machine."""
+        return bool(self.workflow.is_main_process and self.workflow.local_exec)
+
     def settings(self, kind: Kind) -> Callable[..., str]:
         # A function, since Snakemake would read the braces of a string as wildcards.
-        return lambda wildcards: self.plan.job(kind, wildcards).to_json()
+        return lambda wildcards: self._stacks.settings(self.plan.job(kind, wildcards))
 
     def environment(self, kind: Kind) -> Callable[..., str]:
         def file(wildcards: Any) -> str:
@@ -178,7 +189,11 @@ class Rules:
                     self._reached[job.output] = step
                     rule = self.workflow.get_rule(kind.rule)
                     rule.restart_times = max(rule.restart_times, attempt - 1 + retries)
-            return runtime(wildcards, attempt)
+            # The first job of a stack takes at most as long as all of its runs would.
+            runs = 1 if self._stacks.first(job) else len(self._stacks.of(job)) or 1
+            return min(
+                runs * runtime(wildcards, attempt), self.plan.study.config.cluster.max_minutes
+            )
 
         return counting
 
@@ -201,6 +216,7 @@ class Rules:
             forget_spares()
         if self._conda:
             lend_package()
+        self._servers = forks.allow_servers(self._runs_here)
 
     def succeed(self) -> None:
         forget_spares()

@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding
+from torch.overrides import TorchFunctionMode
 
 from snrbench.backends.torch.densities import Densities
 from snrbench.backends.torch.latents import generators_kept, random_state, seeded, validating
@@ -20,11 +22,24 @@ def stacked(parts: Sequence[Tensor], axis: int) -> Tensor:
     return parts[0].unsqueeze(axis) if len(parts) == 1 else torch.stack(list(parts), axis)
 
 
+class PaddingSeen(TorchFunctionMode):
+    """Notes an embedding with a `padding_idx`, which vmap heeds in the first replicate alone."""
+
+    seen = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        self.seen |= func is embedding and kwargs.get("padding_idx") is not None
+        return func(*args, **kwargs)
+
+
 class Runner:
     """Applies a function to a model that has the given parameters."""
 
-    def __init__(self, bind: Callable[[Callable[[Densities], Any], Tensors], Any]):
-        self.bind = bind
+    def __init__(
+        self, bind: Callable[[Callable[[Densities], Any], Tensors], Any], vmap: bool = True
+    ):
+        self.bind, self._vmap = bind, vmap
         self._batchable: dict[object, bool] = {}
         self._drawing: set[object] = set()
 
@@ -48,7 +63,9 @@ class Runner:
         # vmap splits some fused operations into slow ones, so a few large replicates use a loop.
         r, rows_in_one = len(inputs[0]), inputs[-1].shape[1:-1].numel()
         with validating(False):
-            if r > (1 if stack or rows_in_one < 128 else 32) and self._batchable.get(key, True):
+            if r > (1 if stack or rows_in_one < 128 else 32) and self._batchable.get(
+                key, self._vmap
+            ):
                 # vmap refuses random numbers, branches on values, and some operations. A real
                 # mistake is raised again below.
                 try:

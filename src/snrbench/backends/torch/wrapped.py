@@ -25,7 +25,7 @@ from snrbench.backends.torch.latents import (
     validating,
 )
 from snrbench.backends.torch.network import Tensors
-from snrbench.backends.torch.runner import Runner, stacked
+from snrbench.backends.torch.runner import PaddingSeen, Runner, stacked
 from snrbench.backends.torch.their_loss import TheirLoss
 from snrbench.core.batches import Layout
 from snrbench.core.errors import UserError
@@ -227,8 +227,10 @@ class TorchWrapped:
     def facts(self, traits: Traits) -> Facts:
         runs = copy(self)
         runs._traits = runs._completed(traits)
-        sampler = self._run(self.x, {}, lambda _, found, __: found.sampler)
-        return Facts(Runner(runs.bind), sampler.used, runs._units(), sampler.discrete, runs._traits)
+        with PaddingSeen() as padding:
+            sampler = self._run(self.x, {}, lambda _, found, __: found.sampler)
+        runner = Runner(runs.bind, vmap=not padding.seen)
+        return Facts(runner, sampler.used, runs._units(), sampler.discrete, runs._traits)
 
     def _completed(self, traits: Traits) -> Traits:
         """With the reason, if there is one, why log q has no gradient at a fixed z."""
