@@ -1,4 +1,4 @@
-"""What each fast path gains over its backend's general path."""
+"""What each other path gains over its backend's general path."""
 
 from functools import partial
 
@@ -13,12 +13,17 @@ CASES = {
 }
 
 
-def contender(name: str, device: str, case: str, fast: bool) -> Work:
+def contender(name: str, device: str, case: str, path: str) -> Work:
+    fast = path == "fast"
     backend, (problem, K, R) = load_backend(name, device, "float32"), CASES[case]
     if not fast and name == "torch":
         from snrbench.backends.torch.paths import FAST_PATHS
 
         FAST_PATHS.clear()
+        if path == "general":
+            from snrbench.backends.torch.layer_path import LayerPath
+
+            LayerPath._agreeing = lambda *_: set()
     elif not fast:
         from snrbench.backends.tfp.runner import BuiltIn
 
@@ -30,10 +35,11 @@ def tables(device: str) -> list[str]:
     rows = []
     for name in ("torch", "tfp"):
         for case in CASES:
-            way = partial(contender, name, device, case)
-            general, fast = race(
-                {"general": partial(way, False), "fast": partial(way, True)}
-            ).values()
-            times = duration(general.seconds), duration(fast.seconds)
-            rows.append([case, name, *times, ratio(general, fast)])
-    return [table(["a replicate", "backend", "general path", "fast path", "gain"], rows)]
+            paths = ("general", "layer", "fast") if name == "torch" else ("general", "fast")
+            found = race({one: partial(contender, name, device, case, one) for one in paths}, 5)
+            gains = [
+                ratio(found["general"], found[k]) if k in found else "" for k in ("layer", "fast")
+            ]
+            rows.append([case, name, duration(found["general"].seconds), *gains])
+    header = ["a replicate", "backend", "general path", "gain: layer path", "gain: fast path"]
+    return [table(header, rows)]

@@ -60,6 +60,10 @@ def miwae(model, x):
     return -bound(log_weights(model, x, (K, M))[0]).mean()
 
 
+def one_sample_at_a_time(model, x):
+    return -bound(torch.stack([log_weights(model, x, ())[0] for _ in range(K)])).mean()
+
+
 def without_log_K(model, x):
     return -log_weights(model, x)[0].logsumexp(0).mean()
 

@@ -39,7 +39,7 @@ def test_it_runs_on_a_bare_machine_and_says_that_it_had_no_gpu(tmp_path):
     status, text = run(tmp_path)
     assert "FAILED" not in text and not status
     assert "**no GPU**" in text and "CUDA graph was not run" in text
-    assert text.count("passed") == 24 and "Table 1" in text
+    assert text.count("passed") == 25 and "Table 1" in text
 
 
 def test_it_goes_on_after_a_part_fails(tmp_path):

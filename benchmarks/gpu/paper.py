@@ -24,23 +24,31 @@ class _Study:
         config = yaml.safe_load((work.ROOT / "config" / "paper.yaml").read_text(encoding="utf-8"))
         self.sections: dict[str, Any] = config["experiments"]["mnist"]
         self.backend, self.cuda = load_backend("torch", device, "float32"), device == "cuda"
-        self.data = work.pixels(BATCH * (400 if self.cuda else 1), BURDA.features)
+        self.data = work.pixels(BATCH * (1000 if self.cuda else 1), BURDA.features)
         points, samples = (200, 5000) if self.cuda else (2, 500)
         self.sample = work.sample_seconds(self.backend, self.data, points, samples)
         self._step = cache(self._timed_step)
 
-    def _timed_step(self, graph: bool, estimator: str, M: int, K: int) -> float:
+    def _timed_step(self, graph: bool, stacked: bool) -> float:
+        """Of one run. Every run takes 64 samples a point, so Table 1's stand for all."""
         os.environ["SNRBENCH_CUDA_GRAPH"] = str(int(graph))
-        return work.step_seconds(self.backend, self.data, estimator, M, K)
+        seeds = self.sections["train"]["seeds"] if stacked else [0]
+        runs = self.sections["snr"]["runs"][: None if self.cuda else 1]
+        each = [(*run.values(), seed) for run, seed in product(runs, seeds)]
+        stacks = [each] if stacked else [[one] for one in each]
+        return sum(work.step_seconds(self.backend, self.data, one) for one in stacks) / len(each)
 
-    def runs(self, runs: list[dict[str, Any]], graph: bool) -> float:
+    def runs(self, count: int, graph: bool, stacked: bool) -> float:
         """Their training with every seed, and their scores."""
         train, evaluate = self.sections["train"], self.sections["evaluate"]
         steps = train["epochs"] * work.MNIST_TRAIN / BATCH
         scored = train["epochs"] * CURVE_POINTS * COMPARISON_K
         scored += len(evaluate["epochs"]) * work.MNIST_TEST * evaluate["samples"]
-        each = (steps * self._step(graph, **run) + scored * self.sample for run in runs)
-        return len(train["seeds"]) * sum(each)
+        return (
+            count
+            * len(train["seeds"])
+            * (steps * self._step(graph, stacked) + scored * self.sample)
+        )
 
     def cells(self) -> float:
         snr, R = self.sections["snr"], 100 if self.cuda else 2
@@ -54,11 +62,13 @@ def lines(device: str) -> Iterator[str]:
     study = _Study(device)
     cells = study.cells()
 
-    def row(graph: bool) -> list[str]:
-        table = study.runs(study.sections["snr"]["runs"], graph)
-        whole = study.runs(study.sections["train"]["runs"], graph) + cells
-        return [duration(table), "met" if table <= 3600 * GOAL_HOURS else "missed", duration(whole)]
+    def row(graph: bool, stacked: bool) -> list[str]:
+        counts = (len(study.sections[name]["runs"]) for name in ("snr", "train"))
+        table, whole = (study.runs(count, graph, stacked) for count in counts)
+        goal = "met" if table <= 3600 * GOAL_HOURS else "missed"
+        return [duration(table), goal, duration(whole + cells)]
 
-    ways = {"plain steps": False} | ({"CUDA graph": True} if study.cuda else {})
+    ways = {"each run alone": (False, False), "in stacks": (False, True)}
+    ways |= {"in stacks, with the CUDA graph": (True, True)} if study.cuda else {}
     header = ["extrapolated, one job at a time", "Table 1", f"its goal of {GOAL_HOURS} h", "all"]
-    yield from work.rows(header, {name: partial(row, graph) for name, graph in ways.items()})
+    yield from work.rows(header, {name: partial(row, *way) for name, way in ways.items()})

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 
+from benchmarks import stacks
 from benchmarks.gpu.work import MODELS, USERS, gap, pixels, rows, small_model, within
 from benchmarks.problems import BATCH, BURDA
 from snrbench.backends import load_backend
@@ -38,6 +39,14 @@ def _graphed(device: str, name: str) -> list[str]:
     return [within(difference, 1e-5), *_resumed(device, name, graph=True)]
 
 
+def _stacked(device: str, graph: bool) -> list[str]:
+    chosen, ends = stacks.recipes(4, ("iwae", "dreg"), 2, 2), []
+    for together in (True, False):
+        os.environ["SNRBENCH_CUDA_GRAPH"] = str(int(graph and together))
+        ends.append(stacks.epoch(device, stacks.DIGITS, 5, chosen, together).result)
+    return [within(gap(*ends), 1e-4)]
+
+
 def _batches(device: str) -> list[str]:
     data = pixels(130, BURDA.features)
     found = ResidentData(data, torch.device(device), torch.float32).batches(BATCH, 0, 1, 0, 4)
@@ -48,9 +57,11 @@ def _batches(device: str) -> list[str]:
 def lines(device: str) -> Iterator[str]:
     work = {f"{name}, resumed and unbroken": partial(_resumed, device, name) for name in MODELS}
     work["batches, on the device and in NumPy"] = partial(_batches, device)
+    work["runs in a stack, and alone"] = partial(_stacked, device, False)
     yield from rows(["", "relative difference"], work)
     if device != "cuda":
         yield "The CUDA graph was not run, since it needs a GPU."
         return
     work = {name: partial(_graphed, device, name) for name in MODELS if name != USERS}
+    work["a stack"] = partial(_stacked, device, True)
     yield from rows(["with the CUDA graph", "from the plain step", "resumed, from unbroken"], work)

@@ -26,7 +26,7 @@ def _row(device: str, kind: str) -> list[str]:
         torch.cuda.reset_peak_memory_stats()
     data, more = work.pixels(work.MNIST_TRAIN if cuda else 2 * BATCH, BURDA.features), 0
     if kind == "a training step":
-        taken = work.step_seconds(backend, data, "iwae", 1, _K)
+        taken = work.step_seconds(backend, data, [("iwae", 1, _K, 0)])
         done, more = Work(0, steps=1, trained=BATCH * _K), nominal.step_bytes(BURDA, BATCH, _K)
     elif kind == "scoring 5000 samples":
         taken = 5000 * work.sample_seconds(backend, data, *((500, 5000) if cuda else (2, 500)))

@@ -23,7 +23,7 @@ from snrbench.measurement.problem import Cell, Problem
 from snrbench.measurement.reference import reference
 from snrbench.training.checkpoints import Checkpoint
 from snrbench.training.evaluation import Evaluator
-from snrbench.training.loop import train
+from snrbench.training.loop import Loop, Run
 from snrbench.training.recipe import Recipe
 
 ROOT = Path(__file__).parents[2]
@@ -76,16 +76,15 @@ def small_model(backend: Backend, name: str) -> tuple[Model, Data]:
     return as_model(wrap_model(backend, module, data)), data
 
 
-def step_seconds(backend: Backend, data: Data, estimator: str, M: int, K: int) -> float:
-    """A step of Burda's VAE in the real loop, with its batches. A first epoch warms it up."""
-    data, recipe = (
-        replace(data, test=data.test[:0]),
-        Recipe(estimator, M, K, RATE, "burda", BATCH, 0),
-    )
-    run = partial(train, backend, BURDA, recipe=recipe, epochs=1)
-    start = Checkpoint.start(BURDA.initial(data.train, 0))
-    run(replace(data, train=data.train[:BATCH]), start=start)
-    return seconds(partial(run, data, start=start)) * BATCH / len(data.train)
+def step_seconds(backend: Backend, data: Data, runs: Sequence[tuple[str, int, int, int]]) -> float:
+    """A step of Burda's VAE in the real loop, for runs given as (estimator, M, K, seed)."""
+    start, data = Checkpoint.start(BURDA.initial(data.train, 0)), replace(data, test=data.test[:0])
+    stack = [
+        Run(Recipe(e, M, K, RATE, "burda", BATCH, seed), start, Estimator.parse(e))
+        for e, M, K, seed in runs
+    ]
+    Loop(backend, BURDA, replace(data, train=data.train[:BATCH]), stack).train(1)  # to warm up
+    return seconds(partial(Loop(backend, BURDA, data, stack).train, 1)) * BATCH / len(data.train)
 
 
 def sample_seconds(backend: Backend, data: Data, points: int, samples: int) -> float:

@@ -34,6 +34,7 @@ def by_role(found, name="verdict"):
         (losses.summed, "iwae", 5, 1),
         (losses.per_pixel, "iwae", 1 / 6, 1),
         (losses.miwae, "iwae", 1, 2),
+        (losses.one_sample_at_a_time, "iwae", 1, 1),
         (losses.dreg, "dreg", 1, 1),
         (snrbench.loss, "dreg", 1, 1),
     ],

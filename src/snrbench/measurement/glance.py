@@ -1,5 +1,7 @@
 """The few numbers that a monitor records at one step."""
 
+from typing import Any
+
 import numpy as np
 
 from snrbench.backends.noise import Noise
@@ -19,7 +21,7 @@ MEANINGS = {f"snr_{role}": (f"mean SNR of {role}", "1") for role in (*ROLES, SHA
 def glance(
     backend: Backend, problem: Problem, estimator: Estimator, cell: Cell, key: int
 ) -> dict[str, float]:
-    found: dict[str, float] = {}
+    found: dict[str, Any] = {}
     with np.errstate(all="ignore"):
         measured = Measurement(problem, Noise(backend, key), [estimator], cell)
         (signal,) = measured.signals([estimator])

@@ -49,7 +49,7 @@ def paired_noise(
 ) -> tuple[Noise, int] | None:
     """The noise of the calls whose seeds `key` gives, and its M. None if it isn't found."""
     n, units = len(problem.x), problem.model.noise_units
-    if problem.model.discrete or not (drawn := loss.same_normals(n * K * units)):
+    if problem.model.discrete or not (drawn := loss.same_normals(n * units, K)):
         return None
     sizes, pilot = (n, len(drawn(0)) // (n * K * units), K, units), stream_key(key, "pilot")
     theirs = [-loss.differentiate(seed_of(pilot, i), problem.kept)[1] for i in range(_PILOTS)]

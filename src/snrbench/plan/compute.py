@@ -18,7 +18,7 @@ class TrainJob(Job):
     epochs: tuple[int, ...]  # of the checkpoints to store, rising
     checkpoint_minutes: float
     # The runs that it may train together. They are no setting: each stays a job of its own.
-    stack: tuple[Recipe, ...] = Field((), exclude=True)
+    stack: tuple[Recipe, ...] = Field(default=(), exclude=True)
 
     def of(self, recipe: Recipe) -> Self:
         """The same job for another run of its stack."""

@@ -32,5 +32,5 @@ class TheirLoss:
         ]
         return value.numpy().item(), np.concatenate(parts).astype(np.float64)
 
-    def same_normals(self, unit: int) -> None:
+    def same_normals(self, sample: int, K: int) -> None:
         return None

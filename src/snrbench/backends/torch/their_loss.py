@@ -39,21 +39,22 @@ class TheirLoss:
         parts = [one.to_dense().flatten().cpu().double().numpy()[index] for one, index in pairs]
         return value.item(), np.concatenate(parts)
 
-    def same_normals(self, unit: int) -> Drawn | None:
+    def same_normals(self, sample: int, K: int) -> Drawn | None:
         like = self.like
 
-        def normals(count: int, seed: int) -> Tensor:
+        def normals(sizes: list[int], seed: int) -> Tensor:
             _seed(like, seed)
-            return like.new_empty(count).normal_()
+            return torch.cat([like.new_empty(size).normal_() for size in sizes])
 
         with self._buffers_kept():
             _seed(like, 0)
             self.loss()
         after = random_state(like)[-1]
-        for count in range(unit, min(_MOST_GROUPS * unit, _MOST_NORMALS) + 1, unit):
-            normals(count, 0)
-            if torch.equal(random_state(like)[-1], after):
-                return partial(normals, count)
+        for M in range(1, min(_MOST_GROUPS, _MOST_NORMALS // (K * sample)) + 1):
+            for sizes in ([M * K * sample], [K * sample] * M, [sample] * (M * K)):
+                normals(sizes, 0)
+                if torch.equal(random_state(like)[-1], after):
+                    return partial(normals, sizes)
         return None
 
     @contextmanager
