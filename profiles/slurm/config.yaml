@@ -10,8 +10,6 @@ local-cores: 1 # the login node only fetches the data
 # Slurm queues a pre-empted job again, and it goes on from its checkpoint.
 slurm-requeue: true
 slurm-jobname-prefix: snrbench
-# On a cluster without accounting, sacct never shows that a job has finished. Then set:
-# slurm-status-command: squeue
 
 # Each retry asks for more memory and time. One that moves a training on doesn't count.
 retries: 3

@@ -21,6 +21,7 @@ from snrbench.plan.job import Job
 from snrbench.plan.study import Plan
 from snrbench.store.stale import stale_notice
 from snrbench.workflow.conda import PACKAGE, lend_package
+from snrbench.workflow.executors import mend_executors
 from snrbench.workflow.lock import lock_directory
 from snrbench.workflow.requests import Requests
 from snrbench.workflow.saved import save_study
@@ -43,6 +44,7 @@ class Rules:
                 f"the workflow in {root} is from a version without advice.trial. Replace its "
                 "workflow/ folder with that of a new `snrbench init`"
             )
+        mend_executors()
         self.requests = Requests(self.plan)
         self._request = cache(lambda output, n: self.requests.request(self.plan.jobs[output], n))
         self._reached: dict[Path, int] = {}
