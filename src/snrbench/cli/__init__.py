@@ -164,6 +164,28 @@ def plan(
 
 
 @app.command()
+def doctor(
+    profile: Annotated[str, Option(help="As for snakemake.")],
+    configfile: Annotated[
+        list[Path] | None, Option(exists=True, dir_okay=False, help="As for snakemake.")
+    ] = None,
+    config: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="As for snakemake. Repeat for more.")
+    ] = None,
+    directory: Annotated[
+        Path | None, Option(exists=True, file_okay=False, help="As for snakemake.")
+    ] = None,
+    minutes: Annotated[float, Option(help="How long to wait for the jobs.")] = 15,
+) -> None:
+    """Submit one tiny job of each kind that a study needs, and say what works."""
+    from snrbench.workflow.doctor.run import doctor
+
+    text, works = doctor(profile, configfile or [], config or [], directory, minutes)
+    typer.echo(text)
+    raise typer.Exit(0 if works else 1)
+
+
+@app.command()
 def status(directory: Folder = Path()) -> None:
     """Show what is done, running, failed and waiting, and how far each training is."""
     from snrbench.workflow.saved import saved_plan
