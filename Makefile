@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV := .venv
+EXTRAS := torch,tfp,pyro,dev
 READY := $(VENV)/.installed
 ACTIVATE := . $(VENV)/bin/activate &&
 PYTEST := $(ACTIVATE) pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: run test test-slow test-slurm test-wheel test-conda lint bench install
+.PHONY: run test test-slow test-slurm test-wheel test-conda lint bench install install-tfp-cuda
 
 run: $(READY)
 	$(ACTIVATE) snakemake --cores all
@@ -37,9 +38,13 @@ bench: $(READY)
 
 install: $(READY)
 
+# TensorFlow's CUDA libraries would overwrite PyTorch's, so they get an environment of their own.
+install-tfp-cuda:
+	$(MAKE) install VENV=.venv-tfp-cuda EXTRAS=tfp-cuda
+
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "snrbench needs Python 3.11 or newer: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
-	$(ACTIVATE) python -m pip install --constraint constraints.txt --editable '.[torch,tfp,pyro,dev]'
+	$(ACTIVATE) python -m pip install --constraint constraints.txt --editable '.[$(EXTRAS)]'
 	$(ACTIVATE) python -m compileall -q src # as pip does for an install that is not editable
 	touch $@
