@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from mock_cluster import findings
 
 from snrbench.workflow.scaffold import write_workflow
 
@@ -28,34 +29,22 @@ class Study:
         self.path, self.config, self.process = path, {}, None
         write_workflow(path)
         shutil.copy(Path(__file__).with_name("steered.py"), path)
-        # What a user sets. This Slurm has no accounting, so a script vouches for the account.
+        # What a user sets.
         profile = path / "profiles/slurm/config.yaml"
         profile.write_text(re.sub(r"# (slurm[\w-]+: )", r"\1", profile.read_text()))
-        (path / "bin").mkdir()
-        (path / "bin/sacctmgr").write_text("#!/bin/sh\necho my-lab\n")
-        (path / "bin/sacctmgr").chmod(0o755)
 
     def use(self, experiments, **settings):
         self.config = {"backends": "torch", "device": "cpu", "experiments": experiments} | settings
         (self.path / "my.yaml").write_text(yaml.safe_dump(self.config))
 
     @contextmanager
-    def running(self, *arguments, options=SLURM):
-        command = [
-            sys.executable,
-            "-m",
-            "snakemake",
-            *arguments,
-            *options,
-            "--configfile",
-            "my.yaml",
-        ]
-        env = os.environ | {"PATH": f"{self.path / 'bin'}:{os.environ['PATH']}"}
+    def running(self, *arguments, options=SLURM, within=()):
+        command = [*within, sys.executable, "-m", "snakemake", *arguments, *options]
+        command += ["--configfile", "my.yaml"]
         with (self.path / "console").open("w") as console:
             self.process = subprocess.Popen(
                 command,
                 cwd=self.path,
-                env=env,
                 stdout=console,
                 stderr=console,
                 start_new_session=True,
@@ -86,6 +75,14 @@ class Study:
         return subprocess.check_output(
             [sys.executable, "-m", "snrbench", command, self.path], text=True
         )
+
+    def doctor(self, *arguments):
+        """Its exit status, and for each job each check's verdict and text."""
+        command = [sys.executable, "-m", "snrbench", "doctor", "--profile", "profiles/slurm"]
+        command += ["--configfile", "my.yaml", *arguments]
+        done = subprocess.run(command, cwd=self.path, stdout=subprocess.PIPE, text=True)
+        print(done.stdout)
+        return done.returncode, findings(done.stdout)
 
     def calls(self, rule):
         """The processes of that rule in which the steered estimator has run."""

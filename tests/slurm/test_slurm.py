@@ -1,12 +1,19 @@
-"""Studies on a real Slurm. Its two GPUs are fake, so a config with `gpu` says `device: cpu`."""
+"""Studies on a real Slurm. Its GPUs are fake, so a config with `gpu` says `device: cpu`.
+
+The xdist groups take about as long as each other, and `make test-slurm` has a worker for each.
+"""
 
 import re
+import shutil
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 import xarray as xr
+import yaml
+from mock_cluster import generic_profile
 
 from snrbench.backends import load_backend
 from snrbench.config.load import load_study
@@ -30,11 +37,9 @@ def the_training(study):
     return Grid(config).trainings[0]
 
 
-def target(study, pattern):
-    """The name of an output, which has a digest in it."""
-    command = ["snakemake", "--dry-run", "--configfile", "my.yaml"]
-    planned = subprocess.check_output(command, cwd=study.path, text=True, stderr=subprocess.STDOUT)
-    return re.search(pattern, planned)[0]
+def curves(study):
+    """The training's output, which has a digest in its name."""
+    return str(the_training(study).curves)
 
 
 def saved_step(study):
@@ -64,9 +69,8 @@ def asks_for_gpu(job):
 def test_a_study_asks_for_gpus_where_it_should_and_equals_a_local_one(study, new_study):
     experiment = {"model": MODEL, "train": TRAIN | {"seeds": [0, 1, 2]}, "snr": SNR | {"seeds": 0}}
     experiment["evaluate"] = {"samples": 100}
-    study.use(
-        {"run": experiment}, gpu=True, cluster={"gpu_type": "fake", "gpu_partition": "accelerated"}
-    )
+    cluster = {"gpu_type": "fake-80gb", "gpu_partition": "accelerated"}
+    study.use({"run": experiment}, gpu=True, cluster=cluster)
     (study.path / "slow").touch()
     with study.running():
         study.until(lambda: len(study.calls("train_model")) == 2)
@@ -85,7 +89,7 @@ def test_a_study_asks_for_gpus_where_it_should_and_equals_a_local_one(study, new
     assert len(heavy) == 7
     assert [job for job in jobs if asks_for_gpu(job)] == heavy
     assert {(j["TresPerJob"], j["Partition"]) for j in heavy} == {
-        ("gres:gpu:fake:1", "accelerated")
+        ("gres:gpu:fake-80gb:1", "accelerated")
     }
     assert {job["Partition"] for job in jobs if job not in heavy} == {"compute"}
     for job in heavy:
@@ -103,6 +107,7 @@ def test_a_study_asks_for_gpus_where_it_should_and_equals_a_local_one(study, new
         xr.testing.assert_equal(*(xr.load_dataset(one.path / name) for one in (study, local)))
 
 
+@pytest.mark.xdist_group("trainings")
 def test_a_training_outlasts_a_cancel_a_requeue_and_the_time_limit(study):
     # With checkpoints an hour apart, only the signal can have saved a step.
     run = {"model": MODEL, "train": TRAIN | {"checkpoint_minutes": 60}}
@@ -118,12 +123,12 @@ def test_a_training_outlasts_a_cancel_a_requeue_and_the_time_limit(study):
         return study.calls("train_model")[-1]["slurm"]
 
     # One retry, for two failures: an attempt that moves the run on doesn't count.
-    with study.running(target(study, r"results/run/runs/\S+/curves\.nc"), "--retries", "1"):
+    with study.running(curves(study), "--retries", "1"):
         subprocess.run(["scancel", attempt(1)], check=True)
         requeued = attempt(2)
         subprocess.run(["scontrol", "requeue", requeued], check=True)
         assert attempt(3) == requeued
-        subprocess.run(["scontrol", "update", f"JobId={requeued}", "TimeLimit=1"], check=True)
+        subprocess.run(["scontrol", "update", f"JobId={requeued}", "EndTime=now+1"], check=True)
         attempt(4)
         (study.path / "slow").unlink()
         study.finish()
@@ -137,10 +142,11 @@ def test_a_training_outlasts_a_cancel_a_requeue_and_the_time_limit(study):
     assert_as_unbroken(study)
 
 
+@pytest.mark.xdist_group("kills")
 def test_after_snakemake_is_killed_the_same_command_redoes_nothing(study):
     run = {"model": MODEL, "train": TRAIN | {"checkpoint_minutes": 0.01}}
     study.use({"run": run, "cells": {"model": MODEL, "snr": SNR | {"K": [1, 3]}}})
-    targets = target(study, r"results/run/runs/\S+/curves\.nc"), "results/cells/snr.nc"
+    targets = curves(study), "results/cells/snr.nc"
     for name in ("slow", "hold"):
         (study.path / name).touch()
     with study.running(*targets):
@@ -163,6 +169,7 @@ def test_after_snakemake_is_killed_the_same_command_redoes_nothing(study):
     assert_as_unbroken(study)
 
 
+@pytest.mark.xdist_group("failures")
 def test_a_job_that_fails_for_good_leaves_the_others_and_a_partial_report(study):
     study.use({"cells": {"model": MODEL, "snr": SNR}}, device="auto")
     (study.path / "fail-3").touch()
@@ -192,14 +199,11 @@ def test_a_job_that_fails_for_good_leaves_the_others_and_a_partial_report(study)
 
 @pytest.mark.xdist_group("gpus")
 def test_the_generic_profile_runs_with_sbatch_and_notices_a_killed_job(study):
-    profile = study.path / "profiles/generic/config.yaml"
-    text = re.sub(r"(?s)# PBS\n.*?(?=# SGE)", "", profile.read_text())
-    slurm = re.search(r"(?s)# cluster-generic-submit-cmd: >-\n#   sbatch.*?\n\n", text)[0]
-    profile.write_text(text.replace(slurm, re.sub(r"(?m)^# ", "", slurm)))
+    (study.path / "profiles/generic/config.yaml").write_text(yaml.dump(generic_profile("slurm")))
     study.use({"run": {"model": MODEL, "train": TRAIN}}, gpu=True)
     (study.path / "slow").touch()
     options = ["--profile", "profiles/generic", *study.quick]
-    with study.running(target(study, r"results/run/runs/\S+/curves\.nc"), options=options):
+    with study.running(curves(study), options=options):
         (first,) = study.until(lambda: study.calls("train_model"))
         subprocess.run(["scancel", first["slurm"]], check=True)
         study.until(lambda: len(study.calls("train_model")) == 2)
@@ -209,6 +213,7 @@ def test_the_generic_profile_runs_with_sbatch_and_notices_a_killed_job(study):
     assert_as_unbroken(study)
 
 
+@pytest.mark.xdist_group("kills")
 def test_a_trials_runs_are_submitted_stage_by_stage(study):
     trial = {"epochs": 2, "learning_rate": 0.01, "seeds": [0, 1], "score_samples": 64}
     study.use(
@@ -218,3 +223,17 @@ def test_a_trials_runs_are_submitted_stage_by_stage(study):
         study.finish()
     assert sum("train_trial_run" in job["Comment"] for job in study.jobs()) == 3
     assert xr.load_dataset(study.path / "results/run/advice.nc").recommended.item()
+
+
+@pytest.mark.xdist_group("trainings")
+def test_jobs_outlast_a_preemption_and_a_stopped_controller_and_accounting(study):
+    """On a Slurm of its own, since the other tests need theirs."""
+    shutil.copy(Path(__file__).with_name("outage.smk"), study.path / "Snakefile")
+    study.use({})
+    with study.running(within=[Path(__file__).with_name("with-slurm")]):
+        study.finish()
+    first, _ = (study.path / "attempts").read_text().split()
+    assert f"Slurm won't run job {first} again: PREEMPTED" in study.console
+    assert study.console.count("has been submitted") == 3
+    assert "Error in rule late" not in study.console
+    assert "waits for the scheduler" in study.console
