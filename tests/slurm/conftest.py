@@ -107,7 +107,7 @@ def new_study(tmp_path):
 
 @pytest.fixture
 def study(new_study):
-    made = new_study("a study é")
+    made = new_study("a $study é")
     yield made
     for job in made.jobs():
         subprocess.run(["scancel", "--quiet", job["JobId"]], check=False)

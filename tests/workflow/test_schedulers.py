@@ -84,7 +84,7 @@ def cluster(tmp_path, monkeypatch):
 
 @pytest.fixture
 def folder(tmp_path):
-    made = tmp_path / "a study é"
+    made = tmp_path / "a $study é"
     made.mkdir()
     (made / "Snakefile").write_text(SNAKEFILE)
     return made

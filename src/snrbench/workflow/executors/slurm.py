@@ -1,5 +1,6 @@
-"""The executor for Slurm. Each change to its plugin, as of version 2.8, has the reason beside it."""
+"""The executor for Slurm. Each change to version 2.8 of its plugin has the reason beside it."""
 
+import re
 import shlex
 import time
 from collections.abc import AsyncIterator
@@ -33,10 +34,19 @@ def _gpu_options(job: Any) -> str:
 
 
 class SlurmExecutor(Watching, plugin.Executor):
+    next_seconds_between_status_checks: float
+
     def __post_init__(self, test_mode: bool = False) -> None:
         # The plugin calls both by these names, and has no method to override for either.
         plugin.query_job_status, plugin.set_gres_string = self._states, _gpu_options
         super().__post_init__(test_mode)
+
+    def format_job_exec(self, job: Any) -> str:
+        command = str(super().format_job_exec(job))
+        if self.workflow.executor_settings.pass_command_as_script:
+            return command
+        # The plugin puts it in double quotes, where the shell would expand a $ in a folder's name.
+        return re.sub("[$`]", r"\\\g<0>", command)
 
     def run_job(self, job: Any) -> None:
         try:
