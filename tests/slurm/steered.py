@@ -12,6 +12,8 @@ import torch
 
 @cache
 def _note():
+    if sys.argv[1:2] != ["job"]:  # in a test's own process
+        return {"rule": None}
     rule, settings = sys.argv[2], json.loads(sys.argv[3])
     job = {"rule": rule, "K": settings.get("K"), "slurm": os.environ.get("SLURM_JOB_ID")}
     job |= {"pid": os.getpid(), "running": [int(p.name) for p in Path("/proc").glob("[0-9]*")]}

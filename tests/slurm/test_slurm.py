@@ -8,17 +8,20 @@ import shutil
 import signal
 import subprocess
 import time
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
 import xarray as xr
 import yaml
 from mock_cluster import generic_profile
+from stored import make
 
 from snrbench.backends import load_backend
 from snrbench.config.load import load_study
 from snrbench.jobs.prepare import make_data
 from snrbench.plan.grid import Grid
+from snrbench.plan.results import dataset_jobs
 from snrbench.plugins.estimators import load_estimators
 from snrbench.training.checkpoints import Checkpoint
 from snrbench.training.loop import train
@@ -99,12 +102,12 @@ def test_a_study_asks_for_gpus_where_it_should_and_equals_a_local_one(study, new
     assert {(cell["slurm"], cell["gpu"]) for cell in cells} == {(cells[0]["slurm"], None)}
     assert (study.path / "reports/index.html").exists()
 
-    local, datasets = new_study("local"), ["results/run/snr.nc", "results/run/training.nc"]
+    local = new_study("local")
     local.use({"run": experiment})
-    with local.running(*datasets, options=["--cores", "2"]):
-        local.finish()
-    for name in datasets:
-        xr.testing.assert_equal(*(xr.load_dataset(one.path / name) for one in (study, local)))
+    with chdir(local.path):
+        jobs = dataset_jobs(load_study(local.config).config, "run")
+        for output in (make(jobs[kind]) for kind in ("snr", "training")):
+            xr.testing.assert_equal(xr.load_dataset(study.path / output), xr.load_dataset(output))
 
 
 @pytest.mark.xdist_group("trainings")
