@@ -82,15 +82,16 @@ def test_a_change_shows_in_a_copy_even_after_snakemake_has_touched_the_old_outpu
         run(study, PAGE)
 
 
-def test_a_job_that_leaves_its_old_output_fails_the_study(study):
+def test_a_job_that_leaves_its_old_output_is_retried_and_fails(study):
     """As when a scheduler kills it, and the profile can't tell."""
     study.config["experiments"]["toy"]["snr"]["K"] = [1]
     Path("Snakefile").write_text(
         f'include: "{ROOT}/workflow/Snakefile"\nshell.prefix("exit 0; ")\n'
     )
-    options = "--snakefile", study.path / "Snakefile", "--latency-wait", "0"
+    options = "--snakefile", study.path / "Snakefile", "--latency-wait", "0", "--retries", "1"
     output = study.snakemake(str(SNR), *options, succeeds=False)
-    assert "snr.nc is damaged or out of date" in output
+    assert output.count("snr.nc is out of date: its job failed") == 2
+    assert xr.load_dataset(SNR).K.values.tolist() == [1, 30]
 
 
 @pytest.mark.parametrize(

@@ -46,10 +46,7 @@ def is_current(job: Job) -> bool:
 
 def check_current(job: Job) -> None:
     if job.output.exists() and not is_current(job):
-        raise UserError(
-            f"{job.output} is damaged or out of date, perhaps since its job was killed before it "
-            "began. Run the same command again"
-        )
+        raise UserError(f"{job.output} is damaged or out of date. Run the same command again")
 
 
 def _attributes(path: Path) -> dict[str, Any]:

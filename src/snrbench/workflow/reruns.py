@@ -1,16 +1,20 @@
 """Deciding from the files which jobs Snakemake runs, and keeping their last good outputs.
 
-Snakemake has no hook for either, so this replaces three members of its objects. That also serves
+Snakemake has no hook for either, so this replaces four members of its objects. That also serves
 the workflows that an earlier `init` copied, and leaves any rule that a user has added as it is.
 """
 
+import asyncio
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from snakemake.exceptions import WorkflowError
 from snakemake.io import flag
 from snakemake.jobs import Reason
 
+from snrbench.jobs.current import is_current
 from snrbench.plan.results import VerdictJob
 from snrbench.plan.study import JOB_KINDS, Plan
 
@@ -61,3 +65,19 @@ def decide_reruns(workflow: Any, planned: Plan, outdated: Callable[[Path], bool]
     back_up, restore = records.backup_output, records.restore_output
     records.backup_output = lambda path: path in kept or back_up(path)
     records.restore_output = lambda path: path.exists() if path in kept else restore(path)
+
+    check_outputs = workflow.dag.check_and_touch_output
+
+    async def check(job: Any, wait: float, ignore_missing_output: Any, **options: Any) -> None:
+        """Where a scheduler can't tell that a job was killed, its old output must not pass."""
+        await check_outputs(job, wait, ignore_missing_output, **options)
+        if ignore_missing_output is True or not workflow.is_main_process:  # as with --touch
+            return
+        deadline = time.monotonic() + wait  # a shared file system may show the old file for a while
+        for output in kept.intersection(map(Path, job.output)) & planned.jobs.keys():
+            while not is_current(planned.jobs[output]):
+                if time.monotonic() >= deadline:
+                    raise WorkflowError(f"{output} is out of date: its job failed or was killed")
+                await asyncio.sleep(1)
+
+    workflow.dag.check_and_touch_output = check

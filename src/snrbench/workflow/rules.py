@@ -3,7 +3,6 @@
 import os
 import sys
 import sysconfig
-import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cache
@@ -17,7 +16,7 @@ from snrbench.core.errors import UserError
 from snrbench.core.extras import require_backend
 from snrbench.core.memory import named_limit, reserve_less
 from snrbench.jobs.attempts import forget_failures
-from snrbench.jobs.current import check_current, is_current
+from snrbench.jobs.current import is_current
 from snrbench.jobs.gpus import SHARED_GPUS, visible_gpus
 from snrbench.jobs.spares import forget_deleted, forget_spares
 from snrbench.plan.compute import TrainJob
@@ -204,21 +203,6 @@ class Rules:
 
     def succeed(self) -> None:
         forget_spares()
-        if not self.workflow.touch and self.workflow.is_main_process:
-            try:
-                self._check_outputs()
-            except UserError as error:
-                sys.exit(f"Error: {error}")
-
-    def _check_outputs(self) -> None:
-        """On a cluster, a job that was killed passes for a success if its old output is there."""
-        made = {Path(file) for job in self.workflow.dag.finished_jobs for file in job.output}
-        deadline = time.monotonic() + self.workflow.execution_settings.latency_wait
-        for job in (job for output, job in self.plan.jobs.items() if output in made):
-            # A shared file system may show the old file for a while.
-            while not is_current(job) and time.monotonic() < deadline:
-                time.sleep(1)
-            check_current(job)
 
     def fail(self) -> None:
         if limit := named_limit():
