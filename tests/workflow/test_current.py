@@ -11,6 +11,7 @@ import pytest
 import xarray as xr
 import yaml
 from helpers import ROOT
+from mock_cluster import MockCluster, say
 from workspace import Workspace, snakemake
 
 from snrbench.config.load import load_study
@@ -80,6 +81,18 @@ def test_a_change_shows_in_a_copy_even_after_snakemake_has_touched_the_old_outpu
     assert states(plan(study))[SNR].name == "waiting"
     with pytest.raises(UserError, match=r"snr\.nc is damaged or out of date"):
         run(study, PAGE)
+
+
+@pytest.mark.slow
+def test_a_job_that_is_deleted_in_the_queue_leaves_the_last_good_dataset(study, monkeypatch):
+    study.config["experiments"]["toy"]["snr"]["K"] = [1]
+    cluster = MockCluster(study.path / "bin", monkeypatch)
+    cluster.set(qsub=say("71.server"), qstat=say("qstat: Unknown Job Id 71.server", 153))
+    options = ["--profile", ROOT / "profiles/pbs", "--latency-wait", "0", "--retries", "0"]
+    options += ["--seconds-between-status-checks", "1"]
+    assert "left the queue" in study.snakemake(str(SNR), *options, succeeds=False)
+    assert xr.load_dataset(SNR).K.values.tolist() == [1, 30]
+    assert study.pending()["collect_snr"] == 1
 
 
 def test_a_job_that_leaves_its_old_output_is_retried_and_fails(study):

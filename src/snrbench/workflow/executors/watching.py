@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
+from snakemake.io import is_flagged
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
 
@@ -64,8 +65,9 @@ class Watching(RemoteExecutor):
         """Snakemake records a failed job's new settings, and keep-incomplete keeps its files.
 
         So an earlier run's output, which a job that never started has left, would pass for current.
+        Our datasets and pages say for themselves whether they are, so the last good ones stay.
         """
-        for path in map(Path, job.output):
+        for path in (Path(file) for file in job.output if not is_flagged(file, "update")):
             if (modified := _modified(path)) and modified == self._before.get(path):
                 path.unlink(missing_ok=True)
 
