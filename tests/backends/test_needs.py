@@ -3,7 +3,15 @@
 import numpy as np
 import pytest
 import torch
-from helpers import MODELS, assert_close, cell_of, gradients, own_estimator, problem_for
+from helpers import (
+    MODELS,
+    assert_close,
+    cell_of,
+    gradients,
+    own_estimator,
+    problem_for,
+    shared_noise,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -12,7 +20,9 @@ from snrbench.backends import needs
 from snrbench.backends.estimator_checks import declined
 from snrbench.backends.needs import LARGEST_ARRAY, estimate_need
 from snrbench.core.errors import UserError
+from snrbench.core.estimators import IWAE
 from snrbench.measurement.cost import cost_dataset
+from snrbench.measurement.replicates import Replicates
 from snrbench.measurement.twins import refusal
 
 PROBLEM = problem_for(MODELS["gaussian"])
@@ -69,17 +79,23 @@ def test_the_test_of_a_twin_stays_within_the_budget(torch32):
     assert 2**20 < max(sizes) <= 2**24
 
 
-def test_parts_give_the_gradients_of_the_whole(backend, monkeypatch):
+def test_parts_give_the_gradients_of_the_whole(torch64, monkeypatch):
     sizes = []
-    function = cubic(sizes) if backend.name == "torch" else cubic_in_tensorflow
-    own = own_estimator(function, backend.name)
-    need = backend.need(own, 2, 16)
+    own = own_estimator(cubic(sizes))
+    need = torch64.need(own, 2, 16)
     assert need.largest == 2 * 16**3
     monkeypatch.setattr(needs, "_AT_ONCE", 4.5 * need.total)  # of 15 points
-    found = gradients(backend, PROBLEM, [own, own.twin, "iwae", "dreg"], 2, 16)
+    found = gradients(torch64, PROBLEM, [own, own.twin, "iwae", "dreg"], 2, 16)
     assert_close(found[own], found["iwae"], 1e-9)
     assert_close(found[own.twin], found["dreg"], 1e-9)
-    assert max(sizes, default=4 * need.largest) == 4 * need.largest
+    assert max(sizes) == 4 * need.largest
+
+
+def test_tfps_blocks_allow_for_the_arrays(tfp64):
+    own = own_estimator(cubic_in_tensorflow, "tfp")
+    block = next(Replicates(PROBLEM, shared_noise(tfp64), [own, IWAE], 1, 64).blocks(0, 100))
+    assert 0 < len(block.gradients) * len(PROBLEM.x) * 8 * 64**3 <= tfp64.block_bytes
+    assert_close(block.gradients[:, 0], block.gradients[:, 1], 1e-9)
 
 
 def test_a_cell_in_which_one_point_is_too_much_is_declined(backend):

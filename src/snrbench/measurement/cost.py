@@ -53,7 +53,7 @@ def _untimed(backend: Backend, problem: Problem, estimator: Estimator, M: int, K
     model, parameters, values = problem.model, problem.parameters, M * K * problem.model.units
     if reason := declined(backend, model, parameters, estimator, M, K):
         return f"declined: {reason}"
-    if estimator.surrogate:  # its own arrays may be far larger than the model's
+    if estimator.own:  # its own arrays may be far larger than the model's
         sampler = backend.sampler(model, parameters, [estimator], M, K, problem.kept)
         values = max(values, sampler.footprint.point // 32)  # an activation takes about 32 bytes
     return "the step is too large to time" if len(problem.x) * values > LARGEST_STEP else ""

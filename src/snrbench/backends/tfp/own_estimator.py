@@ -1,5 +1,6 @@
 """A user's function from log weights to coefficients, and its twin by `GradientTape`."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 import tensorflow as tf
@@ -21,28 +22,19 @@ def coefficients_need(estimator: Estimator, M: int, K: int) -> Need:
     return estimate_need(estimator.label, trial, M, K)
 
 
+def own_bytes(estimators: Sequence[Estimator], M: int, K: int) -> int:
+    """What the user's functions add for a point, where that is more than usual.
+
+    They can't be given a block in parts, since a user's model is vectorised over its replicates.
+    """
+    needs = [coefficients_need(one, M, K) for one in estimators if one.own]
+    return sum(int(8 * need.total) for need in needs if points_at_once(need, M * K))
+
+
 def own_coefficients(estimator: Estimator, log_w: tf.Tensor) -> list[tf.Tensor]:
-    """a, p and s, in the shape of log_w. A function that needs much memory gets it in parts."""
-    M, K = log_w.shape[-2:]
-    size = points_at_once(coefficients_need(estimator, M, K), M * K)
-    if size is None:
-        return _coefficients(estimator, log_w)
-    points = tf.reshape(log_w, [1, -1, M, K])
+    """a, p and s, in the shape of log_w."""
+    coefficients_need(estimator, *log_w.shape[-2:])  # which raises if one point is too much
 
-    def part(start: tf.Tensor, done: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
-        found = tf.stack(_coefficients(estimator, points[:, start : start + size]), -1)
-        return start + size, done.write(start // size, found[0])
-
-    parts = tf.TensorArray(
-        log_w.dtype, 0, dynamic_size=True, infer_shape=False, element_shape=[None, M, K, 3]
-    )
-    count, first = tf.shape(points)[1], (tf.constant(0), parts)
-    _, parts = tf.while_loop(lambda start, _: start < count, part, first, parallel_iterations=1)
-    whole = (tf.reshape(one, tf.shape(log_w)) for one in tf.unstack(parts.concat(), 3, -1))
-    return [tf.ensure_shape(one, log_w.shape) for one in whole]
-
-
-def _coefficients(estimator: Estimator, log_w: tf.Tensor) -> list[tf.Tensor]:
     def call(values: tf.Tensor) -> list[tf.Tensor]:
         zeros = tf.zeros_like(values)
         return [

@@ -11,6 +11,7 @@ from snrbench.backends.protocol import BlockResult, Footprint, Pieces
 from snrbench.backends.tfp.estimators import Surrogate
 from snrbench.backends.tfp.fast_path import shared_gradients
 from snrbench.backends.tfp.gradients import Objectives, differentiate, gathered, surrogate
+from snrbench.backends.tfp.own_estimator import own_bytes
 from snrbench.backends.tfp.runner import input_specs, replicate, runner_of
 from snrbench.backends.tfp.weights import LogWeights, Tensors, weight_summary
 from snrbench.core.estimators import Estimator
@@ -47,7 +48,7 @@ class TfpSampler:
         passes, weighing, copies = (1, 2 * E, 3) if self.runner.has_fast_path else (4, 4, 1 + E)
         self.footprint = Footprint(
             sample=dtype.size * (8 + 3 * passes) * model.units + 8 * (8 + 4 * weighing),
-            point=dtype.size * (4 + 3 * passes) * model.units,
+            point=dtype.size * (4 + 3 * passes) * model.units + own_bytes(estimators, M, K),
             replicate=dtype.size * copies * model.parameter_count + 24 * E * C,
         )
 
