@@ -86,6 +86,7 @@ def test_other_test_points_change_the_gain_and_nothing_else():
     shutil.rmtree("results")
     second = advice(config(budget={"samples": 2}))
     differing = {name for name in first.data_vars if not first[name].equals(second[name])}
+    differing.remove("checkpoint")  # its folder's name has the data's fingerprint
     assert differing == {"log_likelihood", "gain", "gain_low", "gain_high", "seconds"}
 
 

@@ -134,8 +134,8 @@ class Loss(Protocol):
     def differentiate(self, seed: int, kept: dict[str, Array]) -> tuple[float, Array]:
         """One value, and the `kept` entries of its gradient."""
 
-    def same_normals(self, sample: int, K: int) -> Drawn | None:
-        """Its noise, if it draws only groups of K samples, each of `sample` normals."""
+    def same_normals(self, sample: int, K: int) -> list[Drawn]:
+        """What its noise may be, if it draws only groups of K samples, each of `sample` normals."""
 
 
 class Wrapped(Protocol):

@@ -85,7 +85,8 @@ class Audit:
                 )
                 self.found = self._best_scale()
                 strictness = _FIRST_TOLERANCE if first else 1
-                if self.theirs.count == replicates or self._resolved(strictness * tolerance):
+                reach = math.inf if first else tolerance * math.sqrt(replicates / self.theirs.count)
+                if self.theirs.count == replicates or self._resolved(strictness * tolerance, reach):
                     break
                 self.families = {
                     name: members
@@ -172,12 +173,19 @@ class Audit:
         gap = self.found.gaps[family][part]
         return not gap.found and gap.high <= tolerance
 
-    def _resolved(self, tolerance: float) -> bool:
-        """Whether each role has a verdict, and either has a family's mean or can have none."""
+    def _resolved(self, tolerance: float, reach: float) -> bool:
+        """Whether each role has a verdict, and either has a family's mean or can get none.
+
+        The replicates that are left can't narrow an interval that ends beyond `reach` enough.
+        """
+
+        def unmatched(role: str) -> bool:
+            each = (by_part[role] for by_part in self.found.gaps.values())
+            return all(gap.found or gap.high > reach for gap in each)
+
         return all(
             self._equals(TARGET, role, tolerance)
-            or all(self._differs(name, role) for name in self.families)
-            or (self._differs(TARGET, role) and self.match(role, tolerance))
+            or (self._differs(TARGET, role) and (unmatched(role) or self.match(role, tolerance)))
             for role in self.roles
         )
 

@@ -5,7 +5,7 @@ same estimator. A wrong guess at the noise costs only that gain: it is still sta
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import permutations
 from typing import Any
 
@@ -49,22 +49,25 @@ def paired_noise(
 ) -> tuple[Noise, int] | None:
     """The noise of the calls whose seeds `key` gives, and its M. None if it isn't found."""
     n, units = len(problem.x), problem.model.noise_units
-    if problem.model.discrete or not (drawn := loss.same_normals(n * units, K)):
+    if problem.model.discrete or not (guesses := loss.same_normals(n * units, K)):
         return None
-    sizes, pilot = (n, len(drawn(0)) // (n * K * units), K, units), stream_key(key, "pilot")
+    pilot = stream_key(key, "pilot")
     theirs = [-loss.differentiate(seed_of(pilot, i), problem.kept)[1] for i in range(_PILOTS)]
 
-    def correlation(order: tuple[int, ...]) -> float:
-        noise = _TheirNoise(backend, pilot, drawn=drawn, sizes=sizes, order=order)
-        blocks = Replicates(problem, noise, [IWAE], *sizes[1:3]).blocks(0, _PILOTS)
+    def correlation(noise: _TheirNoise) -> float:
+        blocks = Replicates(problem, noise, [IWAE], noise.sizes[1], K).blocks(0, _PILOTS)
         pair = np.array([theirs, np.concatenate([one.gradients[:, 0] for one in blocks])])
         with np.errstate(all="ignore"):
             pair = (pair - pair.mean(1, keepdims=True)) / pair.std(1, keepdims=True)
         each = np.nan_to_num(pair.prod(0).mean(0))
         return max(float(each[problem.roles == role].mean()) for role in set(problem.roles))
 
-    found = {(*order, 3): correlation((*order, 3)) for order in permutations(range(3))}
-    best = max(found, key=found.__getitem__)
-    if found[best] < _LEAST_CORRELATION:
-        return None
-    return _TheirNoise(backend, key, drawn=drawn, sizes=sizes, order=best), sizes[1]
+    noises = [
+        _TheirNoise(backend, pilot, drawn=drawn, sizes=(n, M, K, units), order=(*order, 3))
+        for drawn in guesses
+        for M in [len(drawn(0)) // (n * K * units)]
+        for order in permutations(range(3))
+    ]
+    found = [*map(correlation, noises)]
+    best = noises[int(np.argmax(found))]
+    return (replace(best, key=key), best.sizes[1]) if max(found) >= _LEAST_CORRELATION else None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
+from snrbench.backends.protocol import Drawn
 from snrbench.backends.tfp.variables import restored
 from snrbench.backends.tfp.weights import Tensors
 from snrbench.core.errors import UserError
@@ -32,5 +33,5 @@ class TheirLoss:
         ]
         return value.numpy().item(), np.concatenate(parts).astype(np.float64)
 
-    def same_normals(self, sample: int, K: int) -> None:
-        return None
+    def same_normals(self, sample: int, K: int) -> list[Drawn]:
+        return []

@@ -40,7 +40,8 @@ class _Sizes(TorchFunctionMode):
 @lru_cache(1024)
 def coefficients_need(estimator: Estimator, M: int, K: int, device: torch.device) -> Need:
     def trial(m: int, k: int, found: list[int]) -> None:
-        log_w = torch.tensor(stream(0, "trial weights").normal(size=(1, 1, m, k)), device=device)
+        log_w = torch.tensor(stream(0, "trial weights").normal(size=(1, 1, m, k)))
+        log_w = log_w.to(device, non_blocking=True)  # this may run in a training step
         with _Sizes(found):
             call_estimator(estimator, log_w, Tensor)
 

@@ -39,7 +39,7 @@ class TheirLoss:
         parts = [one.to_dense().flatten().cpu().double().numpy()[index] for one, index in pairs]
         return value.item(), np.concatenate(parts)
 
-    def same_normals(self, sample: int, K: int) -> Drawn | None:
+    def same_normals(self, sample: int, K: int) -> list[Drawn]:
         like = self.like
 
         def normals(sizes: list[int], seed: int) -> Tensor:
@@ -50,12 +50,17 @@ class TheirLoss:
             _seed(like, 0)
             self.loss()
         after = random_state(like)[-1]
+        found: list[Drawn] = []
         for M in range(1, min(_MOST_GROUPS, _MOST_NORMALS // (K * sample)) + 1):
+            # A short array takes twice the random bits for each normal, so two ways may fit.
+            if found and M * K * sample > 2 * len(found[0](0)):
+                break
             for sizes in ([M * K * sample], [K * sample] * M, [sample] * (M * K)):
-                normals(sizes, 0)
-                if torch.equal(random_state(like)[-1], after):
-                    return partial(normals, sizes)
-        return None
+                values = normals(sizes, 0)
+                fits = torch.equal(random_state(like)[-1], after)
+                if fits and not any(torch.equal(values, one(0)) for one in found):
+                    found.append(partial(normals, sizes))
+        return found
 
     @contextmanager
     def _buffers_kept(self) -> Iterator[None]:
