@@ -1,5 +1,6 @@
 """Jobs that are forked from a server."""
 
+import json
 import os
 import signal
 import subprocess
@@ -10,12 +11,14 @@ from pathlib import Path
 import psutil
 import pytest
 import xarray as xr
+from helpers import ROOT
 from stored import config_of, make
 
-from snrbench.jobs.forks import allow_servers
+from snrbench.config.files import read_yaml
+from snrbench.config.load import load_study
+from snrbench.jobs.forks import _backend, allow_servers
 from snrbench.plan.grid import Grid
-
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="Linux only")]
+from snrbench.plan.study import Plan
 
 
 def start(job, settings=None):
@@ -31,6 +34,8 @@ def until(condition):
     return found
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="Linux only")
 def test_a_forked_job_is_as_a_fresh_one_and_its_server_outlasts_its_failures(tmp_path, monkeypatch):
     def training(seed, epochs):
         train = {"runs": {"K": 2}, "epochs": epochs, "seeds": [seed]}
@@ -75,3 +80,10 @@ def test_a_forked_job_is_as_a_fresh_one_and_its_server_outlasts_its_failures(tmp
         assert Path(folder).stat().st_mode & 0o077 == 0
     until(lambda: not server.is_running() or server.status() == psutil.STATUS_ZOMBIE)
     assert allow_servers(False) is None and "SNRBENCH_SERVERS" not in os.environ
+
+
+def test_each_job_of_the_default_study_asks_for_its_own_frameworks_server():
+    plan = Plan(load_study(read_yaml(ROOT / "config/config.yaml")))
+    for job in (one for one in plan.jobs.values() if not one.awaits):
+        expected = job.runs_on.backend if job.runs_on else "none"
+        assert _backend(json.loads(job.to_json())) == expected, job.rule

@@ -67,7 +67,7 @@ def run_forked(settings: str, arguments: list[Any]) -> int | None:
 
 def _backend(settings: dict[str, Any]) -> str:
     for key in ("trained", "training", "setup"):
-        settings = settings.get(key, settings)
+        settings = inner if isinstance(inner := settings.get(key), dict) else settings
     return str(settings.get("backend", "none"))
 
 
