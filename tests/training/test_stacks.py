@@ -122,6 +122,8 @@ def test_runs_are_stacked_where_it_pays(settings, sizes):
 def test_a_finished_run_waits_for_no_other():
     stacks, jobs = stacks_of(1, lambda output: "seed4" in str(output) or "seed2" in str(output))
     assert [stacks.first(job) for job in jobs] == [None] * 4 + [jobs[2].output, None]
+    stacks, jobs = stacks_of(1, lambda _: False)
+    assert not any(map(stacks.first, jobs))
 
 
 def test_the_first_job_stores_each_runs_own_checkpoint(tmp_path, monkeypatch):

@@ -78,7 +78,7 @@ class Stacks:
                 if len(stack := runs[i * len(runs) // count : (i + 1) * len(runs) // count]) > 1:
                     self._stacks |= dict.fromkeys((one.output for one in stack), stack)
                     waiting = [one.output for one in stack if self._pending(one.output)]
-                    self._firsts |= dict.fromkeys(waiting[1:], waiting[0])
+                    self._firsts |= dict.fromkeys(waiting[1:], next(iter(waiting), None))
 
     def _pays(self, job: TrainJob) -> bool:
         setup, sizes = job.training.setup, self.requests.sizes(job)
