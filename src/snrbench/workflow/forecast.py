@@ -149,6 +149,10 @@ def forecast_text(planned: Plan, speeds: Speeds | None, cores: int) -> str:
             f"Timed here on {' and '.join(speeds.devices)}, with one thread for each job: "
             f"{total / 3600:,.2f} hours in all, or about {_duration(wall)} with {cores} at a time."
         )
+        lines.append(
+            "That is with a fresh process for each job, and no stacks. On one machine, a study of "
+            "many light jobs takes less."
+        )
         if planned.study.config.gpu and speeds.devices == ["cpu"]:
             lines.append(
                 "This machine has no GPU. For a GPU's hours, run this command on its node."
