@@ -179,16 +179,18 @@ def init(directory: Annotated[Path, Argument(metavar="DIR")]) -> None:
 Folder = Annotated[
     Path, Argument(metavar="[DIR]", exists=True, file_okay=False, help="The study's folder.")
 ]
+ConfigFiles = Annotated[
+    list[Path] | None, Option(exists=True, dir_okay=False, help="As for snakemake.")
+]
+Overrides = Annotated[
+    list[str] | None, Option(metavar="KEY=VALUE", help="As for snakemake. Repeat for more.")
+]
 
 
 @app.command()
 def plan(
-    configfile: Annotated[
-        list[Path] | None, Option(exists=True, dir_okay=False, help="As for snakemake.")
-    ] = None,
-    config: Annotated[
-        list[str] | None, Option(metavar="KEY=VALUE", help="As for snakemake. Repeat for more.")
-    ] = None,
+    configfile: ConfigFiles = None,
+    config: Overrides = None,
     directory: Annotated[
         Path, Option(exists=True, file_okay=False, help="As for snakemake.")
     ] = Path(),
@@ -208,12 +210,8 @@ def plan(
 @app.command()
 def doctor(
     profile: Annotated[str, Option(help="As for snakemake.")],
-    configfile: Annotated[
-        list[Path] | None, Option(exists=True, dir_okay=False, help="As for snakemake.")
-    ] = None,
-    config: Annotated[
-        list[str] | None, Option(metavar="KEY=VALUE", help="As for snakemake. Repeat for more.")
-    ] = None,
+    configfile: ConfigFiles = None,
+    config: Overrides = None,
     directory: Annotated[
         Path | None, Option(exists=True, file_okay=False, help="As for snakemake.")
     ] = None,

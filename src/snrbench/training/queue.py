@@ -42,10 +42,8 @@ class Tally:
 
     def __init__(self, backend: Backend, runs: Sequence[Checkpoint]):
         self.backend, self.steps = backend, [one.state.step for one in runs]
-        self.bounds, self.short = (
-            [one.bound_sum for one in runs],
-            [one.short_groups for one in runs],
-        )
+        self.bounds = [one.bound_sum for one in runs]
+        self.short = [one.short_groups for one in runs]
         self._unread: list[Tensor] = []
 
     def add(self, results: tuple[Tensor, Tensor]) -> None:

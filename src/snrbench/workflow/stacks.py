@@ -26,12 +26,8 @@ _FEWEST_STEPS = 500  # a shorter run has little to gain
 class Stacks:
     def __init__(self, requests: Requests, cores: int, pending: Callable[[Path], bool]):
         """Each of this machine's `cores` gets a stack. With none, only jobs on GPUs have any."""
-        self.requests, self.plan, self._cores, self._pending = (
-            requests,
-            requests.plan,
-            cores,
-            pending,
-        )
+        self.requests, self.plan = requests, requests.plan
+        self._cores, self._pending = cores, pending
         self._stacks: dict[Path, list[TrainJob]] = {}
         self._firsts: dict[Path, Path | None] = {}
 

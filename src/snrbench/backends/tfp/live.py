@@ -36,12 +36,11 @@ class _LiveRunner(OwnRunner):
 @tf.autograph.experimental.do_not_convert
 def loss(model: Any, x: Any, estimator: Given, M: int, K: int) -> tf.Tensor:
     modes = modes_of(model)
-    if _mode(model) not in modes:
+    if (known := modes.get(_mode(model))) is None:
         # Graphs and tapes belong to a thread. `init_scope` would pause the check's own tapes too.
         with ThreadPoolExecutor(1) as outside:
-            found = outside.submit(_examined, model, x, check=not modes).result()
-        modes[_mode(model)] = found  # Keras may only now have made its variables
-    known = modes[_mode(model)]
+            known = outside.submit(_examined, model, x, check=not modes).result()
+        modes[_mode(model)] = known  # Keras may only now have made its variables
     with tf.init_scope():
         chosen, facts = known.estimator(estimator, M, K), known.facts
     x = known.backend.live_batch(x)

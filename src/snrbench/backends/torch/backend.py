@@ -104,11 +104,11 @@ class TorchBackend:
         return live_batch(x, self.tensor(np.zeros(())))
 
     def live_state(self, model: Any, x: Any) -> dict[str, Tensor]:
-        if not isinstance(model := as_pair(model) or model, PyroPair):
+        if not (pair := as_pair(model)):
             return state_of(unwrapped(model))
         from snrbench.backends.torch.pyro.survey import live_state
 
-        return live_state(model, self.live_batch(x))
+        return live_state(pair, self.live_batch(x))
 
     def trains(self, live: Tensor) -> bool:
         return live.requires_grad

@@ -190,8 +190,7 @@ def seeded(eps: Tensor, purpose: str = "") -> Iterator[None]:
     """Seed the global generator of eps's device from eps, and put it back afterwards."""
     seed = seed_from(eps, purpose)
     with generators_kept(eps), seeds_from(None if _host_seed.get() is None else seed):
-        for generator in global_generators(eps):
-            generator.manual_seed(seed)
+        seed_generators(eps, seed)
         yield
 
 
@@ -199,6 +198,11 @@ def global_generators(like: Tensor) -> list[torch.Generator]:
     """Those that code on `like`'s device may draw from. It may draw on the host, and then copy."""
     own = [torch.cuda.default_generators[like.device.index]] if like.is_cuda else []
     return [torch.default_generator, *own]
+
+
+def seed_generators(like: Tensor, seed: int) -> None:
+    for generator in global_generators(like):
+        generator.manual_seed(seed)
 
 
 def random_state(like: Tensor) -> list[Tensor]:

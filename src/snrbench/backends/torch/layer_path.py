@@ -159,8 +159,8 @@ class LayerPath:
 
     def __init__(self, model: Model, parameters: Tensors, kept: Kept):
         self.model, self.parameters, self.kept = model, parameters, kept
-        alone = model.traits.random or model.traits.whole_batch or model.points is not None
-        self.names: set[str] | None = set() if alone or model.buffers else None
+        # Replicates can share a batch where runs can share a step, if the rows are all alike.
+        self.names: set[str] | None = None if model.stackable and model.points is None else set()
 
     def forward(self, x: Tensor, eps: Tensor, first: Tensor | None) -> ForwardPass:
         if self.names is None:

@@ -14,7 +14,7 @@ from snrbench.backends.torch.callers import live_batch, state_of, tensor_like, u
 from snrbench.backends.torch.objective import in_turn, mean_bound
 from snrbench.backends.torch.own_model import Members
 from snrbench.core.batches import count_rows, map_arrays, named_arrays
-from snrbench.plugins.pyro import PyroPair, as_pair
+from snrbench.plugins.pyro import as_pair
 
 
 class _LiveMembers(Members):
@@ -44,7 +44,7 @@ def loss(model: Any, x: Any, estimator: Given, M: int, K: int) -> Tensor:
         return loss(model._orig_mod, x, estimator, M, K)
     like = tensor_like(model, x)
     x = live_batch(x, like)
-    if isinstance(pair := as_pair(model) or model, PyroPair):
+    if pair := as_pair(model):
         from snrbench.backends.torch.pyro.live import remembered
 
         return -remembered(pair).bound(x, estimator, M, K)[0]

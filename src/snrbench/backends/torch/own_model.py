@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from snrbench.backends.own_model import METHODS_NEEDED, TRIAL_ROWS, role_value, stored_name
+from snrbench.backends.torch.callers import state_of
 from snrbench.backends.torch.densities import EachSample, Plain
 from snrbench.backends.torch.network import Tensors
 from snrbench.backends.torch.swap import Captured, Swapped
@@ -79,7 +80,7 @@ class WrappedModule(TorchWrapped):
         super().__init__(tensor, data.layout, data.trial_rows(TRIAL_ROWS))
         self.model, self._caller, self.modules = model, _Caller(model), dict(model.named_modules())
         tensors = [*model.named_parameters(), *model.named_buffers()]
-        self.originals = {stored_name(name): value for name, value in tensors}
+        self.originals = state_of(model)
         self._paths = {stored_name(name): f"model.{name}" for name, _ in tensors}
         self.copy_state()
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from snrbench.backends.protocol import Drawn
-from snrbench.backends.torch.latents import global_generators, random_state
+from snrbench.backends.torch.latents import random_state, seed_generators
 from snrbench.backends.torch.network import Tensors
 from snrbench.core.errors import UserError
 from snrbench.core.models import Array
@@ -28,7 +28,7 @@ class TheirLoss:
     def differentiate(self, seed: int, kept: dict[str, Array]) -> tuple[float, Array]:
         own = [self.originals[name] for name in kept]
         with self._buffers_kept():
-            _seed(self.like, seed)
+            seed_generators(self.like, seed)
             value = self.loss()
             if not isinstance(value, Tensor) or value.numel() != 1:
                 raise UserError(f"the loss must return one number as a tensor, not {value!r:.60}")
@@ -43,11 +43,11 @@ class TheirLoss:
         like = self.like
 
         def normals(sizes: list[int], seed: int) -> Tensor:
-            _seed(like, seed)
+            seed_generators(like, seed)
             return torch.cat([like.new_empty(size).normal_() for size in sizes])
 
         with self._buffers_kept():
-            _seed(like, 0)
+            seed_generators(like, 0)
             self.loss()
         after = random_state(like)[-1]
         found: list[Drawn] = []
@@ -75,8 +75,3 @@ class TheirLoss:
             for buffers, name, value, old in before:
                 buffers[name] = value  # the model may have assigned another tensor
                 value.data.copy_(old)
-
-
-def _seed(like: Tensor, seed: int) -> None:
-    for generator in global_generators(like):
-        generator.manual_seed(seed)
