@@ -21,7 +21,7 @@ from snrbench.report import plane
 from snrbench.report.citations import PAPERS, bibtex, cited
 from snrbench.report.entries import BLANK, Entry, Table, between
 from snrbench.report.exports import as_csv, as_latex
-from snrbench.report.looks import looks_of
+from snrbench.report.looks import FAMILIES, FIXED, looks_of
 from snrbench.report.marks import shifts
 
 # Machado, Oliveira and Fernandes (2009), at full severity, on linear RGB.
@@ -45,13 +45,17 @@ def lab(colours, vision):
 
 
 @pytest.mark.parametrize("vision", VISIONS)
-def test_no_two_estimators_look_alike(vision):
-    colours, shapes = zip(*looks_of(BUILT_IN).values(), strict=True)
-    points = lab(colours, vision)
+def test_no_two_families_look_alike(vision):
+    points = lab([family.colour for family in FAMILIES.values()], vision)
     distances = np.linalg.norm(points - points[:, None], axis=2)
     # As far as the nearest two of Okabe and Ito's six.
     assert distances[np.triu_indices(len(points), 1)].min() > 16
-    assert len(set(shapes)) == len(BUILT_IN)
+
+
+def test_each_built_in_estimator_has_a_look_of_its_own():
+    assert looks_of(BUILT_IN) == {name: FIXED[name] for name in BUILT_IN}
+    members = [name for family in FAMILIES.values() for name in family.shapes]
+    assert len(members) == len(FIXED) == len(set(FIXED.values())) >= 20
 
 
 def test_a_look_doesnt_depend_on_the_company():
@@ -59,6 +63,8 @@ def test_a_look_doesnt_depend_on_the_company():
     looks = looks_of([*others, "ciwae:beta=0.5", "iwae"])
     assert looks["ciwae:beta=0.5"] == looks_of(["ciwae"])["ciwae"]
     assert len(set(looks.values())) == len(looks)
+    assert looks[others[0]].colour == FIXED["ciwae"].colour
+    assert looks_of(["mine.py:iwae"])["mine.py:iwae"].colour not in dict(FIXED.values())
 
 
 @given(labels, st.floats(-1e9, 1e9))
