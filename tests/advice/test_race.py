@@ -113,7 +113,8 @@ def test_a_clear_winner_and_its_paired_interval():
         [low, high]
     )
     assert sentence == (
-        "Use stl with K = 16 at a rate of 0.003. It beat iwae by 0.06 ± 0.02 nats over three seeds."
+        "Use stl with K = 16 at a rate of 0.003. "
+        "It beat iwae by 0.060 ± 0.025 nats over three seeds."
     )
 
 

@@ -98,6 +98,6 @@ def test_a_call_that_times_its_steps_says_why_it_left_some_out(tmp_path):
     snr = snrbench.measure(own_models.Linear(), np.ones((2, 3)), "vimco", **options)
     snr.to_netcdf(tmp_path / "snr.nc")
     assert xr.load_dataset(tmp_path / "snr.nc").seconds.attrs[ATTRIBUTE].splitlines() == [
-        "the cell is skipped, as where M·K is above max_samples",
+        "the cell is skipped, by grid or by max_samples",
         "declined: it needs K ≥ 2",
     ]

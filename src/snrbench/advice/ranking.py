@@ -10,6 +10,7 @@ from typing import NamedTuple
 import pandas as pd
 import xarray as xr
 
+from snrbench.advice.bounds import with_own_gaps
 from snrbench.core.estimators import labelled
 from snrbench.core.models import ROLES, SHARED
 from snrbench.stats.tidy import ROUNDING, relative, tidy, with_interval
@@ -53,7 +54,7 @@ def rank_choices(
     """Of a trained model, each run is ranked at its last measured epoch and its first seed."""
     backend = min(snr["backend"].values.tolist(), key=lambda name: name != "torch")
     total = "snr_total_mean" in snr
-    rows = measured_rows(snr, backend)
+    rows = with_own_gaps(measured_rows(snr, backend))
     if "run" in rows:
         ordered = rows.sort_values("train_backend", key=lambda b: b != backend, kind="stable")
         rows = rows[rows["model"].isin(ordered.drop_duplicates("run")["model"])]

@@ -11,6 +11,7 @@ from snrbench.store.layout import describe
 from snrbench.store.provenance import model_notes, provenance
 from snrbench.training.checkpoints import curves_dataset
 from snrbench.training.evaluation import Evaluator, active_units, mean_and_error
+from snrbench.training.images import images
 
 
 def evaluate_model(job: EvaluateJob) -> xr.Dataset:
@@ -41,6 +42,7 @@ def evaluate_model(job: EvaluateJob) -> xr.Dataset:
         result[name], result[f"{name}_se"] = value, error
     for name in PAIRED:
         result[f"point_{name}"] = "point", per_point[name]
+    result = result.assign(images(model, parameters, test, recipe.seed))
     result = result.expand_dims(backend=[backend.name], run=[recipe.label], seed=[recipe.seed])
     return describe(result.assign_coords(recipe.coordinates())).assign_attrs(
         provenance(job.to_json(), recipe.seed, backend) | model_notes(model),

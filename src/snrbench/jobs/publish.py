@@ -13,7 +13,8 @@ from snrbench.config.export import Settings, as_yaml, experiment_of, swept
 from snrbench.config.load import Study
 from snrbench.plan.results import IndexJob, PageJob, SweepPageJob, dataset_jobs
 from snrbench.report import pages
-from snrbench.report.pages import Page, Results
+from snrbench.report.pages import Page
+from snrbench.report.results import Results
 from snrbench.store.files import TEMPORARY, atomic, read_dataset, write_dataset, write_text
 
 _REPORTS = Path("reports")
@@ -62,7 +63,7 @@ def render_page(job: PageJob) -> str:
     paths = {kind: maker.output for kind, maker in dataset_jobs(job.config, name).items()}
     datasets = {kind: read_dataset(path) for kind, path in paths.items()}
     results = _results(name, json.loads(job.config.to_json()), datasets)
-    return _export(pages.experiment_page(results), _REPORTS / name, paths.values())
+    return _export(pages.experiment_page(results, job.sweep), _REPORTS / name, paths.values())
 
 
 def render_sweep(job: SweepPageJob) -> str:
@@ -92,7 +93,8 @@ def write_partial(
         settings[name] = json.loads(study.config.only(name).to_json())
         results = _results(name, settings[name], datasets.get(name, {}))
         found[name] = results._replace(unfinished=missing.get(name, ()))
-        html = _export(pages.experiment_page(found[name]), folder / name)
+        sweep = next((one for one, members in study.sweeps.items() if name in members), None)
+        html = _export(pages.experiment_page(found[name], sweep), folder / name)
         for kind, dataset in found[name].datasets.items():
             write_dataset(dataset, _copy(name, kind, folder))
         write_text(html, folder / f"{name}.html")

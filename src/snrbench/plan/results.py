@@ -4,7 +4,11 @@ These jobs carry a config, not lists of files, so a command line stays short how
 """
 
 from pathlib import Path
+from typing import Any
 
+from pydantic import SerializationInfo, SerializerFunctionWrapHandler, model_serializer
+
+from snrbench.config.fields import IDENTITY
 from snrbench.config.schema import Config
 from snrbench.plan.grid import Grid
 from snrbench.plan.job import Job
@@ -86,6 +90,12 @@ def dataset_jobs(config: Config, name: str) -> dict[str, Job]:
 
 class PageJob(ExperimentJob):
     rule, pattern = "render_page", "reports/{experiment}.html"
+    sweep: str | None = None  # to link to. It is left out of the digest, which is older than it
+
+    @model_serializer(mode="wrap")
+    def _serialise(self, handler: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:
+        hidden = "sweep" if info.context == IDENTITY else None
+        return {key: value for key, value in handler(self).items() if key != hidden}
 
     @property
     def needs(self) -> list[Job]:

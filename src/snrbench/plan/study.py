@@ -47,7 +47,11 @@ class Plan:
         self._named: dict[str, Path] = {}
 
         datasets = {name: tuple(dataset_jobs(config, name)) for name in config.experiments}
-        pages = {grid.name: self._add(PageJob(config=grid.config)) for grid in grids}
+        swept = {member: name for name, members in study.sweeps.items() for member in members}
+        pages = {
+            grid.name: self._add(PageJob(config=grid.config, sweep=swept.get(grid.name)))
+            for grid in grids
+        }
         for name, members in study.sweeps.items():
             sweep = SweepPageJob(name=name, members=members, datasets=datasets[next(iter(members))])
             pages[name] = self._add(sweep, [pages[member] for member in members])

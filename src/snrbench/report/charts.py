@@ -1,34 +1,41 @@
 """The charts of the SNR. One that would have no marks is None."""
 
+from collections.abc import Mapping
+from typing import TypeAlias
+
 import altair as alt
 import pandas as pd
 
-from snrbench.report.frames import OTHER_AXIS, ROLES, SYMBOLS
+from snrbench.report.frames import OTHER_AXIS, SYMBOLS
 from snrbench.report.looks import Looks
 from snrbench.report.marks import panel
 from snrbench.report.menus import Chart, Menus, layered
 from snrbench.stats.tidy import CHECKPOINT
+
+Titles: TypeAlias = Mapping[str, str]  # of each role's panel
 
 SNR_TITLE = "SNR, mean over coordinates"
 NATS = "nats per point"
 
 
 def by_role(
-    frame: pd.DataFrame, looks: Looks, axis: str, y_title: str, lead: str = ""
+    frame: pd.DataFrame, looks: Looks, titles: Titles, axis: str, y_title: str, lead: str = ""
 ) -> Chart | None:
     """θ beside φ. A sweep's `frame` has a column `setting`, and shows one estimator at a time."""
-    roles = [role for role in ROLES if (frame["value"][frame["part"] == role] > 0).any()]
+    roles = [role for role in titles if (frame["value"][frame["part"] == role] > 0).any()]
     if not roles:
         return None
     series = "setting" if "setting" in frame else "estimator"
     picks = "estimator", "backend", OTHER_AXIS[axis]
     menus = Menus(frame, looks, *picks, series=(series, "backend"), estimator=lead)
     return menus.finish(
-        [panel(menus, frame[frame["part"] == r], axis, ROLES[r], y_title, series) for r in roles]
+        [panel(menus, frame[frame["part"] == r], axis, titles[r], y_title, series) for r in roles]
     )
 
 
-def bound_chart(bounds: pd.DataFrame, snr: pd.DataFrame, looks: Looks) -> Chart | None:
+def bound_chart(
+    bounds: pd.DataFrame, snr: pd.DataFrame, looks: Looks, titles: Titles
+) -> Chart | None:
     """The bound against K, beside the SNR(φ) of the estimator in `snr`."""
     if bounds.empty:
         return None
@@ -36,12 +43,12 @@ def bound_chart(bounds: pd.DataFrame, snr: pd.DataFrame, looks: Looks) -> Chart 
     menus = Menus(pd.concat([bounds, phi]), looks, "M")
     panels = [panel(menus, bounds, "K", "The bound", f"L_K, {NATS}", log=False)]
     if (phi["value"] > 0).any():
-        panels.append(panel(menus, phi, "K", ROLES["phi"], SNR_TITLE, "estimator"))
+        panels.append(panel(menus, phi, "K", titles["phi"], SNR_TITLE, "estimator"))
     return menus.finish(panels)
 
 
 def side_by_side(frames: dict[tuple[str, str], pd.DataFrame]) -> Chart | None:
-    """A panel against K for each title and axis title, with a line for each role if it has any."""
+    """A panel against K for each title and axis title, with a line for each role or setting."""
     frames = {
         titles: frame.assign(role=frame["part"].map(SYMBOLS)) if "part" in frame else frame
         for titles, frame in frames.items()
@@ -49,16 +56,18 @@ def side_by_side(frames: dict[tuple[str, str], pd.DataFrame]) -> Chart | None:
     }
     if not frames:
         return None
-    menus = Menus(pd.concat(frames.values()), {}, "M")
+    whole = pd.concat(frames.values())
+    series = next((column for column in ("role", "setting") if column in whole), None)
+    menus = Menus(whole, {}, "M", series=["backend", *["setting"] * (series == "setting")])
     return menus.finish(
         [
-            panel(menus, frame, "K", *titles, "role" if "role" in frame else None)
+            panel(menus, frame, "K", *titles, series if series in frame else None)
             for titles, frame in frames.items()
         ]
     )
 
 
-def histogram_chart(frame: pd.DataFrame, axis: str, lead: str) -> Chart | None:
+def histogram_chart(frame: pd.DataFrame, titles: Titles, axis: str, lead: str) -> Chart | None:
     if frame.empty:
         return None
     menus = Menus(frame, {}, "estimator", "backend", OTHER_AXIS[axis], series=(), estimator=lead)
@@ -83,5 +92,5 @@ def histogram_chart(frame: pd.DataFrame, axis: str, lead: str) -> Chart | None:
         )
         tooltip = [alt.Tooltip(f"{axis}:O"), alt.Tooltip("gradient:Q", format=".3~g")]
         hover = bins.mark_circle(opacity=0, size=80).encode(tooltip=tooltip)
-        panels.append(layered([bins.mark_line(interpolate="step"), zero, hover], ROLES[role]))
+        panels.append(layered([bins.mark_line(interpolate="step"), zero, hover], titles[role]))
     return menus.finish(panels)

@@ -1,14 +1,16 @@
 """A table and its entries: the text that a page shows, with the numbers that it stands for."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple, Self
 
-from snrbench.report.frames import UNRESOLVED
+UNRESOLVED = "unresolved"  # said of a value that can't be told from zero
 
 
 class Table(NamedTuple):
     header: list[str]
     rows: list[list[str]]
+    names: int = 1  # how many of the first columns name a row
 
 
 class Entry(str):
@@ -37,12 +39,40 @@ def absent(state: str) -> Entry:
     return Entry(state, state=state)
 
 
+def to_error(value: float, error: float, sign: str = "") -> str:
+    """The value, to the place of its error's second digit: 0.0051 for an error of 0.0073."""
+    if not (0 < error < math.inf and math.isfinite(value)):
+        return number(value, f"{sign}.4g")
+    size, of_error = (int(f"{one:.1e}".partition("e")[2]) for one in (value or error, error))
+    place = max(of_error - 1, size - 6)  # a smaller error is that of rounding
+    if -5 < max(size, of_error) < 6:
+        return number(round(value, -place), f"{sign}z.{max(0, -place)}f")
+    return number(value, f"{sign}z.{max(0, size - place)}e")
+
+
+def with_error(value: float, error: float, sign: str = "") -> str:
+    if math.isnan(error) or error == 0:
+        return to_error(value, error, sign)
+    return f"{to_error(value, error, sign)} ± {to_error(error, error).replace('inf', '∞')}"
+
+
 def between(value: float, low: float, high: float, form: str = ".3g") -> Entry:
-    """A value over its interval."""
+    """A value over its interval, rounded by the nearer end. `form` is for one with no interval."""
+    error = min((abs(end - value) for end in (low, high) if abs(end - value) > 0), default=0)
     text = number(value, form)
     if low < high:
-        text += f"\n{number(low, form)} to {number(high, form)}"
-    return Entry(text, value=value, low=low, high=high)
+        text = "{}\n{} to {}".format(*(to_error(one, error) for one in (value, low, high)))
+    return Entry(text.replace("inf", "∞"), value=value, low=low, high=high)
+
+
+def with_warnings(table: Table, warnings: Iterable[object]) -> Table:
+    """Add a column that says which rows rest on bad weights, if any does."""
+    said = [one if isinstance(one, str) else "" for one in warnings]
+    if not any(said):
+        return table
+    marks = (Entry(one, value=one, state="warning") if one else BLANK for one in said)
+    rows = [[*row, mark] for row, mark in zip(table.rows, marks, strict=True)]
+    return table._replace(header=[*table.header, "warning"], rows=rows)
 
 
 def snr_entry(value: float, low: float, high: float) -> Entry:

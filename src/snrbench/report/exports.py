@@ -1,7 +1,10 @@
 """The files that a page links to: figures as SVG and PDF, and tables as CSV and LaTeX."""
 
+import base64
 import csv
+import gzip
 import io
+import json
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,30 +13,10 @@ import vl_convert
 
 from snrbench.report.engine import engine_runs
 from snrbench.report.entries import Entry, Table
+from snrbench.report.latex import as_latex
 from snrbench.report.menus import Chart, specification
 
-_TEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
-    "\\": r"\textbackslash{}",
-    "^": r"\textasciicircum{}",
-    "~": r"\textasciitilde{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    # These two would be read as the options of the \\ before them.
-    "[": "{[}",
-    "*": "{*}",
-    "–": "--",
-    "−": "$-$",
-    "±": r"$\pm$",
-    "∞": r"$\infty$",
-    "∇": r"$\nabla$",
-    "‖": r"$\|$",
-    "≥": r"$\geq$",
-    "θ": r"$\theta$",
-    "φ": r"$\phi$",
-    "β": r"$\beta$",
-    "γ": r"$\gamma$",
-}
+_BUNDLE = "files.js"
 
 
 class Exports:
@@ -51,6 +34,9 @@ class Exports:
         self._figures[name] = specification(chart)
         return self._figures[name]
 
+    def has_figure(self, name: str) -> bool:
+        return name in self._figures
+
     def tables(self, name: str, tables: Mapping[str, Table], key: str) -> list[str]:
         return [
             self.text(f"tables/{name}.csv", as_csv(tables, key)),
@@ -58,6 +44,18 @@ class Exports:
         ]
 
     def files(self) -> Iterator[tuple[str, bytes]]:
+        """The last is a script with copies of the others, for the page's links to save.
+
+        A page that is opened from disk may load a script, but may not read or download a file.
+        """
+        packed = {}
+        for name, content in self._files():
+            yield name, content
+            if not name.endswith(".svg"):  # the page draws those itself
+                packed[name] = base64.b64encode(gzip.compress(content, mtime=0)).decode()
+        yield _BUNDLE, f"document.currentScript.files = {json.dumps(packed)};\n".encode()
+
+    def _files(self) -> Iterator[tuple[str, bytes]]:
         for name, content in self._texts.items():
             # Excel needs the byte-order mark to read θ.
             yield name, content.encode("utf-8-sig" if name.endswith(".csv") else "utf-8")
@@ -89,24 +87,3 @@ def as_csv(tables: Mapping[str, Table], key: str = "") -> str:
     writer.writerow(_inert(name) for _, name in columns)
     writer.writerows([_inert(record.get(column, "")) for column in columns] for record in records)
     return text.getvalue()
-
-
-def _tex(text: str) -> str:
-    lines = [
-        re.sub(r"\bL\\_K\b", "$L_K$", line.translate(str.maketrans(_TEX))).replace("$$", "${}$")
-        for line in text.splitlines()
-    ]
-    stacked = r"\begin{tabular}[t]{@{}l@{}}" + r"\\".join(lines) + r"\end{tabular}"
-    return stacked if len(lines) > 1 else "".join(lines)
-
-
-def as_latex(tables: Mapping[str, Table]) -> str:
-    """A tabular for each, under its title."""
-    blocks = [r"% Needs \usepackage{booktabs}"]
-    for title, table in tables.items():
-        width = len(table.header)
-        header, *rows = (" & ".join(map(_tex, row)) + r" \\" for row in [table.header, *table.rows])
-        above = [rf"\multicolumn{{{width}}}{{l}}{{{_tex(title)}}} \\"] if title else []
-        lines = [*above, r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
-        blocks.append("\n".join([rf"\begin{{tabular}}{{{'l' * width}}}", *lines, r"\end{tabular}"]))
-    return "\n\n".join(blocks) + "\n"

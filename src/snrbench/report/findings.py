@@ -1,92 +1,221 @@
-"""What an experiment found, in a few sentences."""
+"""What was found, in short sentences. Each says one thing."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from snrbench.crosscheck import AGREE, DISAGREE
+from snrbench.core.estimators import IWAE, format_number
 from snrbench.report import frames
-from snrbench.report.entries import number
+from snrbench.report.doubts import listed
+from snrbench.report.entries import number, to_error, with_error
+from snrbench.report.ranking import choice_words
+from snrbench.report.recommendation import Recommendation
 from snrbench.report.tables import slope
-from snrbench.stats.laws import NO_THEORY
+from snrbench.report.training_tables import role_distances
+from snrbench.stats import laws
+from snrbench.stats.tidy import tidy, with_interval
+
+_VERDICTS = {
+    laws.AGREES: "That agrees with the theory's {}.",
+    laws.DISAGREES: "That disagrees with the theory's {}.",
+    laws.EARLY: "The theory's {} has not set in.",
+    laws.UNRESOLVED: "That is too uncertain to compare with the theory's {}.",
+}
+_ROLE_ORDER = {"phi": 0, "theta": 1, "shared": 2}  # the paper's finding is about φ
 
 
-def _power(fit: Any) -> str:
-    theory = "" if fit.verdict == NO_THEORY or np.isnan(fit.theory) else number(fit.theory, "+g")
-    verdict = f"theory {theory}: {fit.verdict}" if theory else fit.verdict
-    return f"{slope(fit.value, fit.high - fit.value)} ({verdict})"
+class Answer(NamedTuple):
+    """What a page says first."""
+
+    lead: str
+    rest: str = ""
+    topic: str = ""  # advice, distance, scores, K or M: which chart shows it
+    best: str = ""  # the choice that won, in words
+    fit: Any = None  # the row of `frames.law_frame` that it gives
+
+
+def advised(found: Sequence[Recommendation]) -> Answer:
+    first, *others = found
+    use, _, why = first.sentence.partition(". ")
+    more = "".join(f" Within {one.budget}, use {one.choice}." for one in others)
+    return Answer(f"Within {first.budget}, u{use[1:]}.", why + more, "advice", first.choice)
 
 
 def _fits(snr: xr.Dataset, axis: str) -> pd.DataFrame:
-    other = frames.OTHER_AXIS[axis]
-    fits = frames.law_frame(snr.isel({other: [0]}), axis)
-    return fits[fits["quantity"] == "snr"].assign(
-        axis=axis, at=f"{other} = {snr[other].values[0]:,}"
+    """The SNR's exponents on the first model and backend on which the lead estimator has any."""
+    fits = frames.law_frame(snr.isel({frames.OTHER_AXIS[axis]: [0]}), axis)
+    fits = fits[fits["quantity"] == "snr"]
+    where = fits.loc[fits["estimator"] == frames.lead_estimator(snr), ["model", "backend"]]
+    return fits.merge(where[:1]).sort_values(
+        "part", key=lambda p: p.map(_ROLE_ORDER), kind="stable"
     )
 
 
-def laws(snr: xr.Dataset) -> list[str]:
-    """The lead estimator's exponents, and the others' for φ, on the first model and backend."""
-    lead, fits = frames.lead_estimator(snr), pd.concat(_fits(snr, axis) for axis in "KM")
-    if not (fits["estimator"] == lead).any():
-        return []
-    model, backend = fits.loc[fits["estimator"] == lead, ["model", "backend"]].iloc[0]
-    fits = fits[(fits["model"] == model) & (fits["backend"] == backend)]
-    lines = []
-    for (axis, at), own in fits[fits["estimator"] == lead].groupby(["axis", "at"]):
-        powers = " and ".join(f"{_power(f)} for {frames.SYMBOLS[f.part]}" for f in own.itertuples())
-        fitted = f"{axis} = {own['first'].min():,.0f} to {own['last'].max():,.0f} at {at}"
-        lines.append(f"The SNR of {lead} goes as {axis} to the power {powers}, from {fitted}.")
-    lines[0] += f" It is measured on {backend}{', with ' * bool(model)}{model}."
-    rest = fits[(fits["estimator"] != lead) & (fits["part"] == "phi") & (fits["axis"] == "K")]
-    powers = ", ".join(
-        f"{f.estimator} {slope(f.value, f.high - f.value)}" for f in rest.itertuples()
+def _whose(snr: xr.Dataset, part: str) -> str:
+    names = frames.role_names(snr)
+    return f"{names[part]} ({frames.SYMBOLS[part]})" if part in names else "the shared parameters"
+
+
+def _law(snr: xr.Dataset, fit: Any, axis: str) -> Answer:
+    moves = "falls" if fit.high < 0 else "rises" if fit.low > 0 else "goes"
+    lead = (
+        f"With {fit.estimator}, the SNR of {_whose(snr, fit.part)} {moves} as {axis} to the power "
+        f"{slope(fit.value, fit.high - fit.value)}."
     )
-    if powers:
-        lines[0] += f" The other estimators' powers of K for φ: {powers}."
-    return lines
+    verdict = "The theory has no prediction for it."
+    if np.isfinite(fit.theory):
+        verdict = _VERDICTS[fit.verdict].format(number(fit.theory, "+g"))
+    return Answer(lead, verdict, axis, fit=fit)
 
 
-def training(scores: xr.Dataset) -> list[str]:
-    """The run with the best test likelihood, and its lead over the next, on the first backend."""
-    means = scores["log_likelihood"].mean("seed")
-    backends = means["backend"].values[means.notnull().any("run").values].tolist()
-    if not backends:
-        return ["No run has a test score."]
-    own = scores.sel(backend=backends[0])
-    ranked = means.sel(backend=backends[0]).to_series().dropna().sort_values(ascending=False)
-    # Of several learning rates, the validation points have the choice.
+def law_answers(snr: xr.Dataset, axis: str) -> list[Answer]:
+    """The lead estimator's, for each role."""
+    fits = _fits(snr, axis)
+    own = fits[fits["estimator"] == frames.lead_estimator(snr)]
+    return [_law(snr, fit, axis) for fit in own.itertuples()]
+
+
+def rising(snr: xr.Dataset) -> str:
+    """The estimators for which more samples help φ, on the same model as `law_answers`."""
+    fits = _fits(snr, "K")
+    up = fits[(fits["part"] == "phi") & (fits["low"] > 0)]["estimator"]
+    up = up[up != frames.lead_estimator(snr)]
+    return f"The SNR of {_whose(snr, 'phi')} rises with K under {listed(up)}." if len(up) else ""
+
+
+def measured(snr: xr.Dataset) -> Answer:
+    """A law if one was fitted, and else the SNR in the largest cell."""
+    if found := law_answers(snr, "K") or law_answers(snr, "M"):
+        first, *_ = found
+        on = f" It is measured on the run {first.fit.model}." if first.fit.model else ""
+        return first._replace(rest=first.rest + on)
+    cells = tidy(with_interval(snr.sel(estimator=[frames.lead_estimator(snr)]), "snr_mean"))
+    if cells[cells["value"] > 0].empty:
+        return Answer(
+            "There is no SNR to draw: no gradient had a finite mean and a spread above zero."
+        )
+    cells = cells.merge(cells[["model", "backend", "M", "K"]][:1])
+    said = (
+        f"{to_error(one.value, one.high - one.value)} for {_whose(snr, one.part)}"
+        for one in cells.itertuples()
+    )
+    return Answer(f"The SNR of {choice_words(cells.iloc[0])} is {listed(said)}.", topic="K")
+
+
+def run_words(training: xr.Dataset) -> dict[str, str]:
+    """Each run's choice, with its learning rate if the runs have several."""
+    runs = training[["M"]].reset_coords()[["M"]].to_dataframe()
+    runs = runs.assign(**{k: training[k].values for k in ("estimator", "K", "learning_rate")})
+    several = runs["learning_rate"].nunique() > 1
+    return {
+        label: choice_words(row) + f" at a rate of {format_number(row['learning_rate'])}" * several
+        for label, row in runs.iterrows()
+    }
+
+
+def ranked_runs(training: xr.Dataset, backend: str) -> pd.Series:
+    """Each run's test log p(x), the best first. Validation points choose among learning rates."""
+    own = training.sel(backend=backend)
+    ranked = own["log_likelihood"].mean("seed").to_series().dropna().sort_values(ascending=False)
     chosen = ranked[own["selected"].to_series()[ranked.index]]
-    ranked = chosen if len(chosen) and scores.attrs["validation_points"] else ranked
-    best, error = ranked.index[0], float(own["log_likelihood_se"].sel(run=ranked.index[0]).mean())
-    text = f"has a test log p(x) of {number(ranked.iloc[0], '.2f')}"
-    text += f" (standard error {error:.2f})" if np.isfinite(error) else ""
-    text += f", on {backends[0]}"
-    if len(ranked) == 1:
-        return [f"{best} {text}."]
-    pair = own.sel(run=best, baseline=ranked.index[1])
-    lead, error, low, high = (
-        float(pair[f"log_likelihood_difference{end}"]) for end in ("", "_se", "_low", "_high")
-    )
-    text = f"The best of {len(ranked)} runs, {best}, {text}"
+    return chosen if len(chosen) and training.attrs["validation_points"] else ranked
+
+
+def _scored_backend(training: xr.Dataset) -> str | None:
+    scored = training["log_likelihood"].notnull().any(["run", "seed"])
+    return next(iter(training["backend"].values[scored.values].tolist()), None)
+
+
+def best_run(training: xr.Dataset) -> Answer:
+    """The run with the best test likelihood, and its lead over the next, on the first backend."""
+    if (backend := _scored_backend(training)) is None:
+        return Answer("No run has a test score.")
+    ranked, words = ranked_runs(training, backend), run_words(training)
+    own = training.sel(backend=backend, run=ranked.index[0])
+    score = to_error(ranked.iloc[0], float(own["log_likelihood_se"].mean()))
+    best, second, *_ = *(words[run] for run in ranked.index), None
+    if second is None:
+        return Answer(f"Training {best} gave a test log p(x) of {score} nats.", "", "scores", best)
+    pair = own.sel(baseline=ranked.index[1])
+    lead, error, high = (float(pair[f"log_likelihood_difference{e}"]) for e in ("", "_se", "_high"))
+    seeds = int(pair["paired_seeds"])
     if np.isnan(lead):
-        return [f"{text}. It shares no seed with the next, {ranked.index[1]}."]
-    text += f". Its lead over the next, {ranked.index[1]}, is {number(lead, '.2g')} nats"
-    if np.isnan(low):
-        spread = f" (standard error {error:.2g} over the test points)" if error > 0 else ""
-        return [f"{text}{spread}, though one seed can't show that it is real."]
-    interval = f"{number(low, '.2g')} to {number(high, '.2g')}"
-    return [f"{text} ({interval}, over {int(pair['paired_seeds'])} seeds)."]
+        rest = f"It shares no seed with the next, {second}."
+    elif np.isnan(high):
+        rest = f"It leads {second} by {to_error(lead, error)} nats, with one seed."
+    else:
+        rest = f"It leads {second} by {with_error(lead, high - lead)} nats over {seeds} seeds"
+        rest += "." if lead > high - lead else ", which may be chance."
+    text = f"Of {len(ranked)} runs, {best} trained best, to a test log p(x) of {score} nats."
+    return Answer(text, rest, "scores", best)
 
 
-def agreement(crosscheck: xr.Dataset) -> str:
-    verdicts = crosscheck["verdict"]
-    if (verdicts == DISAGREE).any():
-        return "The backends disagree."
-    agreed = verdicts.sel(check="gradient") == AGREE
-    if not agreed.any():
-        return "The cross-check of the backends is inconclusive: the gradients overflow on both."
-    error = float(crosscheck["gradient_error"].where(agreed).max())
-    return f"The backends agree: on the same noise, their gradients are within {error:.1e}."
+def nearest_run(training: xr.Dataset) -> Answer | None:
+    """For each role, the run that ended nearest the optimum, if that is known."""
+    if "distance" not in training or (backend := _scored_backend(training)) is None:
+        return None
+    ended = role_distances(training).sel(backend=backend).to_dataframe()
+    ended, words = ended[["theta", "phi"]].dropna(), run_words(training)
+    if len(ended) < 2:
+        return None
+    names = {
+        role: f"{name} ({frames.SYMBOLS[role]})" for role, name in frames.GENERAL_NAMES.items()
+    }
+    phi, theta = (words[ended[role].idxmin()] for role in ("phi", "theta"))
+    lead = f"For {names['phi']}, {phi} ended nearest the optimum. For {names['theta']}, "
+    lead += "it did too." if phi == theta else f"{theta} did."
+    ratios = (ended[role].nsmallest(2).iloc[1] / ended[role].min() for role in ("phi", "theta"))
+    rest = "The next run is {:.3g} times as far for φ, and {:.3g} times for θ.".format(*ratios)
+    return Answer(lead, rest, "distance", phi if phi == theta else "")
+
+
+def swept(answers: Mapping[str, Answer]) -> Answer:
+    """From each setting's own answer."""
+    fits = {setting: one.fit for setting, one in answers.items() if one.fit is not None}
+    if fits:
+        settings = list(fits)
+        ends = {setting: fits[setting] for setting in (settings[0], settings[-1])}
+        said = (f"{slope(f.value, f.high - f.value)} at {setting}" for setting, f in ends.items())
+        fit, axis = fits[settings[0]], answers[settings[0]].topic
+        lead = (
+            f"With {fit.estimator}, the SNR of {frames.SYMBOLS[fit.part]} goes as {axis} to the "
+            f"power {listed(said)}."
+        )
+        if np.isnan(fit.theory):
+            return Answer(lead, topic=axis)
+        agreeing = [setting for setting, one in fits.items() if one.verdict == laws.AGREES]
+        where = (
+            "every setting" if len(agreeing) == len(fits) else listed(agreeing or ["no setting"])
+        )
+        return Answer(lead, f"That agrees with the theory's {number(fit.theory, '+g')} at {where}.")
+    winners = list(dict.fromkeys(one.best for one in answers.values() if one.best))
+    if len(winners) > 1:
+        return Answer(f"The best choice depends on the setting: {listed(winners, 3)}.")
+    if winners and all(one.best for one in answers.values()):
+        return Answer(f"At every setting, {winners[0]} did best.")
+    setting, first = next(iter(answers.items()))
+    return Answer(f"At {setting}: {first.lead}")
+
+
+def leader(answers: Mapping[str, Answer]) -> str:
+    """The experiment that the index leads with."""
+    order = ["advice", "K", "M", "scores", "distance", ""]
+    return min(answers, key=lambda name: order.index(answers[name].topic))
+
+
+def overall(answers: Mapping[str, Answer], found: Sequence[Answer]) -> Answer:
+    """What the index says of all the experiments. `found` has all their `law_answers` for K."""
+    first = answers[name := leader(answers)]
+    if len(answers) == 1:
+        return first
+    tested = [one.fit for one in found if (one.fit.estimator, one.fit.part) == (IWAE.label, "phi")]
+    agreeing, rest = sum(fit.verdict == laws.AGREES for fit in tested), first.rest
+    if len(tested) > 1:
+        rest = (
+            "By the theory, iwae's SNR for φ falls as K to the power −0.5. "
+            f"That agrees with {agreeing} of the {len(tested)} experiments that measure it."
+        )
+    return Answer(f"On {name}: {first.lead}", rest)

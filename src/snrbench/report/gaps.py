@@ -1,13 +1,15 @@
 """What the datasets don't hold, and why: NaNs, declined cells, missing twins and short groups."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from snrbench.report.doubts import listed
 from snrbench.report.entries import Entry, Table, plain
-from snrbench.stats.missing import Missing, missing_values
+from snrbench.stats.missing import SKIPPED, Missing, missing_values
 
 _PLACES = ("backend", "run", "seed", "choice", "estimator", "M", "K", "part", "target")
 _MOST_LABELS = 6
@@ -35,7 +37,7 @@ def reason_table(snr: xr.Dataset, name: str) -> Table | None:
         [label, ", ".join(own["backend"].unique()), _cells(own, measured), reason]
         for (label, reason), own in groups
     ]
-    return Table(["estimator", "backend", "cells", "reason"], rows) if rows else None
+    return Table(["estimator", "backend", "cells", "reason"], rows, 2) if rows else None
 
 
 def short_table(snr: xr.Dataset) -> Table | None:
@@ -46,7 +48,7 @@ def short_table(snr: xr.Dataset) -> Table | None:
         [label, plain(K), Entry(f"{100 * share:.3g}%", value=share)]
         for (label, K), share in worst.items()
     ]
-    return Table(["estimator", "K", "groups left out, at most"], rows) if rows else None
+    return Table(["estimator", "K", "groups left out, at most"], rows, 2) if rows else None
 
 
 def _places(dataset: xr.Dataset, found: list[Missing]) -> str:
@@ -65,13 +67,27 @@ def _places(dataset: xr.Dataset, found: list[Missing]) -> str:
     return "\n".join(said)
 
 
-def nan_table(datasets: Mapping[str, xr.Dataset]) -> Table | None:
-    """A row for each dataset and reason."""
+def _skipped(snr: Mapping[str, Any]) -> str:
+    """Which of the settings in an experiment's `snr` section leave cells out."""
+    causes = []
+    if snr.get("grid") == "axes":
+        causes.append("grid: axes keeps only the cells with the smallest M or the smallest K")
+    if (most := snr.get("max_samples")) and max(snr["M"]) * max(snr["K"]) > most:
+        causes.append(f"max_samples keeps only the cells with M·K up to {most:,}")
+    return f"{SKIPPED}. Here {', and '.join(causes)}" if causes else SKIPPED
+
+
+def nan_table(
+    datasets: Mapping[str, xr.Dataset], snr: Mapping[str, Any] | None = None
+) -> Table | None:
+    """A row for each dataset and reason. `snr` is that section of the experiment."""
     rows = []
     for kind, dataset in datasets.items():
         by_reason: dict[str, list[Missing]] = {}
         for one in missing_values(dataset):
-            by_reason.setdefault(one.reason, []).append(one)
+            # An earlier version's cost.nc has other words after these.
+            skipped = one.reason.startswith("the cell is skipped")
+            by_reason.setdefault(_skipped(snr or {}) if skipped else one.reason, []).append(one)
         for reason, found in by_reason.items():
             names = dict.fromkeys(one.name for one in found)
             # An interval goes without saying where its value is NaN too.
@@ -79,3 +95,18 @@ def nan_table(datasets: Mapping[str, xr.Dataset]) -> Table | None:
             shown = [name for name in names if name not in ends]
             rows.append([f"{kind}.nc", reason, _places(dataset, found), ", ".join(shown)])
     return Table(["dataset", "reason", "only at", "variables"], rows) if rows else None
+
+
+def fitted(snr: xr.Dataset) -> list[str]:
+    """A sentence for each number of steps that estimators with parameters were fitted for."""
+    if "fit_steps" not in snr:
+        return []
+    steps, by_count = _frame(snr["fit_steps"]), dict[str, list[str]]()
+    for label, own in steps[steps["value"] > 0].groupby("estimator", sort=False)["value"]:
+        count = " to ".join(f"{int(n):,}" for n in sorted({own.min(), own.max()}))
+        by_count.setdefault(count, []).append(label)
+    return [
+        f"Before the SNR was measured, the parameters of {listed(labels, len(labels))} were fitted "
+        f"for {count} step{'s' * (count != '1')}, with the model held still."
+        for count, labels in by_count.items()
+    ]

@@ -6,12 +6,14 @@ import altair as alt
 import numpy as np
 import pandas as pd
 
+from snrbench.report.doubts import COLLAPSED, HEAVY
 from snrbench.report.frames import ABSENT, guide_frame
 from snrbench.report.menus import HEIGHT, Menus, distinct, layered
 
 AXIS_TITLES = {"K": "K, importance samples in a group", "M": "M, groups averaged"}
 _LANE, _STEP, _ROOM = 15, 10, 180  # pixels: of a lane, between markers, and for all crowds
 _EXACT_ZERO = 1e-12  # such as that of rws at K = 1, which comes out as a rounding error
+_HALO = "#ffe680"
 _VARYING = ["setting", "role", "batch", "layer", "epoch"]
 _NUMBERS = {"value": "measured", "low": "95% from", "high": "95% to", "exact": "exact"}
 _NUMBERS |= {"plugin": "plug-in"}
@@ -22,12 +24,19 @@ def tight_scale(kind: str, **options: Any) -> dict[str, Any]:
     return {"type": kind, "nice": False} | ({} if kind == "log" else {"zero": False}) | options
 
 
+def span(values: list[Any], log: bool) -> list[float]:
+    """The ends of an axis for these sorted values. It stays as it is, whatever a menu leaves."""
+    if len(values) > 1:
+        return [values[0], values[-1]]
+    return [values[0] / 2, values[0] * 2] if log else [values[0] - 1, values[0] + 1]
+
+
 def _has(frame: pd.DataFrame, column: str) -> bool:
     return column in frame and bool(frame[column].notna().any())
 
 
 def tooltip(frame: pd.DataFrame) -> list[Any]:
-    named = ["estimator", "backend", "M", "K", "state"]
+    named = ["estimator", "backend", "M", "K", "state", "warning"]
     named += [name for name in _VARYING if name in frame and frame[name].nunique() > 1]
     names = [alt.Tooltip(f"{name}:N") for name in named if name in frame]
     return names + [
@@ -75,6 +84,8 @@ class Panel:
         self._series = series
         self._keys = [*menus.picked(frame), str(x.shorthand).partition(":")[0]]
         frame = frame.reset_index(drop=True)
+        if "warning" in frame:  # of a sweep's settings, only some may have the column
+            frame = frame.assign(warning=frame["warning"].fillna(""))
         absent = [frame[frame["state"].isin(ABSENT)]] if "state" in frame else []
         if _has(frame, "exact"):
             absent.append(frame[frame["exact"] < _EXACT_ZERO].assign(state="exactly 0"))
@@ -87,8 +98,8 @@ class Panel:
             height = np.log(frame["value"])
             lowest = np.log(frame["floor"]).clip(upper=height) if _has(frame, "floor") else height
             picks = [frame[key] for key in self._keys[:-1]] or np.zeros(len(frame))
-            span = height.groupby(picks).transform("max") - lowest.groupby(picks).transform("min")
-            self.frame = self._shifted(frame, height, span / 45 + 1e-3)
+            tall = height.groupby(picks).transform("max") - lowest.groupby(picks).transform("min")
+            self.frame = self._shifted(frame, height, tall / 45 + 1e-3)
         self.plain = menus.chart(self.frame).encode(x, detail=alt.Detail("backend:N"))
         self.base = self.plain.encode(color=self._colour)
 
@@ -103,8 +114,17 @@ class Panel:
             return 0
         return alt.ExprRef(f"{self._menus.together(self._series)} ? datum.shift : 0")
 
+    def x(self, column: str) -> alt.X:
+        other = self._x.copy(deep=False)
+        other.shorthand = f"{column}:Q"
+        return other
+
     def y(self, column: str) -> alt.Y:
         scale = tight_scale("log" if self._log else "linear", padding=10, range=[self.foot, 0])
+        if _has(self.frame, "even"):
+            # All that the weights can be, or a collapse would be stretched to fill the panel.
+            scale["domain"] = [min(1, self.frame["even"].min()), max(1, self.frame["even"].max())]
+            scale["domain"] = scale["domain"] if self.frame["K"].max() > 1 else [0.5, 2]
         ticks = {"format": "~g", "tickCount": 5, "labelOverlap": True}
         return alt.Y(f"{column}:Q", title=self._y_title, scale=scale, axis=ticks, stack=None)
 
@@ -120,7 +140,7 @@ class Panel:
     def markers(self) -> list[Any]:
         """Each value with its interval, and the lanes."""
         opacity: Any = alt.OpacityValue(1)
-        layers = []
+        layers = [self._room()]
         if _has(self.frame, "low"):
             layers.append(self.interval().mark_rule(opacity=0.6, xOffset=self._offset))
             if self._log:
@@ -129,6 +149,36 @@ class Panel:
         tips = tooltip(self.frame)
         layers.append(points.encode(self.y("value"), opacity=opacity, tooltip=tips, **self._marker))
         return layers + (self._in_lanes() if self._lanes else [])
+
+    def _room(self) -> Any:
+        """An unseen bar round each value, so that the axis has a length when one value is left."""
+        reach = "datum.value / 8" if self._log else "abs(datum.value) / 1e4 + 1e-9"
+        ends = {"under": f"datum.value - ({reach})", "over": f"datum.value + {reach}"}
+        bars = self.plain.transform_calculate(**ends).mark_rule(opacity=0, aria=False)
+        return bars.encode(self.y("under"), y2=alt.Y2("over:Q"))
+
+    def halos(self) -> list[Any]:
+        """A halo behind each value that rests on bad weights, and a line that says so."""
+        if "warning" not in self.frame or not self.frame["warning"].any():
+            return []
+        flagged = self.plain.transform_filter("datum.warning")
+        halos = flagged.mark_circle(
+            size=260, color=_HALO, opacity=1, xOffset=self._offset, aria=False
+        )
+        kinds = {"collapsed": COLLAPSED, "heavy": HEAVY}
+        has = {name: f"indexof(datum.warning || '', '{kind}') + 1" for name, kind in kinds.items()}
+        text = "'Yellow: the weights ' + (datum.collapsed ? 'collapse' : '') + "
+        text += "(datum.collapsed && datum.heavy ? ' and ' : '') + "
+        text += "(datum.heavy ? 'are heavy-tailed' : '')"
+        said = (
+            self._menus.chart(self.frame)
+            .transform_calculate(**has)
+            .transform_aggregate(collapsed="max(collapsed)", heavy="max(heavy)")
+            .transform_filter("datum.collapsed || datum.heavy")
+            .transform_calculate(text=text)
+            .mark_text(x=0, y=-7, align="left", fontSize=10, color="#7a5500")
+        )
+        return [halos.encode(self.y("value")), said.encode(text=alt.Text("text:N"))]
 
     def _in_lanes(self) -> list[Any]:
         tops = {state: HEIGHT - _LANE * (i + 1) for i, state in enumerate(self._lanes)}
@@ -150,6 +200,22 @@ class Panel:
         ]
 
 
+def _guides(menus: Menus, own: Panel, axis: str) -> list[Any]:
+    """One for each power among the lines that show, so that none belongs to a hidden line."""
+    guides = (
+        menus.chart(guide_frame(own.frame, axis, menus.offered(own.frame)))
+        .transform_window(place="row_number()", groupby=["power"])
+        .transform_filter("datum.place == 1")
+        .encode(own.x("last"), own.y("end"))
+    )
+    dashes = guides.mark_rule(color="#555", strokeDash=[5, 4], strokeWidth=1)
+    labels = guides.mark_text(color="#333", align="left", dx=24)
+    return [
+        dashes.encode(x2=alt.X2("first:Q"), y2=alt.Y2("start:Q")),
+        labels.encode(text=alt.Text("label:N")),
+    ]
+
+
 def panel(
     menus: Menus,
     frame: pd.DataFrame,
@@ -163,12 +229,14 @@ def panel(
 
     low, high: a band. power: a dashed guide with that slope. floor: a shaded region.
     exact: a solid line. leading: a dotted one. plugin: small crosses.
+    even: what the value would be if the weights were equal.
     """
+    sizes = sorted(distinct(frame, axis))
     x = alt.X(
         f"{axis}:Q",
         title=AXIS_TITLES[axis],
-        scale=tight_scale("log", padding=38 if series else 14),
-        axis={"values": sorted(distinct(frame, axis)), "format": ",d", "labelOverlap": True},
+        scale=tight_scale("log", padding=38 if series else 14, domain=span(sizes, True)),
+        axis={"values": sizes, "format": ",d", "labelOverlap": True},
     )
     own = Panel(menus, frame, x, y_title, series, log)
     frame, base, y, layers = own.frame, own.base, own.y, []
@@ -179,13 +247,11 @@ def panel(
         )
         layers.append(below.encode(y("floor"), y2=alt.Y2Value(own.foot)))
     if _has(frame, "power"):
-        guides = menus.chart(guide_frame(frame, axis, menus.picked(frame)))
-        guides = guides.encode(x, y("value"), detail=alt.Detail("power:N"))
-        layers.append(guides.mark_line(color="#555", strokeDash=[5, 4], strokeWidth=1))
-        labels = guides.transform_filter("datum.label")
-        layers.append(
-            labels.mark_text(color="#333", align="left", dx=24).encode(text=alt.Text("label:N"))
-        )
+        layers += _guides(menus, own, axis)
+    if _has(frame, "even"):
+        even = own.plain.transform_aggregate(even="max(even)", groupby=[axis, "backend"])
+        dashes = even.mark_line(color="#555", strokeDash=[5, 4], strokeWidth=1, aria=False)
+        layers.append(dashes.encode(y("even")))
     if _has(frame, "low"):
         layers.append(own.interval().mark_area(opacity=0.12))
     if _has(frame, "leading"):
@@ -201,4 +267,4 @@ def panel(
     if _has(frame, "plugin"):
         layers.append(base.mark_text(text="×", fontSize=11, opacity=0.7).encode(y("plugin")))
     layers.append(base.mark_line(strokeWidth=0.8, opacity=0.5).encode(y("value")))
-    return layered([*layers, *own.markers()], title)
+    return layered([*own.halos(), *layers, *own.markers()], title)

@@ -73,6 +73,10 @@ class Menus:
         """The columns of which one value shows at a time."""
         return [c for c in self._parameters if c in frame and c not in self._series]
 
+    def offered(self, frame: pd.DataFrame) -> list[str]:
+        """The columns that have a menu."""
+        return [column for column in self._parameters if column in frame]
+
     def together(self, column: str) -> str:
         """An expression for whether all of a column's values show."""
         if column not in self._parameters:
@@ -89,16 +93,16 @@ class Menus:
         unused = frame.columns.intersection(["model", *self._fixed.intersection(CHECKPOINT)])
         return alt.Chart(frame.drop(columns=unused)).transform_filter(" && ".join(tests) or "true")
 
-    def colours(self, column: str | None) -> tuple[Any, dict[str, Any]]:
+    def colours(self, column: str | None, legend: bool = True) -> tuple[Any, dict[str, Any]]:
         """The colour of a line for each value of `column`, and the rest of its marker."""
         marker: dict[str, Any] = {}
         backends = distinct(self._frame, "backend")
         if len(backends) > 1 and "backend" in self._series:
             # The first is filled, and the second is an outline round it.
-            legend: Any = {"symbolFillColor": _GREY, "symbolStrokeColor": "#333"}
+            key: Any = {"symbolFillColor": _GREY, "symbolStrokeColor": "#333", "symbolOpacity": 1}
             scales = ({"domain": backends, "range": ends} for ends in ([1, 0], [36, 110]))
             marker["fillOpacity"] = alt.FillOpacity("backend:O", scale=next(scales), legend=None)
-            marker["size"] = alt.Size("backend:O", scale=next(scales), legend=legend)
+            marker["size"] = alt.Size("backend:O", scale=next(scales), legend=key)
         if column is None:
             return alt.ColorValue("#333"), marker | {"fill": alt.FillValue(_GREY)}
         labels = distinct(self._frame, column)
@@ -112,15 +116,15 @@ class Menus:
             scale = {"domain": labels, "scheme": {"name": "viridis", "extent": [0, 0.85]}}
         widths = [4 + len(label) for label in labels]  # in letters
         columns = len(labels) if sum(widths) < 110 else max(1, 110 // max(widths))
-        legend = {"columns": columns, "symbolOpacity": 1, "symbolSize": 70}
+        key = {"columns": columns, "symbolOpacity": 1, "symbolSize": 70} if legend else None
         field = f"{column}:{'O' if column == 'setting' else 'N'}"
-        marker["fill"] = alt.Fill(field, scale=scale, legend=legend)
+        marker["fill"] = alt.Fill(field, scale=scale, legend=key)
         marker["shape"] = alt.Shape(
-            f"{column}:N", scale={"domain": labels, "range": shapes}, legend=legend
+            f"{column}:N", scale={"domain": labels, "range": shapes}, legend=key
         )
-        return alt.Color(field, scale=scale, legend=legend), marker
+        return alt.Color(field, scale=scale, legend=key), marker
 
-    def finish(self, panels: Sequence[Any]) -> Chart:
+    def finish(self, panels: Sequence[Any], height: int = HEIGHT) -> Chart:
         """The panels side by side, under a line that says what is picked, for the exports."""
         width = min(FULL_WIDTH // len(panels) - 12 * len(panels), 480)
         # In one step, since each of Altair's chained calls copies every layer.
@@ -129,10 +133,11 @@ class Menus:
             legend=alt.LegendConfig(orient="bottom", labelLimit=300, labelFontSize=12),
         )
         for panel in panels:
-            panel.width, panel.height = width, HEIGHT
+            panel.width, panel.height = width, height
         picks = alt.ExprRef(f"slice({' + '.join(self._heading) or repr('')}, 2)")
         title = alt.TitleParams(picks, fontSize=11, fontWeight="normal", color="#555", offset=10)
-        params: Any = list(self._parameters.values()) or alt.Undefined
+        # The page changes this with the panels' width, which marks can't otherwise read.
+        params: Any = [*self._parameters.values(), alt.param("panel_width", width).param]
         return alt.HConcatChart(
             hconcat=panels, spacing=28, params=params, config=config, title=title
         )

@@ -1,6 +1,7 @@
 """The pages: which charts and tables each has. The templates hold the words."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Mapping
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -19,49 +20,33 @@ from snrbench.crosscheck.compare import disagreements
 from snrbench.data.sources import NONE
 from snrbench.report import (
     charts,
+    doubts,
     findings,
     frames,
     gaps,
-    published,
     ranking,
     snr_sections,
     tables,
     training_sections,
+    trust,
+    words,
 )
 from snrbench.report.as_read import as_read
 from snrbench.report.citations import PAPERS, bibtex, cited
 from snrbench.report.engine import engine_runs
 from snrbench.report.exports import Exports, as_csv
+from snrbench.report.findings import Answer
 from snrbench.report.looks import looks_of
+from snrbench.report.menus import Chart
 from snrbench.report.recommendation import recommendations
+from snrbench.report.results import Results
+from snrbench.report.standings import standings_chart
+from snrbench.stats import laws
 from snrbench.store.files import write_text
 
 CONFIG = "config.yaml"
+_HEADING = re.compile(r'<h2 id="([^"]+)">(.*?)</h2>')
 _STATES = ["failed", "running", "waiting"]
-
-
-class Results(NamedTuple):
-    """All that there is of one experiment."""
-
-    name: str
-    experiment: Mapping[str, Any]  # its section of the config
-    backends: Sequence[str]
-    config: str  # the YAML that makes its page again
-    datasets: Mapping[str, xr.Dataset]  # by kind: snr, cost, training, advice or crosscheck
-    unfinished: Sequence[tuple[str, str, str]] = ()  # what each job is, its state and its log
-
-    @property
-    def snr(self) -> xr.Dataset | None:
-        """snr.nc, unless nothing was measured, as when every run diverged."""
-        snr = self.datasets.get("snr")
-        return snr if snr is not None and snr["replicates"].any() else None
-
-    @property
-    def estimators(self) -> list[str]:
-        found = [
-            self.datasets[kind] for kind in ("snr", "training", "advice") if kind in self.datasets
-        ]
-        return [label for one in found for label in one["estimator"].values.tolist() if label]
 
 
 class Page(NamedTuple):
@@ -88,8 +73,9 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(probe=crosscheck, CONFIG=CONFIG, papers=PAPERS)
-    templates.filters.update(bibtex=bibtex, csv=as_csv)
+    templates.globals.update(probe=crosscheck, CONFIG=CONFIG, papers=PAPERS, words=words)
+    templates.globals.update(trust=trust, rules=laws)
+    templates.filters.update(bibtex=bibtex, csv=as_csv, headings=_HEADING.findall)
     return templates
 
 
@@ -106,35 +92,64 @@ def _notes(results: Results) -> list[str]:
     data = results.experiment.get("data", {})
     if data.get("test") == 0 or data.get("name") == NONE:
         notes.append("No points are held out, so each test score is of the data that it trains on.")
+    if results.snr is not None:
+        notes += gaps.fitted(results.snr)
+    elif {"snr", "training"} <= set(results.datasets) and not results.unfinished:
+        notes.append("There is no SNR to draw: each run to be measured diverged or was declined.")
     return list(dict.fromkeys(notes))
+
+
+def _answer(results: Results) -> Answer:
+    """The most useful thing that the experiment found: advice, then a comparison, then a law."""
+    snr, training = results.snr, results.datasets.get("training")
+    if "advice" in results.datasets:
+        return findings.advised(recommendations(results.datasets["advice"]))
+    if training is not None:
+        found = findings.nearest_run(training) or findings.best_run(training)
+        if snr is None or (training.sizes["run"] > 1 and found.topic):
+            return found
+    if snr is not None:
+        return findings.measured(snr)
+    if results.unfinished:
+        return Answer("There is no result yet.")
+    if "snr" in results.datasets:
+        return Answer("There is no SNR to draw: every estimator was declined.")
+    return Answer("This experiment has no snr or train section, so nothing was measured.")
+
+
+def _gain_chart(results: Results) -> Chart | None:
+    first, *_ = recommendations(results.datasets["advice"])
+    title, x_title = f"The finalists within {first.budget}", f"gain over {first.baseline}, nats"
+    return standings_chart(first.gains, looks_of(results.estimators), title, x_title)
+
+
+def _first_chart(results: Results, topic: str) -> tuple[str, Chart | None]:
+    """The chart that shows an answer, and the name of its files."""
+    looks, snr = looks_of(results.estimators), results.snr
+    if topic == "advice":
+        return "gains", _gain_chart(results)
+    if topic in ("K", "M") and snr is not None:
+        return f"snr_{topic}", snr_sections.snr_chart(snr, looks, topic)
+    if (training := results.datasets.get("training")) is None:
+        return "", None
+    if topic == "distance":
+        return "distance", training_sections.distance_chart(training, looks)
+    if (chart := training_sections.score_chart(training, looks)) is not None:
+        return "standings", chart
+    return "curves", training_sections.bound_chart(training, looks)
 
 
 def _summary(results: Results) -> dict[str, Any]:
     """What every page that has the experiment says of it."""
-    name, experiment, backends, _, datasets, unfinished = results
-    snr, compared, lines = results.snr, datasets.get("crosscheck"), []
-    if snr is not None:
-        lines += findings.laws(snr)
-    if "training" in datasets:
-        lines += findings.training(datasets["training"])
+    answer, compared = _answer(results), results.datasets.get("crosscheck")
     return {
-        "name": name,
-        "kinds": list(datasets),
-        "model": experiment["model"]["name"],
+        "name": results.name,
+        "kinds": list(results.datasets),
+        "model": results.experiment["model"]["name"],
+        "answer": answer,
+        "checks": trust.checks(results, answer),
         "notes": _notes(results),
-        "stand_in": published.stand_in(experiment),
-        "unfinished": sorted(unfinished, key=lambda job: _STATES.index(job[1])),
-        "measured": snr is not None,
-        "cautions": None if snr is None else snr_sections.cautions(snr),
-        "diverged": training_sections.diverged(datasets["training"])
-        if "training" in datasets
-        else 0,
-        "trial": datasets["advice"].attrs | {"budgets": recommendations(datasets["advice"])}
-        if "advice" in datasets
-        else None,
-        "findings": lines,
-        "backends": backends,
-        "agreement": None if compared is None else findings.agreement(compared),
+        "unfinished": sorted(results.unfinished, key=lambda job: _STATES.index(job[1])),
         "disagreements": [] if compared is None else disagreements(compared),
     }
 
@@ -142,36 +157,48 @@ def _summary(results: Results) -> dict[str, Any]:
 def _forecast(results: Results, snr: xr.Dataset) -> dict[str, Any]:
     cost, training = map(results.datasets.get, ("cost", "training"))
     rankings = rank_choices(snr, cost, training, results.experiment.get("advice", {}))
-    return ranking.section(rankings) | ({} if cost is None else cost.attrs)
+    warnings = doubts.by_choice(snr.sel(backend=rankings.backend))
+    return ranking.section(rankings, warnings) | ({} if cost is None else cost.attrs)
 
 
 # Altair would check each part of a chart against its schema. The tests draw them all instead.
 @debug_mode(False)
-def experiment_page(results: Results) -> Page:
+def experiment_page(results: Results, sweep: str | None = None) -> Page:
     sections, datasets, snr = _summary(results), results.datasets, results.snr
     looks = looks_of(results.estimators)
+    if "advice" in datasets:
+        budgets = recommendations(datasets["advice"])
+        sections["trial"] = datasets["advice"].attrs | {"budgets": budgets}
     if snr is not None:
-        layers = frames.layer_frame(snr)
+        layers, shown = frames.layer_frame(snr), snr_sections.axes(snr)
         sections["forecast"] = _forecast(results, snr)
-        sections["snr"] = snr_sections.headline(snr, looks, snr_sections.axes(snr))
+        sections["snr"] = snr_sections.headline(snr, looks, shown)
         sections["snr"] |= snr_sections.details(snr, looks, layers)
+        sections["snr"]["laws"] = {axis: findings.law_answers(snr, axis) for axis in shown}
+        sections["snr"]["rising"] = findings.rising(snr)
+        sections["doubts"] = found = doubts.doubts(snr)
+        sections["remedy"] = doubts.remedy(snr, results.experiment) if found else None
         if "epoch" in snr.dims:
             sections["checkpoints"] = training_sections.checkpoints(snr, looks, layers)
-    if "training" in datasets:
-        sections["training"] = training_sections.headline(datasets["training"])
-        sections["training"] |= training_sections.details(datasets["training"], looks)
+    if (training := datasets.get("training")) is not None:
+        sections["training"] = training_sections.headline(training)
+        sections["training"] |= training_sections.details(training, looks)
+        sections["training"]["best"] = findings.best_run(training)
+        sections["training"]["nearest"] = findings.nearest_run(training)
     if "crosscheck" in datasets:
         compared = datasets["crosscheck"]
         sections["crosscheck"] = compared.attrs | {"table": tables.crosscheck_table(compared)}
     return _render(
         "experiment",
         name=results.name,
+        sweep=sweep,
+        first=_first_chart(results, sections["answer"].topic),
         experiment=sections,
         summaries=[sections],
         as_read=as_read(results.name, results.experiment.get("data", {})),
         provenance=tables.provenance_table(datasets),
         cited=cited(results.estimators),
-        nans=gaps.nan_table(datasets),
+        nans=gaps.nan_table(datasets, results.experiment.get("snr")),
         config=results.config,
     )
 
@@ -180,30 +207,37 @@ def experiment_page(results: Results) -> Page:
 def sweep_page(name: str, config: str, members: Iterable[tuple[str, Results]]) -> Page:
     """`members` gives each experiment's swept values, and its results."""
     summaries, scores, leading, fits, labels = [], {}, {}, [], set()
-    parts: dict[str, list[pd.DataFrame]] = {}
+    parts: dict[Any, list[pd.DataFrame]] = {}  # by axis, or by the titles of a panel of weights
+    titles: charts.Titles = {}
     for setting, results in members:
         summaries.append(_summary(results) | {"setting": setting})
         labels.update(results.estimators)
         if (snr := results.snr) is not None:
-            lead = frames.lead_estimator(snr)
-            for axis in snr_sections.axes(snr):
-                parts.setdefault(axis, []).append(
-                    frames.snr_frame(snr, axis).assign(setting=setting)
-                )
-            leading[setting] = snr_sections.leading_from(parts["K"][-1])
-            own = snr.sel(estimator=[lead]).isel(M=0)
-            fits.append(frames.law_frame(own, "K").assign(setting=setting))
+            lead, titles = frames.lead_estimator(snr), frames.role_titles(snr)
+            own = {axis: frames.snr_frame(snr, axis) for axis in snr_sections.axes(snr)}
+            for key, frame in (*own.items(), *snr_sections.weight_frames(snr).items()):
+                parts.setdefault(key, []).append(frame.assign(setting=setting))
+            leading[setting] = snr_sections.leading_from(own["K"])
+            line = snr.sel(estimator=[lead]).isel(M=0)
+            fits.append(frames.law_frame(line, "K").assign(setting=setting))
         if "training" in results.datasets:
             scores[setting] = training_sections.headline(results.datasets["training"])
+        if len(summaries) == 1:
+            first = _first_chart(results, summaries[0]["answer"].topic)
+    joined = {key: pd.concat(rows) for key, rows in parts.items()}
     drawn = {
-        axis: charts.by_role(pd.concat(rows), {}, axis, charts.SNR_TITLE, lead)
-        for axis, rows in parts.items()
+        axis: charts.by_role(joined.pop(axis), {}, titles, axis, charts.SNR_TITLE, lead)
+        for axis in "KM"
+        if axis in joined
     }
     return _render(
         "sweep",
         name=name,
+        answer=findings.swept({one["setting"]: one["answer"] for one in summaries}),
+        first=first,
         summaries=summaries,
         charts=drawn,
+        weights=charts.side_by_side(joined),
         leading=leading,
         laws=tables.law_tables(pd.concat(fits)) if fits else {},
         scores=scores,
@@ -214,12 +248,16 @@ def sweep_page(name: str, config: str, members: Iterable[tuple[str, Results]]) -
 
 @debug_mode(False)
 def index_page(experiments: Iterable[Results], sweeps: Mapping[str, Collection[str]]) -> str:
-    """The index repeats each experiment's first chart, and links to that page's files of it."""
-    swept = {member for members in sweeps.values() for member in members}
-    summaries = []
-    for results in experiments:
-        summaries.append(_summary(results) | {"swept": results.name in swept})
-        if (snr := results.snr) is not None and results.name not in swept:
-            summaries[-1]["forecast"] = _forecast(results, snr)
-            summaries[-1]["snr"] = snr_sections.headline(snr, looks_of(results.estimators), ["K"])
-    return _render("index", name="index", summaries=summaries, sweeps=sweeps).html
+    """The index repeats one experiment's first chart, and links to that page's files of it."""
+    summaries, answers, found = [], {}, []
+    first: tuple[str, Chart | None] = "", None
+    for results in experiments:  # one at a time, since their datasets may be large
+        summaries.append(_summary(results))
+        answers[results.name] = answer = summaries[-1]["answer"]
+        found += [] if (snr := results.snr) is None else findings.law_answers(snr, "K")
+        if findings.leader(answers) == results.name:
+            first = _first_chart(results, answer.topic)
+    shown = {"leader": findings.leader(answers), "answer": findings.overall(answers, found)}
+    return _render(
+        "index", name="index", summaries=summaries, sweeps=sweeps, first=first, **shown
+    ).html

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from snrbench.report import frames
-from snrbench.report.charts import SNR_TITLE
-from snrbench.report.frames import MEASURED, ROLES, UNRESOLVED
+from snrbench.report.charts import SNR_TITLE, Titles
+from snrbench.report.entries import UNRESOLVED
+from snrbench.report.frames import MEASURED
 from snrbench.report.looks import Looks
 from snrbench.report.marks import AXIS_TITLES, tight_scale, tooltip
 from snrbench.report.menus import Chart, Menus, distinct, layered
@@ -48,13 +49,13 @@ def budget_lines(frame: pd.DataFrame, Ms: np.ndarray, Ks: np.ndarray) -> pd.Data
     return pd.DataFrame(rows, columns=["budget", "left", "top", "right", "bottom"])
 
 
-def plane_chart(frame: pd.DataFrame, looks: Looks, lead: str) -> Chart | None:
+def plane_chart(frame: pd.DataFrame, looks: Looks, titles: Titles, lead: str) -> Chart | None:
     """θ beside φ, from `frames.layer_frame`."""
     if len(frame[["M", "K"]].drop_duplicates()) < 2:
         return None
     values = {axis: sorted(distinct(frame, axis)) for axis in "MK"}
     sides = {axis: edges(values[axis]) for axis in "MK"}
-    roles = [role for role in ROLES if (frame["role"] == role).any()]
+    roles = [role for role in titles if (frame["role"] == role).any()]
     frame = frame.assign(**{f"{r}_layer": frame["layer"].where(frame["role"] == r) for r in roles})
     columns = ["estimator", "backend", *(f"{role}_layer" for role in roles), "batch"]
     if frame["batch"].nunique() == 1:
@@ -100,6 +101,8 @@ def plane_chart(frame: pd.DataFrame, looks: Looks, lead: str) -> Chart | None:
         f"datum.state == '{MEASURED}' ? {short('value', 3)} : "
         f"datum.state == '{UNRESOLVED}' ? '< ' + {short('high', 2)} : datum.state"
     )
+    if "warning" in frame:
+        label = f"({label}) + (datum.warning ? ' !' : '')"
     panels = []
     for role in roles:
         own = (
@@ -122,5 +125,5 @@ def plane_chart(frame: pd.DataFrame, looks: Looks, lead: str) -> Chart | None:
             layers.append(tiles.transform_filter(f"datum.state != '{MEASURED}'").encode(why))
         layers += [lines, words.mark_text(**small, **halo), words.mark_text(**small)]
         layers += [text.mark_text(**halo), text.mark_text().encode(tooltip=tooltip(own))]
-        panels.append(layered(layers, ROLES[role]))
+        panels.append(layered(layers, titles[role]))
     return menus.finish(panels)

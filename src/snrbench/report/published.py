@@ -72,4 +72,4 @@ def table_1(training: xr.Dataset) -> dict[str, Any] | None:
         "backend",
         *(f"{who}{score}" for score in scores for who in ("", "published\n")),
     ]
-    return {"table": Table(header, rows), "differences": differences} if rows else None
+    return {"table": Table(header, rows, 2), "differences": differences} if rows else None

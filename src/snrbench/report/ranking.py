@@ -1,16 +1,27 @@
 """The forecast from the measured cells, as sentences and tables."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from snrbench.advice.ranking import Ranking, Rankings
 from snrbench.core.models import ROLES
-from snrbench.report.entries import BLANK, Entry, Table, between, plain, snr_entry
+from snrbench.report.entries import (
+    BLANK,
+    Entry,
+    Table,
+    between,
+    plain,
+    snr_entry,
+    with_error,
+    with_warnings,
+)
 from snrbench.report.frames import SYMBOLS
+
+Warnings: TypeAlias = Mapping[tuple[str, str, int, int], str]  # by model, estimator, M and K
 
 
 class Worded(NamedTuple):
@@ -18,13 +29,13 @@ class Worded(NamedTuple):
     table: Table
 
 
-def section(rankings: Rankings) -> dict[str, Any]:
+def section(rankings: Rankings, warnings: Warnings | None = None) -> dict[str, Any]:
     name, worded, lines = "total SNR" if rankings.total else "SNR", {}, {}
     for (unit, amount), models in rankings.within.items():
         budget = budget_words(unit, amount)
         lines[budget] = f"advice: {{{unit}: {amount:g}, trial: {{}}}}"
         worded[budget] = {
-            model: Worded(_sentence(ranking, budget), _table(ranking.rows, name))
+            model: Worded(_sentence(ranking, budget), _table(ranking.rows, name, warnings or {}))
             for model, ranking in models.items()
         }
     return {
@@ -59,7 +70,7 @@ def _sentence(ranking: Ranking, budget: str) -> str:
     return f"{text}, {'beyond' if outcome.clear else 'but within'} the spread over the seeds."
 
 
-def _table(rows: pd.DataFrame, name: str) -> Table:
+def _table(rows: pd.DataFrame, name: str, warnings: Warnings) -> Table:
     trained = "log_likelihood" in rows
     header = [
         "estimator",
@@ -70,23 +81,27 @@ def _table(rows: pd.DataFrame, name: str) -> Table:
     ]
     header += [
         *(f"bias\nof {s}" for s in map(SYMBOLS.get, ROLES)),
-        "gap of L_K,\nnats",
+        "gap of its\nbound, nats",
         "ms a\nstep",
     ]
-    table = Table(header + ["trained\nlog p(x)"] * trained, [])
+    table = Table(header + ["trained\nlog p(x)"] * trained, [], 3)
     for _, row in rows.iterrows():
         entries = [row["estimator"], plain(row["M"]), plain(row["K"])]
         entries += [_interval(row, "cosine", partial(between, form=".3f"))]
         entries += [_interval(row, role, snr_entry) for role in ROLES]
         entries += [_bias(row, role) for role in ROLES]
-        entries += [_with_half(row["gap"], row["gap_half"]), plain(1000 * row["seconds"], ",.3g")]
+        entries += [_gap(row), plain(1000 * row["seconds"], ",.3g")]
         table.rows.append(entries + ([plain(row["log_likelihood"], ".2f")] if trained else []))
-    return table
+    keys = rows[["model", "estimator", "M", "K"]].itertuples(index=False)
+    return with_warnings(table, map(warnings.get, keys))
 
 
-def _with_half(value: float, half: float) -> Entry:
-    text = plain(value, ".3g") + (f"\n± {half:.2g}" if np.isfinite(half) else "")
-    return Entry(text, value=value, low=value - half, high=value + half)
+def _gap(row: Any) -> Entry:
+    value, half, bound = row["gap"], row["gap_half"], row["bound"]
+    if not np.isfinite(value):
+        return Entry("not measured", bound=bound)
+    text = f"{with_error(value, half)}\n{bound}"
+    return Entry(text, value=value, low=value - half, high=value + half, bound=bound)
 
 
 def _bias(row: Any, role: str) -> Entry:

@@ -1,7 +1,6 @@
 """A trial's recommendation and its evidence, as sentences and a table."""
 
 import json
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from snrbench.core.models import Array
-from snrbench.report.entries import BLANK, Entry, Table, number, plain
+from snrbench.report.entries import BLANK, Entry, Table, plain, with_error
 from snrbench.report.ranking import budget_words, choice_words
 
 _PLACES = ("recommended", "tied", "behind", "behind early", "dominated")
@@ -22,6 +21,9 @@ class Recommendation(NamedTuple):
     cautions: list[str]
     table: Table
     code: str  # the line of Python that follows it
+    choice: str  # the winner, in words
+    baseline: str
+    gains: pd.DataFrame  # of the finalists, for `standings_chart`
 
 
 def recommendations(advice: xr.Dataset) -> list[Recommendation]:
@@ -40,9 +42,19 @@ def recommendations(advice: xr.Dataset) -> list[Recommendation]:
                 cautions,
                 _table(rows),
                 _code(winner, advice),
+                choice_words(winner),
+                choice_words(baseline),
+                _gains(rows, advice.attrs["backend"]),
             )
         )
     return found
+
+
+def _gains(rows: pd.DataFrame, backend: str) -> pd.DataFrame:
+    ends = {"gain": "value", "gain_low": "low", "gain_high": "high"}
+    said = [choice_words(row) + ", recommended" * row["recommended"] for _, row in rows.iterrows()]
+    gains = rows[["estimator", *ends]].rename(columns=ends).reset_index(drop=True)
+    return gains.assign(choice=said, backend=backend)
 
 
 def _code(winner: Any, advice: xr.Dataset) -> str:
@@ -53,12 +65,6 @@ def _code(winner: Any, advice: xr.Dataset) -> str:
     if any(one["model"].get("guide") for one in experiments.values()):
         return f"svi = pyro.infer.SVI(model, guide, optimiser, snrbench.PyroLoss({choice}))"
     return f"loss = snrbench.loss(model, x, {choice})"
-
-
-def with_error(value: float, half: float, sign: str = "") -> str:
-    """Both to the error's first digit, and to at least two decimals."""
-    digits = min(max(2, -math.floor(math.log10(half))), 6) if half > 0 else 2
-    return f"{number(value, f'{sign}.{digits}f')} ± {half:.{digits}f}"
 
 
 def _sentence(rows: pd.DataFrame, winner: Any, baseline: Any) -> str:
@@ -130,7 +136,7 @@ def _table(rows: pd.DataFrame) -> Table:
         "bias\nof φ",
         "ms a\nstep",
     ]
-    table = Table(header, [])
+    table = Table(header, [], 3)
     for _, row in ordered.iterrows():
         gain, low, high = (row[f"gain{end}"] for end in ("", "_low", "_high"))
         shown = np.isfinite(gain) and not row["is_baseline"]
@@ -141,7 +147,7 @@ def _table(rows: pd.DataFrame) -> Table:
                 Entry(with_error(gain, high - gain, "+"), value=gain, low=low, high=high)
                 if shown
                 else BLANK,
-                BLANK if row["is_baseline"] else plain(row["validation_gain"], "+.2f"),
+                BLANK if row["is_baseline"] else plain(row["validation_gain"], "+.2g"),
                 *(plain(row[name], ",.0f") for name in ("epochs", "seeds")),
                 plain(row["cosine"], ".3f"),
                 *(plain(row[name], ".3g") for name in ("snr_theta", "snr_phi", "bias_phi")),

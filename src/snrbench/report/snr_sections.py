@@ -6,9 +6,10 @@ import pandas as pd
 import xarray as xr
 
 from snrbench.core.estimators import IWAE
-from snrbench.report import charts, frames, gaps, plane, tables
+from snrbench.report import charts, doubts, frames, gaps, plane, tables
 from snrbench.report.frames import with_state
 from snrbench.report.looks import Looks
+from snrbench.report.menus import Chart
 from snrbench.stats import laws
 from snrbench.stats.tidy import ROUNDING, relative, tidy, with_interval
 
@@ -18,18 +19,6 @@ LEADING_WITHIN = 0.1
 def axes(snr: xr.Dataset) -> list[str]:
     """K is always drawn, and M where it varies."""
     return ["K", "M"] if snr.sizes["M"] > 1 else ["K"]
-
-
-def cautions(snr: xr.Dataset) -> dict[str, Any]:
-    """Where the weights are such that neither the law nor the intervals apply."""
-    collapsed = laws.collapsed(snr)
-    at = collapsed.any([dim for dim in collapsed.dims if dim != "K"])
-    heavy = snr["pareto_k"].where(laws.heavy_tailed(snr))
-    return {
-        "collapsed": snr["K"].values[at.values].tolist(),
-        "heavy": float(heavy.max()) if heavy.notnull().any() else None,
-        "threshold": laws.HEAVY_PARETO_K,
-    }
 
 
 def leading_from(frame: pd.DataFrame) -> dict[str, int | None]:
@@ -48,6 +37,11 @@ def leading_from(frame: pd.DataFrame) -> dict[str, int | None]:
     return starts
 
 
+def snr_chart(snr: xr.Dataset, looks: Looks, axis: str) -> Chart | None:
+    frame, titles = frames.snr_frame(snr, axis), frames.role_titles(snr)
+    return charts.by_role(frame, looks, titles, axis, charts.SNR_TITLE)
+
+
 def headline(snr: xr.Dataset, looks: Looks, shown: list[str]) -> dict[str, Any]:
     """The SNR and its laws along each of the axes in `shown`."""
     counts = snr["replicates"].values[snr["replicates"].values > 0]
@@ -59,7 +53,7 @@ def headline(snr: xr.Dataset, looks: Looks, shown: list[str]) -> dict[str, Any]:
                 "name": axis,
                 "other": other,
                 "least": snr[other].values[0],
-                "chart": charts.by_role(frame, looks, axis, charts.SNR_TITLE),
+                "chart": snr_chart(snr, looks, axis),
                 "laws": tables.law_tables(frames.law_frame(snr.isel({other: 0}), axis)),
                 "leading": leading_from(frame) if axis == "K" else {},
             }
@@ -79,6 +73,7 @@ def headline(snr: xr.Dataset, looks: Looks, shown: list[str]) -> dict[str, Any]:
 def _mechanism(snr: xr.Dataset) -> dict[str, Any]:
     """Three of iwae's quantities, and the power of K that the theory gives each."""
     own = snr.sel(target="log_p", drop=True)
+    flags = doubts.flags(snr.sel(estimator=frames.lead_estimator(snr)))
     shown = {"bound_gap": ("The bound's gap", "log p(x) − L_K, nats per point", -1.0)}
     if frames.lead_estimator(snr) == IWAE.label:
         own = own.sel(estimator=IWAE.label, drop=True)
@@ -86,18 +81,32 @@ def _mechanism(snr: xr.Dataset) -> dict[str, Any]:
         shown["noise"] = "The noise", "sd of Δ, mean over coordinates", -0.5
     panels, fits = {}, []
     for name, (title, y_title, power) in shown.items():
-        frame = tidy(with_interval(own, name)).assign(power=power)
+        frame = tidy(doubts.warned(with_interval(own, name), flags)).assign(power=power)
         panels[title, y_title] = frame.assign(low=frame["low"].clip(lower=0))
         # A gap or a bias soon sinks into the noise, so the fit ends where it does.
         resolved = own.assign({name: own[name].where(own[f"{name}_low"] > 0)})
         fitted = laws.fit(resolved.isel(M=0, drop=True), name, "K").rename(exponent="value")
+        fitted = doubts.warned(fitted, flags.isel(M=0, drop=True) & (snr["K"] >= fitted["first"]))
         fits.append(tidy(fitted).assign(quantity=title, theory=power))
     return {"chart": charts.side_by_side(panels), "fits": tables.mechanism_tables(pd.concat(fits))}
 
 
+def weight_frames(snr: xr.Dataset) -> dict[tuple[str, str], pd.DataFrame]:
+    """The panels of the weights, each with its value for K equal weights."""
+    K, flags = snr["K"].astype(float), doubts.flags(snr)
+    panels = {
+        ("Effective sample size", "samples that count, of K"): (snr["ess"], K),
+        ("Largest weight", "its share of the group's weight"): (snr["largest_weight"], 1 / K),
+    }
+    return {
+        titles: tidy(doubts.warned(xr.Dataset({"value": value, "even": even}), flags))
+        for titles, (value, even) in panels.items()
+    }
+
+
 def details(snr: xr.Dataset, looks: Looks, layers: pd.DataFrame) -> dict[str, Any]:
     """The rest of an experiment's own page. `layers` is from `frames.layer_frame`."""
-    lead, shown = frames.lead_estimator(snr), axes(snr)
+    lead, shown, titles = frames.lead_estimator(snr), axes(snr), frames.role_titles(snr)
     bound, error = snr["bound"], 2 * snr["bound_se"]
     bounds = tidy(xr.Dataset({"value": bound, "low": bound - error, "high": bound + error}))
     of_lead = frames.snr_frame(snr.sel(estimator=[lead]), "K")
@@ -110,37 +119,27 @@ def details(snr: xr.Dataset, looks: Looks, layers: pd.DataFrame) -> dict[str, An
             of_bound.where(~(of_bound["value"] <= ROUNDING), 0),
         )
     )
-    weights = {
-        ("Effective sample size", "1 / Σ v², mean over groups"): "ess",
-        ("Largest weight", "max v, mean over groups"): "largest_weight",
-    }
     return {
         "lead": lead,
         "declined": gaps.reason_table(snr, "declined"),
         "twinless": gaps.reason_table(snr, "twin_reason"),
         "short": gaps.short_table(snr),
         "reference_K": snr.attrs.get("reference_K"),
-        "plane": plane.plane_chart(layers, looks, lead),
+        "plane": plane.plane_chart(layers, looks, titles, lead),
         "cells": tables.cell_table(layers),
-        "bound": charts.bound_chart(bounds, of_lead, looks),
+        "bound": charts.bound_chart(bounds, of_lead, looks, titles),
         "mechanism": _mechanism(snr),
-        "bias": charts.by_role(bias, looks, "K", "bias, over the length of L_K's gradient"),
+        "bias": charts.by_role(bias, looks, titles, "K", "bias, over the length of L_K's gradient"),
         "bias_tables": tables.bias_tables(snr),
         "error": {
-            a: charts.by_role(true_error, looks, a, "root mean squared error") for a in shown
+            a: charts.by_role(true_error, looks, titles, a, "root mean squared error")
+            for a in shown
         },
-        "dsnr": {a: charts.by_role(dsnr, looks, a, "directional SNR") for a in shown},
+        "dsnr": {a: charts.by_role(dsnr, looks, titles, a, "directional SNR") for a in shown},
         "histograms": {
-            a: charts.histogram_chart(frames.histogram_frame(snr, a), a, lead) for a in shown
+            a: charts.histogram_chart(frames.histogram_frame(snr, a), titles, a, lead)
+            for a in shown
         },
-        "weights": charts.side_by_side(
-            {titles: tidy(snr[name].to_dataset(name="value")) for titles, name in weights.items()}
-        ),
-        "pareto_k": sorted(
-            {
-                round(float(k), 2)
-                for k in (snr["pareto_k"].min(), snr["pareto_k"].max())
-                if k.notnull()
-            }
-        ),
+        "weights": charts.side_by_side(weight_frames(snr)),
+        "weight_table": doubts.weight_table(snr),
     }

@@ -9,14 +9,26 @@ import pandas as pd
 import xarray as xr
 
 from snrbench.crosscheck import AGREE, DISAGREE, INCONCLUSIVE, TOLERANCES, UNCHECKED
-from snrbench.report.entries import BLANK, Entry, Table, absent, between, number, plain, snr_entry
+from snrbench.report.doubts import listed
+from snrbench.report.entries import (
+    BLANK,
+    Entry,
+    Table,
+    absent,
+    between,
+    number,
+    plain,
+    snr_entry,
+    with_error,
+    with_warnings,
+)
 from snrbench.report.frames import SYMBOLS, with_state
 from snrbench.stats.laws import QUANTITIES
 from snrbench.stats.tidy import CHECKPOINT, relative, tidy, with_interval
 
 
 def slope(value: float, half: float) -> str:
-    return number(value, "+.3f") + (f" ± {half:.3f}" if np.isfinite(half) else " ± ∞")
+    return with_error(value, half, "+") if np.isfinite(half) else f"{number(value, '+.2f')} ± ∞"
 
 
 def _range(fit: Any) -> Entry:
@@ -30,12 +42,13 @@ def _each_model(
     """A table for each model, with a row for each value of `keys`, finished by `entries`."""
     frame = frame.assign(part=frame["part"].map(SYMBOLS).fillna("") if "part" in frame else "")
     header = [*("role" if key == "part" else key for key in keys), *header]
-    return {
-        model: Table(
-            header, [[*names, *entries(rows)] for names, rows in own.groupby(keys, sort=False)]
-        )
-        for model, own in frame.groupby("model", sort=False)
-    }
+    found = {}
+    for model, own in frame.groupby("model", sort=False):
+        groups = list(own.groupby(keys, sort=False))
+        table = Table(header, [[*names, *entries(rows)] for names, rows in groups], len(keys))
+        marks = (max(rows["warning"].fillna("")) if "warning" in rows else "" for _, rows in groups)
+        found[model] = with_warnings(table, marks)
+    return found
 
 
 def law_tables(laws: pd.DataFrame) -> dict[str, Table]:
@@ -69,7 +82,7 @@ def mechanism_tables(fits: pd.DataFrame) -> dict[str, Table]:
 
 def bias_tables(snr: xr.Dataset) -> dict[str, Table]:
     """At the smallest M, and the largest K that was measured there."""
-    snr = snr.isel(M=0, drop=True)
+    snr = snr.isel(M=0)
     if not snr["replicates"].any():
         return {}
     measured = (snr["replicates"] > 0).any([dim for dim in snr["replicates"].dims if dim != "K"])
@@ -97,13 +110,41 @@ def bias_tables(snr: xr.Dataset) -> dict[str, Table]:
 
 def cell_table(layers: pd.DataFrame) -> Table:
     """Every row of `frames.layer_frame`, for a CSV."""
-    keys = [*CHECKPOINT, "backend", "estimator", "M", "K", "role", "layer", "batch", "state"]
+    keys = [
+        *CHECKPOINT,
+        "backend",
+        "estimator",
+        "M",
+        "K",
+        "role",
+        "layer",
+        "batch",
+        "state",
+        "warning",
+    ]
     keys = [key for key in keys if key in layers]
     rows = [
         [*map(str, labels), Entry("", value=value, low=low, high=high)]
         for *labels, value, low, high in layers[[*keys, "value", "low", "high"]].itertuples(False)
     ]
     return Table([*keys, "SNR"], rows)
+
+
+def _tensors(found: xr.DataArray, lead: str) -> str:
+    """The tensors in which something is `found`, each with its K where it is not at every one."""
+    if not found.any():
+        return ""
+    named = []
+    for name in found["parameter"].values.tolist():
+        if (own := found.sel(parameter=name)).any():
+            at = own.any([dim for dim in own.dims if dim != "K"])
+            Ks = [] if at.all() else [f"{K:,}" for K in at["K"].values[at.values]]
+            named.append(f"{name} (K = {listed(Ks)})" if Ks else name)
+    return lead + ", ".join(named)
+
+
+def _failed(text: str) -> Entry:
+    return Entry(text, value=text, state=DISAGREE)
 
 
 def crosscheck_table(crosscheck: xr.Dataset) -> Table:
@@ -115,9 +156,10 @@ def crosscheck_table(crosscheck: xr.Dataset) -> Table:
             verdicts = own["verdict"].sel(check=check)
             errors = own[f"{check}_error"]
             if (verdicts == DISAGREE).any():
-                row.append(f"DISAGREE: {float(errors.max(skipna=False)):.1e}")
+                text = f"DISAGREE: {float(errors.max(skipna=False)):.1e}"
+                row.append(_failed(text + _tensors(verdicts == DISAGREE, "\nin ")))
             elif (verdicts == AGREE).any():
-                rest = ", but some overflow" if (verdicts == INCONCLUSIVE).any() else ""
+                rest = _tensors(verdicts == INCONCLUSIVE, "\ninconclusive, by overflow: ")
                 row.append(f"agree: {float(errors.max()):.1e}{rest}")
             else:
                 row.append(
@@ -135,11 +177,12 @@ def _moments_summary(crosscheck: xr.Dataset) -> str:
     failed, doubtful = (int((verdicts == verdict).sum()) for verdict in (DISAGREE, INCONCLUSIVE))
     largest = f"largest T {float(crosscheck['moments_statistic'].max()):.1f}"
     if failed:
-        return f"DISAGREE in {failed} of {total} tensors, {largest}"
+        text = f"DISAGREE in {failed} of {total} comparisons, {largest}"
+        return _failed(text + _tensors(verdicts == DISAGREE, "\nin "))
     if doubtful == total:
-        return "inconclusive"
-    rest = f", {doubtful} inconclusive" if doubtful else ""
-    return f"agree in {total - doubtful} of {total} tensors{rest}, {largest}"
+        return "inconclusive in every tensor"
+    rest = _tensors(verdicts == INCONCLUSIVE, "\ninconclusive: ")
+    return f"agree in {total - doubtful} of {total} comparisons, {largest}{rest}"
 
 
 def provenance_table(datasets: Mapping[str, xr.Dataset]) -> Table:

@@ -10,10 +10,10 @@ import pandas as pd
 import xarray as xr
 
 from snrbench.core.estimators import format_number, labelled
-from snrbench.report.charts import NATS, SNR_TITLE
-from snrbench.report.frames import ROLES, WHOLE
+from snrbench.report.charts import NATS, SNR_TITLE, Titles
+from snrbench.report.frames import WHOLE
 from snrbench.report.looks import Looks
-from snrbench.report.marks import Panel, tight_scale
+from snrbench.report.marks import Panel, span, tight_scale
 from snrbench.report.menus import Chart, Menus, distinct, layered
 from snrbench.stats.tidy import CHECKPOINT
 
@@ -51,7 +51,9 @@ def _epochs(frame: pd.DataFrame, padding: int) -> alt.X:
     kind: Any = "linear" if epochs[-1] <= _MOST_EPOCHS else "log" if epochs[0] else "symlog"
     ticks: Any = epochs if len(epochs) < 15 else alt.Undefined
     axis = {"values": ticks, "tickMinStep": 1, "format": ",d", "labelOverlap": True}
-    return alt.X("epoch:Q", scale=tight_scale(kind, padding=padding), axis=axis)
+    return alt.X(
+        "epoch:Q", scale=tight_scale(kind, padding=padding, domain=span(epochs, False)), axis=axis
+    )
 
 
 def _dashes(frame: pd.DataFrame, column: str) -> alt.StrokeDash:
@@ -61,12 +63,17 @@ def _dashes(frame: pd.DataFrame, column: str) -> alt.StrokeDash:
 
 
 def _marked(frame: pd.DataFrame) -> pd.DataFrame:
-    """A few points of each curve, in turns, so that curves which coincide all show."""
+    """A few points of each curve, in turns, so that curves which coincide all show.
+
+    Every curve has its last point, since that is where runs are compared.
+    """
     place = frame["epoch"].rank(method="dense")
     runs = frame.groupby(["estimator", "setting"], sort=False)
     every = 1 if place.max() <= _MARKERS + 2 else int(place.max()) // (_MARKERS // 2)
     turn = runs.ngroup() * every // runs.ngroups
-    return frame[(place.max() - place - turn) % every == 0]
+    last = frame.groupby(["estimator", "setting", "backend", "seed"])["epoch"].transform("max")
+    before = place.max() - place
+    return frame[(frame["epoch"] == last) | (((before - turn) % every == 0) & (before >= every))]
 
 
 def curve_chart(
@@ -90,6 +97,7 @@ def curve_chart(
     menus = Menus(whole, looks, series=("estimator", "backend", "seed"), seed=first)
     (colour, marker), panels = menus.colours("estimator"), []
     tooltip = [alt.Tooltip(f"{name}:N") for name in ("estimator", "setting", "backend", "seed")]
+    measured = alt.Tooltip("value:Q", format=".5~g")
     for (title, y_title), frame in frames.items():
         ticks: Any = {"format": "~g", "labelOverlap": True}
         scale = tight_scale("log" if log else "linear", padding=8)
@@ -103,9 +111,7 @@ def curve_chart(
                 detail=[alt.Detail("backend:N"), alt.Detail("seed:N")],
                 tooltip=tooltip,
             ),
-            points.encode(
-                *place, tooltip=[*tooltip, alt.Tooltip("epoch:Q"), alt.Tooltip("value:Q")], **marker
-            ),
+            points.encode(*place, tooltip=[*tooltip, alt.Tooltip("epoch:Q"), measured], **marker),
         ]
         panels.append(layered(layers, title))
     return menus.finish(panels)
@@ -129,9 +135,9 @@ def own_gradients(frame: pd.DataFrame, snr: xr.Dataset) -> pd.DataFrame:
 
 
 def _snr_chart(
-    frame: pd.DataFrame, looks: Looks, x: alt.X, dashed: str, picks: Sequence[str]
+    frame: pd.DataFrame, looks: Looks, titles: Titles, x: alt.X, dashed: str, picks: Sequence[str]
 ) -> Chart | None:
-    roles = [role for role in ROLES if (frame["value"][frame["role"] == role] > 0).any()]
+    roles = [role for role in titles if (frame["value"][frame["role"] == role] > 0).any()]
     if not roles:
         return None
     starts = {}
@@ -145,21 +151,21 @@ def _snr_chart(
     for role in roles:
         own = Panel(menus, frame[frame["role"] == role], x, SNR_TITLE, "estimator")
         lines = own.base.mark_line(strokeWidth=1).encode(own.y("value"), _dashes(frame, dashed))
-        panels.append(layered([lines, *own.markers()], ROLES[role]))
+        panels.append(layered([*own.halos(), lines, *own.markers()], titles[role]))
     return menus.finish(panels)
 
 
-def snr_over_epochs(frame: pd.DataFrame, looks: Looks) -> Chart | None:
+def snr_over_epochs(frame: pd.DataFrame, looks: Looks, titles: Titles) -> Chart | None:
     """Of `frames.layer_frame`, one run at a time, or of `own_gradients`, all together."""
     frame = frame[frame["layer"] == WHOLE]
     if frame["epoch"].nunique() < 2:
         return None
     dashed, picks = ("setting", ["batch"]) if "setting" in frame else ("batch", ["cell"])
-    return _snr_chart(frame, looks, _epochs(frame, 24), dashed, picks)
+    return _snr_chart(frame, looks, titles, _epochs(frame, 24), dashed, picks)
 
 
-def snr_by_layer(frame: pd.DataFrame, looks: Looks) -> Chart | None:
+def snr_by_layer(frame: pd.DataFrame, looks: Looks, titles: Titles) -> Chart | None:
     frame = frame[frame["layer"] != WHOLE]
     ticks = {"labelAngle": -40, "labelLimit": 200}
     x = alt.X("layer:N", title="layer", sort=distinct(frame, "layer"), axis=ticks)
-    return _snr_chart(frame, looks, x, "batch", ["cell"])
+    return _snr_chart(frame, looks, titles, x, "batch", ["cell"])

@@ -7,13 +7,43 @@ import xarray as xr
 
 from snrbench.report import charts, frames, published, training_charts, training_tables
 from snrbench.report.charts import NATS
+from snrbench.report.findings import ranked_runs, run_words
+from snrbench.report.images import galleries
 from snrbench.report.looks import Looks
+from snrbench.report.menus import Chart
+from snrbench.report.standings import standings_chart
 from snrbench.report.training_charts import curve_chart
 from snrbench.stats.tidy import tidy
 
 
-def diverged(training: xr.Dataset) -> int:
-    return int((training["diverged_step"] > 0).sum())
+def bound_chart(training: xr.Dataset, looks: Looks) -> Chart | None:
+    curves = {
+        ("Training set: the run's own L_K", NATS): training["train_bound"],
+        ("Test set: IWAE-64", NATS): training["iwae_64_curve"],
+    }
+    return curve_chart(curves, looks)
+
+
+def distance_chart(training: xr.Dataset, looks: Looks) -> Chart | None:
+    distances = {
+        (name, "distance from the optimum"): training["distance"].sel(parameter=name)
+        for name in (training["parameter"].values.tolist() if "distance" in training else [])
+    }
+    return curve_chart(distances, looks, log=True)
+
+
+def score_chart(training: xr.Dataset, looks: Looks) -> Chart | None:
+    """Each run's test log p(x) less that of the best, seed by seed."""
+    rows, words = [], run_words(training)
+    for backend in training["backend"].values.tolist():
+        ranked = ranked_runs(training, backend).index
+        for run in ranked:
+            pair = training.sel(backend=backend, run=run, baseline=ranked[0])
+            ends = (float(pair[f"log_likelihood_difference{end}"]) for end in ("", "_low", "_high"))
+            rows.append((words[run], pair["estimator"].item(), backend, *ends))
+    frame = pd.DataFrame(rows, columns=["choice", "estimator", "backend", "value", "low", "high"])
+    title, x_title = "Behind the best run", "test log p(x) less the best run's, nats"
+    return standings_chart(frame, looks, title, x_title) if rows else None
 
 
 def headline(training: xr.Dataset) -> dict[str, Any]:
@@ -25,25 +55,20 @@ def headline(training: xr.Dataset) -> dict[str, Any]:
 
 
 def details(training: xr.Dataset, looks: Looks) -> dict[str, Any]:
-    curves = {
-        ("Training set: the run's own L_K", NATS): training["train_bound"],
-        ("Test set: IWAE-64", NATS): training["iwae_64_curve"],
-    }
     samples = training.attrs["evaluation_samples"]
     evaluated = {
         ("Test set: log p(x)", NATS): training["log_likelihood_at"],
         ("Effective sample size", f"of {samples:,} samples"): training["ess_at"],
     }
-    distances = {
-        (name, "distance from the optimum"): training["distance"].sel(parameter=name)
-        for name in (training["parameter"].values.tolist() if "distance" in training else [])
-    }
     return {
-        "curves": curve_chart(curves, looks),
+        "curves": bound_chart(training, looks),
         "evaluated": curve_chart(evaluated, looks)
         if training.sizes["evaluated_epoch"] > 1
         else None,
-        "distance": curve_chart(distances, looks, log=True),
+        "distance": distance_chart(training, looks),
+        "distances": training_tables.distance_table(training) if "distance" in training else None,
+        "standings": score_chart(training, looks),
+        "galleries": galleries(training),
         "pairs": training_tables.pair_tables(training),
         "published": published.table_1(training),
     }
@@ -51,10 +76,12 @@ def details(training: xr.Dataset, looks: Looks) -> dict[str, Any]:
 
 def checkpoints(snr: xr.Dataset, looks: Looks, layers: pd.DataFrame) -> dict[str, Any]:
     ratio = ((snr["noise"] / snr["noise_total"]) ** 2).to_dataset(name="value")
-    share = tidy(frames.with_state(ratio, snr))
+    share, titles = tidy(frames.with_state(ratio, snr)), frames.role_titles(snr)
     return {
-        "own": training_charts.snr_over_epochs(training_charts.own_gradients(layers, snr), looks),
-        "epochs": training_charts.snr_over_epochs(layers, looks),
-        "layers": training_charts.snr_by_layer(layers, looks),
-        "share": charts.by_role(share, looks, "K", "sampling's share of the variance"),
+        "own": training_charts.snr_over_epochs(
+            training_charts.own_gradients(layers, snr), looks, titles
+        ),
+        "epochs": training_charts.snr_over_epochs(layers, looks, titles),
+        "layers": training_charts.snr_by_layer(layers, looks, titles),
+        "share": charts.by_role(share, looks, titles, "K", "sampling's share of the variance"),
     }

@@ -3,8 +3,9 @@
 import numpy as np
 import xarray as xr
 
-from snrbench.report.entries import BLANK, Entry, Table, absent, number, plain
-from snrbench.report.frames import DECLINED, DIVERGED, MISSING
+from snrbench.core.models import ROLES, Gaussian
+from snrbench.report.entries import BLANK, Entry, Table, absent, plain, to_error, with_error
+from snrbench.report.frames import DECLINED, DIVERGED, MISSING, SYMBOLS
 from snrbench.stats.runs import PAIRED, run_choices
 
 TITLES = {
@@ -20,13 +21,8 @@ TITLES = {
 _MOST_BASELINES = 20
 
 
-def _with_error(value: float, error: float, form: str = ".2f") -> str:
-    if not np.isfinite(value):
-        return "–"
-    form = form if abs(value) < 1e6 else ".2e"
-    return number(value, form) + (
-        f" ± {number(error, form.strip('+'))}" if np.isfinite(error) else ""
-    )
+def _with_error(value: float, error: float, sign: str = "") -> str:
+    return with_error(value, error, sign) if np.isfinite(value) else "–"
 
 
 def over_seeds(run: xr.Dataset, name: str) -> Entry:
@@ -45,12 +41,11 @@ def _no_score(run: xr.Dataset) -> Entry:
 
 
 def _score(run: xr.Dataset, name: str) -> Entry:
-    form = ".1f" if name.endswith(("ess", "units")) else ".2f"
     value, error, spread = (float(run[name + end].mean()) for end in ("", "_se", "_sd"))
     if np.isnan(value):
         return _no_score(run)
-    text = _with_error(value, error, form)
-    text += f"\nsd {_with_error(spread, np.nan, form)}" if np.isfinite(spread) else ""
+    text = _with_error(value, error)
+    text += f"\nsd {to_error(spread, spread)}" if np.isfinite(spread) else ""
     return Entry(text, value=value, se=error, sd=spread)
 
 
@@ -87,7 +82,7 @@ def score_table(training: xr.Dataset) -> Table:
                 score, chosen = _score(run, "validation_log_likelihood"), bool(run["selected"])
                 rows[-1].append(Entry(score + "\nchosen" * chosen, **score.fields, chosen=chosen))
     extra = ["validation\nlog p(x)"] if choosing else []
-    return Table(["run", "backend", *(TITLES[name] for name in names), *extra], rows)
+    return Table(["run", "backend", *(TITLES[name] for name in names), *extra], rows, 2)
 
 
 def pair_tables(training: xr.Dataset) -> dict[str, Table]:
@@ -97,8 +92,9 @@ def pair_tables(training: xr.Dataset) -> dict[str, Table]:
         value, error, low, high = (
             float(pair[f"{name}_difference{end}"]) for end in ("", "_se", "_low", "_high")
         )
-        interval = f"\n{number(low, '+.2f')} to {number(high, '+.2f')}" if np.isfinite(low) else ""
-        text = _with_error(value, error, "+.2f") + interval
+        ends = (to_error(end, high - value, "+") for end in (low, high))
+        interval = "\n{} to {}".format(*ends) if np.isfinite(low) else ""
+        text = _with_error(value, error, "+") + interval
         return Entry(text, value=value, se=error, low=low, high=high)
 
     labels = training["run"].values.tolist()
@@ -113,5 +109,24 @@ def pair_tables(training: xr.Dataset) -> dict[str, Table]:
                 rows.append([label, backend, seeds, *(difference(pair, name) for name in PAIRED)])
         if rows:
             header = ["run", "backend", "seeds", *(TITLES[name] for name in PAIRED)]
-            tables[f"Each run less {baseline}"] = Table(header, rows)
+            tables[f"Each run less {baseline}"] = Table(header, rows, 2)
     return tables
+
+
+def role_distances(training: xr.Dataset) -> xr.Dataset:
+    """Each role's distance from the optimum at the last epoch, as the mean over the seeds."""
+    last = training["distance"].isel(epoch=-1).reset_coords(drop=True)
+    # Only the Gaussian model has a known optimum.
+    roles = np.array([Gaussian(1).role(name) for name in last["parameter"].values])
+    squares = {role: last.isel(parameter=roles == role) ** 2 for role in ROLES}
+    return (
+        xr.Dataset({r: v.sum("parameter", skipna=False) for r, v in squares.items()}) ** 0.5
+    ).mean("seed")
+
+
+def distance_table(training: xr.Dataset) -> Table:
+    ended = role_distances(training).to_dataframe(["run", "backend"])
+    rows = [
+        [*names, *(plain(row[role], ".3g") for role in ROLES)] for names, row in ended.iterrows()
+    ]
+    return Table(["run", "backend", *(f"distance of {SYMBOLS[role]}" for role in ROLES)], rows, 2)

@@ -14,7 +14,7 @@ import xarray as xr
 from snrbench.stats.intervals import FEWEST_REPLICATES
 
 ATTRIBUTE = "nan_reasons"
-SKIPPED = "the cell is skipped, as where M·K is above max_samples"
+SKIPPED = "the cell is skipped, by grid or by max_samples"
 UNKNOWN = "the cause is not known. Please report this"
 
 _ALL, _ENDS = ".*", r".*_(low|high)"

@@ -129,6 +129,10 @@ VARIABLES: dict[str, tuple[str, str]] = {
     "diverged_step": ("step at which the run was found not finite, or 0 if it never was", "1"),
     "distance": ("Euclidean distance of a parameter from its optimum", "1"),
     "checkpoint": ("file of the final parameters, from the working directory", "1"),
+    "images": ("images of each kind that were made, or 0 if the run has none", "1"),
+    "test_image": ("test point as an image, from 0 to 255", "1"),
+    "reconstructed_image": ("mean of p(x|z) at a z from q(z|test_image), from 0 to 255", "1"),
+    "sampled_image": ("mean of p(x|z) at a z from the prior, from 0 to 255", "1"),
     # crosscheck.nc
     "check": ("kind of comparison", "1"),
     "verdict": ("agree, disagree, inconclusive, or empty where there is no such check", "1"),

@@ -1,0 +1,121 @@
+"""Tables as LaTeX that fits the page of an `article`, and needs only booktabs.
+
+Long text is wrapped. A table that is still too wide or too tall is cut into several, each with the
+header and the rows' names.
+"""
+
+import re
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import TypeAlias
+
+from snrbench.report.entries import Table
+
+Cell: TypeAlias = list[str]  # its lines
+
+_MATH = {"−": "-", "±": r"\pm", "∞": r"\infty", "∇": r"\nabla", "‖": r"\|", "≥": r"\geq"}
+_MATH |= {"≤": r"\leq", "·": r"\cdot", "×": r"\times", "θ": r"\theta", "φ": r"\phi"}
+_MATH |= {"α": r"\alpha", "β": r"\beta", "γ": r"\gamma"}
+_TEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    # These two would be read as the options of the \\ before them.
+    "[": "{[}",
+    "*": "{*}",
+    "–": "--",
+}
+_ESCAPES = str.maketrans(_TEX | {character: f"${name}$" for character, name in _MATH.items()})
+
+_PAGE, _GAP, _LINES = 345, 8, 50  # points across the page and between columns, and lines down it
+_WIDEST_CELLS = (330, 220, 160, 125, 100)  # points. Each is tried before the table is cut
+_NAMES = 215  # points for the rows' names in a table that is cut
+
+
+def _width(text: str) -> float:
+    """In points, at most, in Computer Modern at \\footnotesize."""
+    narrow = len(re.findall(r"[ .,:;'!ijlftr()\[\]]", text))
+    usual, wide = len(re.findall(r"[0-9a-eghknopqsuvxyz_-]", text)), len(re.findall("[mMW]", text))
+    return 3.4 * narrow + 4.8 * usual + 8.8 * wide + 7.1 * (len(text) - narrow - usual - wide)
+
+
+@lru_cache(4096)
+def _wrapped(text: str, points: float) -> Cell:
+    lines = []
+    for line in text.splitlines():
+        parts, letters = [line], min(len(line), int(points / 3.4) + 1)
+        while max(map(_width, parts), default=0) > points and (letters := letters - 1):
+            parts = textwrap.wrap(line, letters)
+        lines += parts
+    return lines
+
+
+def _tex(cell: Cell) -> str:
+    lines = [
+        re.sub(r"\bL\\_(K|\d+)\b", r"$L_{\1}$", line.translate(_ESCAPES)).replace("$$", "${}$")
+        for line in cell
+    ]
+    stacked = r"\begin{tabular}[t]{@{}l@{}}" + r"\\".join(lines) + r"\end{tabular}"
+    return stacked if len(lines) > 1 else "".join(lines)
+
+
+def _column_sets(table: Table) -> Iterator[list[list[Cell]]]:
+    """The header and the rows, with as many columns at a time as fit across the page."""
+
+    def wrapped(columns: Sequence[Sequence[str]], points: float) -> list[list[Cell]]:
+        return [[_wrapped(str(text), points) for text in column] for column in columns]
+
+    def across(columns: list[list[Cell]]) -> float:
+        return sum(
+            _GAP + max((_width(line) for cell in column for line in cell), default=0)
+            for column in columns
+        )
+
+    columns = list(zip(table.header, *table.rows, strict=True))
+    for points in _WIDEST_CELLS:
+        if across(whole := wrapped(columns, points)) <= _PAGE:
+            yield whole
+            return
+    attempts = (wrapped(columns[: table.names], points) for points in range(150, 0, -10))
+    names = part = next(one for one in attempts if across(one) <= _NAMES)
+    for column in wrapped(columns[table.names :], _PAGE - _NAMES - _GAP):
+        if across([*part, column]) > _PAGE:
+            yield part
+            part = names
+        part = [*part, column]
+    yield part
+
+
+def _row_sets(rows: Sequence[Sequence[Cell]], room: int) -> Iterator[list[list[Cell]]]:
+    """As many rows at a time as fit in `room` lines. A row that is taller than that is cut too."""
+    part: list[list[Cell]] = []
+    for row in rows:
+        for start in range(0, max(1, *map(len, row)), room):
+            piece = [cell[start : start + room] for cell in row]
+            if sum(max(1, *map(len, one)) for one in [*part, piece]) > room:
+                yield part
+                part = []
+            part.append(piece)
+    yield part
+
+
+def as_latex(tables: Mapping[str, Table]) -> str:
+    """One or more tabulars for each, under its title."""
+    blocks = []
+    for title, table in tables.items():
+        heading = _wrapped(title, _PAGE - _GAP)
+        for columns in _column_sets(table):
+            header, *rows = zip(*columns, strict=True)
+            above = [rf"\multicolumn{{{len(header)}}}{{l}}{{{_tex(heading)}}} \\"] if title else []
+            for part in _row_sets(rows, max(1, _LINES - len(heading) - max(map(len, header)))):
+                head, *body = (" & ".join(map(_tex, row)) + r" \\" for row in [header, *part])
+                lines = [rf"\noindent\begin{{tabular}}{{{'l' * len(header)}}}", *above, r"\toprule"]
+                lines += [head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
+                blocks.append("\n".join(lines))
+    start = rf"{{\footnotesize\setlength{{\tabcolsep}}{{{_GAP // 2}pt}}"
+    body_text = "\n\n\\medskip\n".join(blocks)
+    return "\n".join([r"% Needs \usepackage{booktabs}", start, body_text, r"\par}", ""])

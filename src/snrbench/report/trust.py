@@ -1,0 +1,69 @@
+"""Whether a page's answer can be trusted: what was checked, and what to take care with."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import xarray as xr
+
+from snrbench.crosscheck import AGREE, DISAGREE
+from snrbench.report.doubts import doubts
+from snrbench.report.findings import Answer
+from snrbench.report.published import stand_in
+from snrbench.report.results import Results
+
+# The worst first. Each is also the class of a box on the page.
+BAD, CAUTION, GOOD, PLAIN = LEVELS = "disagree", "caution", "agree", "plain"
+HEADINGS = {BAD: "Don't rely on this", CAUTION: "Take care", GOOD: "Checked", PLAIN: "No warnings"}
+
+
+class Check(NamedTuple):
+    level: str
+    name: str  # a word or two, for the index
+    sentence: str
+    anchor: str = ""  # of the section that has more
+
+
+def worst(checks: Iterable[Check]) -> str:
+    return min((check.level for check in checks), key=LEVELS.index, default=PLAIN)
+
+
+def _agreement(crosscheck: xr.Dataset | None, backends: Sequence[str]) -> Check:
+    if crosscheck is None:
+        alone = f"It ran on {backends[0]} alone, so it has no cross-check."
+        said = "The backends are not cross-checked yet." if len(backends) > 1 else alone
+        return Check(PLAIN, "not cross-checked", said)
+    verdicts = crosscheck["verdict"]
+    if (verdicts == DISAGREE).any():
+        return Check(BAD, "the backends disagree", "The backends disagree.", "crosscheck")
+    if not (verdicts.sel(check="gradient") == AGREE).any():
+        said = "The cross-check is inconclusive: the gradients overflow on both backends."
+        return Check(CAUTION, "cross-check inconclusive", said, "crosscheck")
+    return Check(GOOD, "the backends agree", "The backends agree.", "crosscheck")
+
+
+def _cautions(results: Results, answer: Answer) -> Iterator[tuple[str, str, str]]:
+    if results.unfinished:
+        yield "partial", "Some jobs have not finished.", ""
+    if name := stand_in(results.experiment):
+        said = f"These files are not the published {name}: they hold another number of images."
+        yield "not the published data", said, ""
+    if (training := results.datasets.get("training")) is not None:
+        if count := int((training["diverged_step"] > 0).sum()):
+            said = f"{count} run{'s' * (count > 1)} diverged, which every mean leaves out."
+            yield "diverged", said, "training"
+        compares = answer.topic in ("scores", "distance") and training.sizes["run"] > 1
+        if compares and training.sizes["seed"] == 1:
+            yield "one seed", "One seed can't show that a lead is real.", "pairs"
+    if (snr := results.snr) is not None:
+        found = doubts(snr)
+        for doubt in found:
+            ending = " So those SNRs are in doubt." * (doubt is found[-1])
+            yield doubt.kind, doubt.sentence + ending, "weights"
+        if snr["short_groups"].any():
+            yield "groups left out", "Some groups had too few finite weights to be used.", "gaps"
+
+
+def checks(results: Results, answer: Answer) -> list[Check]:
+    found = [Check(CAUTION, *caution) for caution in _cautions(results, answer)]
+    found.append(_agreement(results.datasets.get("crosscheck"), results.backends))
+    return sorted(found, key=lambda check: LEVELS.index(check.level))
