@@ -9,9 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import snrbench
+from snrbench.advice.bounds import own_bound
 from snrbench.advice.ranking import forecast_order, rank_choices
 from snrbench.backends import load_backend
 from snrbench.core.errors import UserError
+from snrbench.core.estimators import labelled
 from snrbench.report.ranking import section
 from snrbench.store.collect import collect
 from snrbench.store.provenance import provenance
@@ -61,12 +63,34 @@ def test_the_sentence_names_a_leaders_bias_and_claims_nothing_of_training(snr):
     )
     own = leaders.sel(backend="torch", estimator="stl", M=1, K=30, part="phi")
     assert table.rows[0][:3] == ["stl", "1", "30"]
-    assert table.rows[0][5].startswith(f"{own.snr_mean:.3g}")
+    assert float(table.rows[0][5].split()[0]) == pytest.approx(own.snr_mean.item(), rel=0.01)
     exact = snr.grad_mean_exact.sel(backend="torch", M=1, K=30)[:, snr.role == "phi"]
     target, stl = exact.sel(estimator=["iwae", "stl"]).values
     bias = np.linalg.norm(stl - target) / np.linalg.norm(target)
     assert float(table.rows[0][7]) == pytest.approx(bias, rel=0.1)
     assert all(row[6] == "none found" for row in table.rows)
+
+
+def test_a_row_has_the_gap_of_the_bound_that_it_trains(snr):
+    named = snr.assign_coords(estimator=["vae", "piwae", "ciwae:beta=0.25", "jvi"])
+    gaps = snrbench.rank(named, 30).set_index(["estimator", "M", "K"]).bound_gap
+    elbo, tight = (snr.bound_gap.sel(M=M, K=K).item() for M, K in [(30, 1), (1, 30)])
+    assert elbo > 10 * tight
+    assert gaps["vae", 1, 30] == gaps["vae", 30, 1] == elbo
+    assert gaps["piwae", 30, 1] == gaps["piwae", 1, 30] == tight
+    assert gaps["ciwae:beta=0.25", 1, 30] == pytest.approx(0.25 * elbo + 0.75 * tight)
+    assert np.isnan(gaps["jvi", 1, 30])
+    # With no cell at K = 1, nothing measured the ELBO.
+    without = snrbench.rank(named.sel(K=[30]), 30).set_index("estimator").bound_gap
+    assert without.dropna().to_dict() == {"piwae": tight}
+
+
+@pytest.mark.parametrize(
+    ("label", "shares"),
+    [("vr_iwae", {}), ("vr_dreg:alpha=0", {8: 1}), ("vr_iwae:alpha=1", {1: 1}), ("m.py:f", {})],
+)
+def test_a_bound_that_is_no_mixture_of_measured_ones_is_not_named(label, shares):
+    assert own_bound(labelled(label), 2, 8) == shares
 
 
 def test_a_clean_gradient_of_a_loose_bound_does_not_lead(snr):

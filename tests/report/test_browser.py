@@ -1,77 +1,35 @@
 """The report, in a real browser with no network."""
 
+import base64
 import csv
-import os
 import re
-import shutil
-from xml.etree import ElementTree
+import zlib
 
 import numpy as np
 import pytest
 import xarray as xr
 import yaml
-from playwright.sync_api import sync_playwright
+from browsing import (
+    IN_A_BROWSER,
+    PHONE,
+    assert_nothing_is_cut_off,
+    assert_the_answer_is_on_the_first_screen,
+    figure,
+    marks,
+    pick,
+    settled,
+    texts,
+)
 
 from snrbench.config.load import load_study
 from snrbench.jobs.publish import write_partial
 from snrbench.report.looks import looks_of
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-# In CI a missing browser is a failure.
-pytestmark = [
-    pytest.mark.skipif(not CHROMIUM and "CI" not in os.environ, reason="needs Chromium"),
-    pytest.mark.xdist_group("study"),
-]
-
-
-@pytest.fixture(scope="module")
-def reports(finished, tmp_path_factory):
-    """The folder on its own, as if it had been sent to someone."""
-    return shutil.copytree(finished.path / "reports", tmp_path_factory.mktemp("sent") / "reports")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        flags = ["--disable-background-networking", "--disable-component-update"]
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=flags)
-
-
-@pytest.fixture
-def visit(browser, reports):
-    page, problems = browser.new_page(offline=True), []
-    page.on("console", lambda message: problems.append(message.text))
-    page.on("pageerror", problems.append)
-    page.on("request", lambda request: request.url.startswith("file:") or problems.append(request))
-
-    def visit(name, folder=reports):
-        page.goto((folder / f"{name}.html").as_uri())
-        page.wait_for_function(
-            "[...document.querySelectorAll('.chart')].every(c => c.querySelector('svg.marks'))"
-        )
-        return page
-
-    yield visit
-    page.close()
-    assert problems == []
-
-
-def figure(page, name):
-    return page.locator(f"figure:has(a[href$='/{name}.svg'])")
-
-
-def marks(chart, kind):
-    """The rows of data that a chart draws as this kind of mark, each with its fill."""
-    rows = "all => all.map(({__data__: item}) => ({...item.datum, fill: item.fill}))"
-    return chart.locator(f".role-mark.mark-{kind} > *").evaluate_all(rows)
-
-
-def texts(svg):
-    return [text.text for text in ElementTree.parse(svg).iterfind(".//{*}text")]
+pytestmark = IN_A_BROWSER
 
 
 @pytest.mark.parametrize(
-    ("name", "charts"), [("index", 3), ("toy", 13), ("images", 10), ("sweep", 1), ("narrow", 10)]
+    ("name", "charts"), [("index", 1), ("toy", 13), ("images", 10), ("sweep", 2), ("narrow", 10)]
 )
 def test_every_chart_draws_and_every_link_leads_somewhere(visit, reports, name, charts):
     page = visit(name)
@@ -88,38 +46,57 @@ def test_every_chart_draws_and_every_link_leads_somewhere(visit, reports, name, 
         if name != "sweep" and not chart.locator("a[href*=histograms]").count():
             rows = [row for row in marks(chart, "symbol") if "estimator" in row]
             assert all(row["fill"] == looks[row["estimator"]].colour for row in rows)
-    for link in page.locator("a").evaluate_all("all => all.map(a => a.getAttribute('href'))"):
+    unseen = """all => all.map(getComputedStyle).filter(
+        it => [it.fill, it.stroke].every(paint => /none|0, 0, 0, 0/.test(paint))).length"""
+    assert page.locator(".role-legend-symbol path").evaluate_all(unseen) == 0
+    assert page.locator(".contents a").all_inner_texts() == page.locator("h2").all_inner_texts()
+    assert all(heading.endswith("?") for heading in page.locator("h2").all_inner_texts())
+    assert_the_answer_is_on_the_first_screen(page)
+    for link in set(page.locator("a").evaluate_all("all => all.map(a => a.getAttribute('href'))")):
         file, _, anchor = link.partition("#")
-        content = (reports / file).read_bytes()
+        content = (reports / (file or f"{name}.html")).read_bytes()
         assert f'id="{anchor}"'.encode() in content if anchor else content
         assert content.startswith(b"%PDF") == file.endswith(".pdf")
 
 
 def test_the_index_gives_what_the_datasets_hold(visit, reports):
-    toy, images, narrow, *_ = visit("index").locator(".findings").all_inner_texts()
+    page = visit("index")
+    toy, images, narrow, *_ = page.locator(".experiments > li").all_inner_texts()
     fit = xr.load_dataset(reports / "toy/snr.nc").sel(
         backend="torch", estimator="iwae", M=1, part="phi", quantity="snr"
     )
-    power = f"{fit.K_exponent:+.3f} ± {fit.K_exponent_high - fit.K_exponent:.3f}".replace("-", "−")
-    assert re.search(rf"and {re.escape(power)} \(theory −0.5: [a-z ]+\) for φ", toy)
-    assert "Within 30 samples a point, the forecast puts" in toy
-    score = xr.load_dataset(reports / "images/training.nc").log_likelihood.sel(backend="torch")
-    assert f"log p(x) of −{-score.item():.2f}" in images
-    assert ["The backends agree" in text for text in (toy, images, narrow)] == [True, True, False]
+    said = re.search(r"network \(φ\) falls as K to the power −(\S+) ± (\S+)\. ", toy).groups()
+    half = (fit.K_exponent_high - fit.K_exponent).item()
+    assert [*map(float, said)] == pytest.approx([-fit.K_exponent.item(), half], abs=half / 19)
+    own = xr.load_dataset(reports / "images/snr.nc").sel(backend="torch", train_backend="torch")
+    value = float(re.search(r"(\S+) for the encoder \(φ\)", images)[1])
+    assert value == pytest.approx(own.snr_mean.sel(estimator="iwae", part="phi").item(), rel=0.02)
+    assert ["the backends agree" in text for text in (toy, images, narrow)] == [True, True, False]
+    assert len(page.inner_text("main").partition("From toy")[0].split("estimator")[0].split()) < 100
+
+
+def test_a_sentence_links_its_words_to_meanings_on_the_page(visit):
+    page = visit("toy")
+    words = page.locator(".answer a.word").all_inner_texts()
+    assert words[:5] == ["iwae", "SNR", "inference network", "K", "power"]
+    page.locator(".answer a", has_text="SNR").click()
+    assert page.locator(":target").inner_text().startswith("SNRSignal-to-noise ratio")
+    hidden = "all => all.filter(a => document.getElementById(decodeURI(a.hash.slice(1))).hidden)"
+    assert page.locator("a.word").evaluate_all(hidden) == []
+    assert page.locator("#word-vimco").is_hidden() or "vimco" in page.text_content("main")
+    assert "95% interval comes within 0.05 of the theory's" in page.inner_text(".model .note")
 
 
 def test_a_menu_changes_its_chart_and_what_it_exports(visit, reports):
     page = visit("toy")
     chart = figure(page, "snr_K")
-    points = chart.locator(".role-mark.mark-symbol path")
-    assert points.count() == 16  # roles × estimators × backends × K
+    assert len(marks(chart, "symbol")) == 16  # roles × estimators × backends × K
     # At K = 1 the two estimators are one gradient.
     shifts = {row["estimator"]: row["shift"] for row in marks(chart, "symbol") if row["K"] == 1}
     assert abs(shifts["iwae"] - shifts["ciwae:beta=0.5"]) >= 8
     for menu, choice, left in [("M", "2", 8), ("backend", "tfp", 4), ("estimator", "iwae", 2)]:
-        chart.locator(f"select[name=pick_{menu}]").select_option(choice)
-        points.nth(left).wait_for(state="detached")
-        assert points.count() == left
+        pick(chart, **{menu: choice})
+        assert len(marks(chart, "symbol")) == left
     with page.expect_download() as saved:
         chart.get_by_role("link", name="SVG").click()
     assert "estimator: iwae; backend: tfp; M = 2" in texts(saved.value.path())
@@ -127,16 +104,83 @@ def test_a_menu_changes_its_chart_and_what_it_exports(visit, reports):
     page.evaluate("() => { window.print = () => {} }")
     chart.get_by_role("link", name="PDF").click()
     page.locator("#printed svg").wait_for(state="attached")
+    page.emulate_media(media="print")
+    assert "estimator: iwae; backend: tfp; M = 2" in page.inner_text("body")
+    assert page.locator("h1").is_hidden()
     printed = page.pdf(prefer_css_page_size=True)
     ((width, height),) = re.findall(rb"/MediaBox \[0 0 ([\d.]+) ([\d.]+)", printed)
     assert float(width) > 1.5 * float(height)
+    assert b"/FontName" in printed  # a blank page has no font
+
+
+def test_a_link_saves_its_file_from_disk(visit, reports):
+    page = visit("sweep")
+    for link in page.locator("a[download]:not([href$=svg]):visible").all():
+        with page.expect_download() as saved:
+            link.click()
+        stored = reports / link.get_attribute("href")
+        assert saved.value.path().read_bytes() == stored.read_bytes()
+        assert saved.value.suggested_filename == stored.name.replace("config", "sweep")
+    assert page.url.endswith("sweep.html")
+
+
+def test_a_menu_that_leaves_one_value_keeps_both_axes(visit):
+    page = visit("toy")
+    places = "all => all.map(({__data__: it}) => [it.text, it.x, it.y])"
+    for chart in page.locator("figure:has(select[name=pick_M])").all():
+        pick(chart, M="2")  # which was measured at K = 1 alone
+        for axis in chart.locator(".role-axis[aria-label^=X-axis]").all():
+            (first, left, _), (last, right, _) = axis.locator(".role-axis-label text").evaluate_all(
+                places
+            )
+            assert (first, last) == ("1", "30") and right - left > 100
+        assert all(row["x"] < 50 for row in marks(chart, "symbol"))
+        for axis in chart.locator(".role-axis[aria-label^=Y-axis]").all():
+            ticks = axis.locator(".role-axis-label text").evaluate_all(places)
+            assert len({y for *_, y in ticks}) == len(ticks)
+    assert figure(page, "weights").locator(".role-axis[aria-label^=X-axis]").count() == 2
+
+
+def test_a_guide_belongs_to_a_line_that_shows(visit):
+    chart = figure(visit("toy"), "snr_K")
+    for estimator, power in {"iwae": -0.5, "ciwae:beta=0.5": 0.5}.items():
+        pick(chart, estimator=estimator, backend="tfp")
+        theta, phi = (row for row in marks(chart, "rule") if "end" in row)
+        assert (theta["power"], phi["power"]) == (0.5, power)
+        assert phi["end"] == pytest.approx(marks(chart, "symbol")[-1]["value"], rel=1e-5)
+
+
+def test_back_and_a_reload_keep_the_choices_and_their_data(visit):
+    page = visit("sweep")
+    pick(figure(page, "snr_K"), estimator="stl")
+    page.get_by_role("link", name="dim = 1000").click()
+    page.get_by_role("link", name="The sweep sweep").wait_for()
+    for move in (page.go_back, page.reload):
+        move()
+        chart = figure(settled(page), "snr_K")
+        assert chart.locator("select[name=pick_estimator]").input_value() == "stl"
+        assert {row["estimator"] for row in marks(chart, "symbol")} == {"stl"}
+    page.locator(".contents a").first.click()
+    pick(chart, estimator="iwae")
+    page.go_back()
+    assert {row["estimator"] for row in marks(figure(settled(page), "snr_K"), "symbol")} == {"stl"}
+
+
+def test_a_model_of_images_shows_them_and_has_an_encoder(visit, reports):
+    page = visit("images")
+    assert "φ, the encoder" in figure(page, "snr_K").inner_text()
+    stored = xr.load_dataset(reports / "images/training.nc").sel(backend="torch").squeeze()
+    images = page.locator("img:visible").all()
+    for image, kind in zip(images, ("test", "reconstructed", "sampled"), strict=True):
+        assert image.evaluate("it => [it.naturalWidth, it.naturalHeight]") == [89, 8]
+        png = base64.b64decode(image.get_attribute("src").partition(",")[2])
+        shown = np.frombuffer(zlib.decompress(png[41:-16]), np.uint8).reshape(8, 10, 9)[..., 1:]
+        assert (shown.swapaxes(0, 1) == stored[f"{kind}_image"]).all() and shown.std() > 10
 
 
 def test_the_plane_shows_the_picked_layer(visit, reports):
     chart = figure(visit("toy"), "plane")
-    for menu, choice in [("estimator", "ciwae:beta=0.5"), ("backend", "tfp"), ("phi_layer", "b")]:
-        chart.locator(f"select[name=pick_{menu}]").select_option(choice)
-    chart.get_by_text("layer of φ: b").wait_for()
+    pick(chart, estimator="ciwae:beta=0.5", backend="tfp", phi_layer="b")
     snr = xr.load_dataset(reports / "toy/snr.nc").snr_mean
     wanted = snr.sel(estimator="ciwae:beta=0.5", backend="tfp", part="b").to_series().dropna()
     shown = {(r["M"], r["K"]): r["value"] for r in marks(chart, "rect") if "phi_layer" in r}
@@ -144,13 +188,15 @@ def test_the_plane_shows_the_picked_layer(visit, reports):
     assert {line["budget"] for line in marks(chart, "rule")} == {1, 2, 30}
 
 
-def test_a_narrow_window_needs_no_sideways_scroll_or_small_print(visit):
-    page = visit("sweep")
-    page.set_viewport_size({"width": 380, "height": 700})
-    visit("images")
-    assert page.evaluate("document.documentElement.scrollWidth") <= 380
-    scales = "all => all.map(svg => svg.clientWidth / svg.getAttribute('width'))"
-    assert min(page.locator("svg.marks").evaluate_all(scales)) > 0.8
+def test_a_page_is_laid_out_again_for_a_phone(visit):
+    page = visit("images")
+    assert_nothing_is_cut_off(page)
+    page.set_viewport_size(PHONE)
+    assert_nothing_is_cut_off(page)
+    assert_the_answer_is_on_the_first_screen(page)
+    card = page.locator("table.cards:has-text('IWAE-64') tr").nth(1)
+    name, _, score = (cell.bounding_box() for cell in card.locator("td").all()[:3])
+    assert 0 < score["y"] - name["y"] < 60 and score["x"] + score["width"] < PHONE["width"]
 
 
 def test_a_pages_config_asks_for_what_was_run(copy):
@@ -217,12 +263,14 @@ def test_a_partial_report_lists_its_unfinished_jobs(visit, partial, name):
 def test_each_state_looks_its_own_and_a_label_stays_text(visit, partial):
     page = visit("toy", partial)
     assert page.locator("img").count() == 0
-    lanes = {row["state"] for row in marks(figure(page, "snr_K"), "text") if "top" in row}
+    lanes = set()
+    for M in "12":
+        pick(figure(page, "snr_K"), M=M)
+        lanes |= {row["state"] for row in marks(figure(page, "snr_K"), "symbol") if "top" in row}
     assert lanes == {"zero", "declined", "missing", "diverged"}
     chart = figure(page, "plane")
     cells = marks(chart, "rect")
-    chart.locator("select[name=pick_estimator]").select_option(TEXT)
-    chart.get_by_text(f"estimator: {TEXT};").wait_for()
+    pick(chart, estimator=TEXT)
     cells += marks(chart, "rect")
     assert {(c["estimator"], c["M"], c["K"]): c["state"] for c in cells} == STATES
     fills = {cell["state"]: cell["fill"] for cell in cells}
@@ -241,6 +289,11 @@ def test_each_state_looks_its_own_and_a_label_stays_text(visit, partial):
     [("sweep_dim-1000", "collapse at K = 10"), ("narrow", "heavy-tailed"), ("sweep_dim-1", None)],
 )
 def test_a_page_says_where_the_law_doesnt_apply(visit, name, caution):
-    notes = visit(name).locator(".caution").all_inner_texts()
-    assert len(notes) == bool(caution)
+    page = visit(name)
+    notes = page.locator(".doubts").all_inner_texts()
+    assert len(notes) == page.locator(".trust.caution").count() == bool(caution)
     assert all(caution in note and "intervals don't apply" in note for note in notes)
+    if name == "sweep_dim-1000":
+        assert "model: {variance: 0.5, offset: 0.001}" in notes[0]
+        # The axis runs from one sample to all K, so a collapse lies at its foot.
+        assert all(row["y"] > 200 for row in marks(figure(page, "weights"), "symbol")[:2])

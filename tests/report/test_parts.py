@@ -19,10 +19,12 @@ from snrbench.core import limits
 from snrbench.core.estimator_records import BUILT_IN
 from snrbench.report import plane
 from snrbench.report.citations import PAPERS, bibtex, cited
-from snrbench.report.entries import BLANK, Entry, Table, between
-from snrbench.report.exports import as_csv, as_latex
+from snrbench.report.entries import BLANK, Entry, Table, between, with_error
+from snrbench.report.exports import as_csv
+from snrbench.report.latex import as_latex
 from snrbench.report.looks import FAMILIES, FIXED, looks_of
 from snrbench.report.marks import shifts
+from snrbench.report.words import ESTIMATORS
 
 # Machado, Oliveira and Fernandes (2009), at full severity, on linear RGB.
 VISIONS = {
@@ -52,9 +54,10 @@ def test_no_two_families_look_alike(vision):
     assert distances[np.triu_indices(len(points), 1)].min() > 16
 
 
-def test_each_built_in_estimator_has_a_look_of_its_own():
+def test_each_built_in_estimator_has_a_look_of_its_own_and_a_meaning():
     assert looks_of(BUILT_IN) == {name: FIXED[name] for name in BUILT_IN}
     members = [name for family in FAMILIES.values() for name in family.shapes]
+    assert set(members) == set(ESTIMATORS)
     assert len(members) == len(FIXED) == len(set(FIXED.values())) >= 20
 
 
@@ -63,6 +66,7 @@ def test_a_look_doesnt_depend_on_the_company():
     looks = looks_of([*others, "ciwae:beta=0.5", "iwae"])
     assert looks["ciwae:beta=0.5"] == looks_of(["ciwae"])["ciwae"]
     assert len(set(looks.values())) == len(looks)
+    assert len(set(looks_of(["ciwae", "ciwae:beta=0.5"]).values())) == 1
     assert looks[others[0]].colour == FIXED["ciwae"].colour
     assert looks_of(["mine.py:iwae"])["mine.py:iwae"].colour not in dict(FIXED.values())
 
@@ -82,11 +86,35 @@ def test_a_csv_keeps_numbers_whole_and_runs_no_text(label, value):
 
 @given(labels)
 def test_latex_reads_a_label_as_text(label):
-    row = as_latex({"": Table(["a", "b"], [[label, Entry("x")]])}).splitlines()[-3]
+    row = as_latex({"": Table(["a", "b"], [[label, Entry("x")]])}).splitlines()[-4]
     escapes = r"\\text[a-z]+\{\}|\\[#$%&_{}]|\{[\[*]\}|\$\\theta\$(\{\})?"
     rest, count = re.subn(escapes, "", row.removesuffix(r" & x \\"))
     assert not set(rest) & set("\\{}$%&#_^~[*<>θ")
     assert len(rest) + count == len(label)
+
+
+@pytest.mark.parametrize(
+    ("value", "error", "text"),
+    [
+        (-0.00512, 0.00734, "−0.0051 ± 0.0073"),
+        (-84.5234, 0.0996, "−84.52 ± 0.10"),
+        (4953.7, 250.2, "4950 ± 250"),
+        (-0.0001, 0.23, "0.00 ± 0.23"),
+        (6.763e-7, 9.71e-8, "6.76e−07 ± 9.7e−08"),
+        (1.0, 1e-12, "1.000000 ± 1.0e−12"),
+        (0.25, np.inf, "0.25 ± ∞"),
+        (-22.8412, np.nan, "−22.84"),
+    ],
+)
+def test_a_value_is_rounded_to_its_errors_digits(value, error, text):
+    assert with_error(value, error) == text
+
+
+@given(st.floats(-1, 1), st.floats(1e-5, 10), st.integers(-12, 12))
+def test_rounding_loses_little_of_the_error(value, error, decade):
+    value, error = value * 10.0**decade, error * 10.0**decade
+    shown = [float(part.replace("−", "-")) for part in with_error(value, error).split(" ± ")]
+    assert shown == pytest.approx([value, error], abs=error / 19, rel=0)
 
 
 def test_every_estimator_is_cited():

@@ -85,7 +85,9 @@ def histogram_chart(frame: pd.DataFrame, titles: Titles, axis: str, lead: str) -
     )
     panels = []
     for role, own in frame.groupby("part", sort=False):
-        x = alt.X("gradient:Q", title=f"gradient estimate for {own['entry'].iloc[0]}")
+        x = alt.X("gradient:Q", title=f"gradient estimate for {own['entry'].iloc[0]}").axis(
+            format="~g", tickCount=5
+        )
         y = alt.Y("height:Q", title="density, relative to its peak")
         bins = menus.chart(own.drop(columns=["part", "entry", "backend", OTHER_AXIS[axis]])).encode(
             x, y, colour

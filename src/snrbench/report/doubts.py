@@ -25,6 +25,12 @@ class Doubt(NamedTuple):
     sentence: str  # which cells it concerns
 
 
+class Remedy(NamedTuple):
+    advice: str
+    line: str  # of the experiment's config
+    choices: Mapping[str, Any] = {}  # the page's menus that show a sound model, if there is one
+
+
 @cache
 def _weighs(label: str, M: int, K: int) -> bool:
     """The ELBO's gradient gives every sample the same weight, whatever the weights are."""
@@ -88,30 +94,31 @@ def doubts(snr: xr.Dataset) -> list[Doubt]:
     rows, found = _rows(snr), []
     for kind, verb in {COLLAPSED: "collapse", HEAVY: "are heavy-tailed"}.items():
         if len(own := rows[rows[kind]]):
-            Ks = listed(f"{K:,}" for K in sorted(set(own["K"])))
-            found.append(Doubt(kind, f"The weights{_models(own, rows)} {verb} at K = {Ks}."))
+            Ks = "K = " + listed(f"{K:,}" for K in sorted(set(own["K"])))
+            Ks = "every K" if own["K"].nunique() == rows["K"].nunique() > 1 else Ks
+            found.append(Doubt(kind, f"The weights{_models(own, rows)} {verb} at {Ks}."))
     return found
 
 
-def remedy(snr: xr.Dataset, experiment: Mapping[str, Any]) -> tuple[str, str]:
-    """What to do, and the line of the experiment's config that does it."""
+def remedy(snr: xr.Dataset, experiment: Mapping[str, Any]) -> Remedy:
     rows, family = _rows(snr), experiment["model"]["name"]
     if "run" not in rows:
         if family in _NEARER:
-            return "Start q nearer the posterior", f"model: {{{_NEARER[family]}}}"
-        return "Train the model first, so that q is nearer the posterior", "train: {epochs: 40}"
+            return Remedy("Start q nearer the posterior", f"model: {{{_NEARER[family]}}}")
+        return Remedy("Train first, to bring q nearer the posterior", "train: {epochs: 40}")
     bad = (rows[COLLAPSED] | rows[HEAVY]).groupby([rows["run"], rows["epoch"]]).any()
     if sound := [key for key, flagged in bad.items() if not flagged]:
         label, epoch = max(sound, key=lambda key: key[1])
         name, M, K = (snr[f"train_{key}"].sel(run=label).item() for key in ("estimator", "M", "K"))
         run = f"{{estimator: {json.dumps(name, ensure_ascii=False)}, M: {M}, K: {K}}}"
-        return (
-            f"Read the run {label} at epoch {epoch}, whose weights are sound. To measure only that",
+        return Remedy(
+            f"Measure only the run {label} at epoch {epoch}, whose weights are sound",
             f"snr: {{runs: [{run}], epochs: [{epoch}]}}",
+            {"run": label, "epoch": epoch},
         )
     scored = "vimco" if family in ("gmm", "sbn") else "iwae"
     K, epochs = max(64, 4 * int(snr["train_K"].max())), 2 * experiment["train"]["epochs"]
-    return (
+    return Remedy(
         "Try training longer and with a larger K, which makes q cover more of the posterior",
         f"train: {{runs: [{{estimator: {scored}, K: {K}}}], epochs: {epochs}}}",
     )

@@ -57,8 +57,9 @@ def with_error(value: float, error: float, sign: str = "") -> str:
 
 
 def between(value: float, low: float, high: float, form: str = ".3g") -> Entry:
-    """A value over its interval, rounded by the nearer end. `form` is for one with no interval."""
-    error = min((abs(end - value) for end in (low, high) if abs(end - value) > 0), default=0)
+    """A value over its interval, both rounded to the error. `form` is for one with no interval."""
+    # A value that is smaller than its error keeps two digits of its own.
+    error = min((high - low) / 2, abs(value) or math.inf)
     text = number(value, form)
     if low < high:
         text = "{}\n{} to {}".format(*(to_error(one, error) for one in (value, low, high)))

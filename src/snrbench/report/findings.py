@@ -37,21 +37,26 @@ class Answer(NamedTuple):
     fit: Any = None  # the row of `frames.law_frame` that it gives
 
 
+def _continued(sentence: str) -> str:
+    return sentence[:1].lower() + sentence[1:]
+
+
 def advised(found: Sequence[Recommendation]) -> Answer:
     first, *others = found
     use, _, why = first.sentence.partition(". ")
     more = "".join(f" Within {one.budget}, use {one.choice}." for one in others)
-    return Answer(f"Within {first.budget}, u{use[1:]}.", why + more, "advice", first.choice)
+    return Answer(f"Within {first.budget}, {_continued(use)}.", why + more, "advice", first.choice)
 
 
-def _fits(snr: xr.Dataset, axis: str) -> pd.DataFrame:
-    """The SNR's exponents on the first model and backend on which the lead estimator has any."""
+def _fits(snr: xr.Dataset, axis: str) -> dict[str, pd.DataFrame]:
+    """Each model's exponents of the SNR, on the first backend where the lead estimator has any."""
     fits = frames.law_frame(snr.isel({frames.OTHER_AXIS[axis]: [0]}), axis)
     fits = fits[fits["quantity"] == "snr"]
     where = fits.loc[fits["estimator"] == frames.lead_estimator(snr), ["model", "backend"]]
-    return fits.merge(where[:1]).sort_values(
-        "part", key=lambda p: p.map(_ROLE_ORDER), kind="stable"
-    )
+    return {
+        model: own.sort_values("part", key=lambda parts: parts.map(_ROLE_ORDER), kind="stable")
+        for model, own in fits.merge(where.drop_duplicates("model")).groupby("model", sort=False)
+    }
 
 
 def _whose(snr: xr.Dataset, part: str) -> str:
@@ -71,19 +76,21 @@ def _law(snr: xr.Dataset, fit: Any, axis: str) -> Answer:
     return Answer(lead, verdict, axis, fit=fit)
 
 
+def model_laws(snr: xr.Dataset, axis: str) -> dict[str, tuple[list[Answer], str]]:
+    """For each model, the lead estimator's law in each role, and who else gains by a larger K."""
+    lead, found = frames.lead_estimator(snr), {}
+    for model, fits in _fits(snr, axis).items():
+        own = [_law(snr, fit, axis) for fit in fits[fits["estimator"] == lead].itertuples()]
+        up = fits["estimator"][(fits["part"] == "phi") & (fits["low"] > 0)]
+        others = [label for label in up if label != lead and axis == "K"]
+        said = others and f"The SNR of {_whose(snr, 'phi')} rises with K under {listed(others)}."
+        found[model] = own, said or ""
+    return found
+
+
 def law_answers(snr: xr.Dataset, axis: str) -> list[Answer]:
-    """The lead estimator's, for each role."""
-    fits = _fits(snr, axis)
-    own = fits[fits["estimator"] == frames.lead_estimator(snr)]
-    return [_law(snr, fit, axis) for fit in own.itertuples()]
-
-
-def rising(snr: xr.Dataset) -> str:
-    """The estimators for which more samples help φ, on the same model as `law_answers`."""
-    fits = _fits(snr, "K")
-    up = fits[(fits["part"] == "phi") & (fits["low"] > 0)]["estimator"]
-    up = up[up != frames.lead_estimator(snr)]
-    return f"The SNR of {_whose(snr, 'phi')} rises with K under {listed(up)}." if len(up) else ""
+    """Those of the first model."""
+    return next((own for own, _ in model_laws(snr, axis).values()), [])
 
 
 def measured(snr: xr.Dataset) -> Answer:
@@ -148,7 +155,11 @@ def best_run(training: xr.Dataset) -> Answer:
         rest = f"It leads {second} by {to_error(lead, error)} nats, with one seed."
     else:
         rest = f"It leads {second} by {with_error(lead, high - lead)} nats over {seeds} seeds"
-        rest += "." if lead > high - lead else ", which may be chance."
+        if lead <= high - lead:
+            ahead = f"The highest test log p(x) is {score} nats, with {best}."
+            text = f"Of {len(ranked)} runs, none trained clearly best."
+            return Answer(text, f"{ahead} {rest}, which may be chance.", "scores")
+        rest += "."
     text = f"Of {len(ranked)} runs, {best} trained best, to a test log p(x) of {score} nats."
     return Answer(text, rest, "scores", best)
 
@@ -197,7 +208,7 @@ def swept(answers: Mapping[str, Answer]) -> Answer:
     if winners and all(one.best for one in answers.values()):
         return Answer(f"At every setting, {winners[0]} did best.")
     setting, first = next(iter(answers.items()))
-    return Answer(f"At {setting}: {first.lead}")
+    return Answer(f"At {setting}, {_continued(first.lead)}")
 
 
 def leader(answers: Mapping[str, Answer]) -> str:
@@ -218,4 +229,4 @@ def overall(answers: Mapping[str, Answer], found: Sequence[Answer]) -> Answer:
             "By the theory, iwae's SNR for φ falls as K to the power −0.5. "
             f"That agrees with {agreeing} of the {len(tested)} experiments that measure it."
         )
-    return Answer(f"On {name}: {first.lead}", rest)
+    return Answer(f"On {name}, {_continued(first.lead)}", rest)

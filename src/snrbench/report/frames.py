@@ -40,11 +40,11 @@ def role_titles(snr: xr.Dataset) -> dict[str, str]:
 
 
 def lead_estimator(snr: xr.Dataset) -> str:
-    """The paper's estimator, if it was measured."""
+    """The paper's estimator if it was measured, or else its like for discrete latents."""
     ran = (snr["declined"] == "") & (snr["replicates"] > 0)
     labels: list[str] = [e for e in snr["estimator"].values.tolist() if ran.sel(estimator=e).any()]
     labels = labels or snr["estimator"].values.tolist()
-    return IWAE.label if IWAE.label in labels else labels[0]
+    return next((label for label in (IWAE.label, "vimco") if label in labels), labels[0])
 
 
 def with_state(values: xr.Dataset, snr: xr.Dataset) -> xr.Dataset:

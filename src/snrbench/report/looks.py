@@ -59,7 +59,7 @@ def looks_of(labels: Iterable[str]) -> Looks:
     for label in sorted(set(labels)):
         estimator = labelled(label)
         usual = None if estimator.own else FIXED[estimator.name]
-        if usual and estimator.key == Estimator(estimator.name).key and usual not in looks.values():
+        if usual and estimator.key == Estimator(estimator.name).key:
             looks[label] = usual
         else:
             related = map(Look, repeat(usual.colour), SHAPES) if usual else ()

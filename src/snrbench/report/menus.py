@@ -99,7 +99,9 @@ class Menus:
         backends = distinct(self._frame, "backend")
         if len(backends) > 1 and "backend" in self._series:
             # The first is filled, and the second is an outline round it.
-            key: Any = {"symbolFillColor": _GREY, "symbolStrokeColor": "#333", "symbolOpacity": 1}
+            key: Any = {"symbolFillColor": _GREY, "symbolOpacity": 1}
+            # Of markers that have one colour, Vega-Lite would then leave out the legend's stroke.
+            key |= {"symbolStrokeColor": "#333"} if column else {}
             scales = ({"domain": backends, "range": ends} for ends in ([1, 0], [36, 110]))
             marker["fillOpacity"] = alt.FillOpacity("backend:O", scale=next(scales), legend=None)
             marker["size"] = alt.Size("backend:O", scale=next(scales), legend=key)

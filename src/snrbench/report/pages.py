@@ -120,7 +120,8 @@ def _answer(results: Results) -> Answer:
 def _gain_chart(results: Results) -> Chart | None:
     first, *_ = recommendations(results.datasets["advice"])
     title, x_title = f"The finalists within {first.budget}", f"gain over {first.baseline}, nats"
-    return standings_chart(first.gains, looks_of(results.estimators), title, x_title)
+    gains = first.gains.assign(backend=results.datasets["advice"].attrs["backend"])
+    return standings_chart(gains, looks_of(results.estimators), title, x_title)
 
 
 def _first_chart(results: Results, topic: str) -> tuple[str, Chart | None]:
@@ -174,8 +175,7 @@ def experiment_page(results: Results, sweep: str | None = None) -> Page:
         sections["forecast"] = _forecast(results, snr)
         sections["snr"] = snr_sections.headline(snr, looks, shown)
         sections["snr"] |= snr_sections.details(snr, looks, layers)
-        sections["snr"]["laws"] = {axis: findings.law_answers(snr, axis) for axis in shown}
-        sections["snr"]["rising"] = findings.rising(snr)
+        sections["snr"]["laws"] = {axis: findings.model_laws(snr, axis) for axis in shown}
         sections["doubts"] = found = doubts.doubts(snr)
         sections["remedy"] = doubts.remedy(snr, results.experiment) if found else None
         if "epoch" in snr.dims:

@@ -80,6 +80,7 @@ def plane_chart(frame: pd.DataFrame, looks: Looks, titles: Titles, lead: str) ->
     words = budgets.transform_calculate(label="'MK = ' + format(datum.budget, ',d')")
     words = words.encode(text=alt.Text("label:N"))
     small: Any = {"align": "left", "baseline": "top", "dx": 3, "dy": 3, "fontSize": 9}
+    size: Any = {"fontSize": alt.ExprRef("panel_width < 330 ? 8 : 10")}
     halo: Any = {"stroke": "white", "strokeWidth": 3, "strokeJoin": "round", "aria": False}
 
     states = [state for state in _FILLS if state in distinct(frame, "state")]
@@ -102,7 +103,7 @@ def plane_chart(frame: pd.DataFrame, looks: Looks, titles: Titles, lead: str) ->
         f"datum.state == '{UNRESOLVED}' ? '< ' + {short('high', 2)} : datum.state"
     )
     if "warning" in frame:
-        label = f"({label}) + (datum.warning ? ' !' : '')"
+        label = f"({label}) + (datum.warning ? '!' : '')"
     panels = []
     for role in roles:
         own = (
@@ -124,6 +125,9 @@ def plane_chart(frame: pd.DataFrame, looks: Looks, titles: Titles, lead: str) ->
         if states:
             layers.append(tiles.transform_filter(f"datum.state != '{MEASURED}'").encode(why))
         layers += [lines, words.mark_text(**small, **halo), words.mark_text(**small)]
-        layers += [text.mark_text(**halo), text.mark_text().encode(tooltip=tooltip(own))]
+        layers += [
+            text.mark_text(**size, **halo),
+            text.mark_text(**size).encode(tooltip=tooltip(own)),
+        ]
         panels.append(layered(layers, titles[role]))
     return menus.finish(panels)

@@ -44,17 +44,17 @@ def recommendations(advice: xr.Dataset) -> list[Recommendation]:
                 _code(winner, advice),
                 choice_words(winner),
                 choice_words(baseline),
-                _gains(rows, advice.attrs["backend"]),
+                _gains(rows),
             )
         )
     return found
 
 
-def _gains(rows: pd.DataFrame, backend: str) -> pd.DataFrame:
+def _gains(rows: pd.DataFrame) -> pd.DataFrame:
     ends = {"gain": "value", "gain_low": "low", "gain_high": "high"}
     said = [choice_words(row) + ", recommended" * row["recommended"] for _, row in rows.iterrows()]
     gains = rows[["estimator", *ends]].rename(columns=ends).reset_index(drop=True)
-    return gains.assign(choice=said, backend=backend)
+    return gains.assign(choice=said)
 
 
 def _code(winner: Any, advice: xr.Dataset) -> str:

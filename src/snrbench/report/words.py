@@ -131,7 +131,11 @@ WORDS = [
         "The latent units whose mean under q varies between data points, with a variance above "
         "0.01.",
     ),
-    Word("run", "runs?(?! the)", "One training of the model, with one estimator, M, K and rate."),
+    Word(
+        "run",
+        "runs?(?! the| in| there)",
+        "One training of the model, with one estimator, M, K and rate.",
+    ),
     Word("rate", "rates?", "Adam's learning rate."),
     Word(
         "budget",

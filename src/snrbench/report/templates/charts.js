@@ -66,13 +66,19 @@ class Figure {
   }
 
   async draw() {
-    const wanted = this.wanted, options = {renderer: "svg", actions: false, logLevel: 1};
-    const chart = this.element.querySelector(".chart");
-    const spec = fitted(this.spec, this.element.matches("header *"), ...JSON.parse(wanted));
-    chart.style.minHeight = `${this.drawn ? chart.clientHeight : 0}px`;  // or the page would jump
-    this.drawn?.finalize();
-    this.drawn = await vegaEmbed(chart, spec, options).catch(console.error);
-    chart.style.minHeight = "";
+    const wanted = this.wanted, [width, values] = JSON.parse(wanted);
+    if (this.drawn && width === JSON.parse(this.shown)[0]) {
+      for (const {name} of this.menus) this.drawn.view.signal(name, values[name]);
+      await this.drawn.view.resize().runAsync();
+    } else {
+      const chart = this.element.querySelector(".chart");
+      const spec = fitted(this.spec, this.element.matches("header *"), width, values);
+      const options = {renderer: "svg", actions: false, logLevel: 1};
+      chart.style.minHeight = `${this.drawn ? chart.clientHeight : 0}px`;  // or the page would jump
+      this.drawn?.finalize();
+      this.drawn = await vegaEmbed(chart, spec, options).catch(console.error);
+      chart.style.minHeight = "";
+    }
     this.shown = wanted;
     this.plan();
   }

@@ -20,19 +20,22 @@ function choose(key, value) {
   if (location.protocol !== "data:") history.replaceState(null, "", `?${choices}${location.hash}`);
 }
 
-// Of the tables or images that there is one of for each model or backend, open the chosen one.
+// Of the sentences, tables or images that there is one of for each model or backend, show the chosen one.
 function unfold() {
   const titles = {
     model: /^(?<run>.*), trained on (?<train_backend>\w+), seed (?<seed>\d+), epoch (?<epoch>\d+)$/s,
     backend: /^(?<backend>\w+)$/,
   };
   for (const [kind, title] of Object.entries(titles)) {
-    const fits = part => Object.entries(title.exec(part.firstChild.textContent)?.groups ?? {}).every(
+    const fits = part => Object.entries(title.exec(part.dataset.title)?.groups ?? {}).every(
       ([key, value]) => [null, "all", value].includes(choices.get(key)));
-    const all = [...document.querySelectorAll(`details.${kind}`)];
+    const all = [...document.querySelectorAll(`.${kind}[data-title]`)];
     for (const parent of new Set(all.map(part => part.parentElement))) {
       const own = all.filter(part => part.parentElement === parent), found = own.find(fits);
-      if (found) own.forEach(part => { part.open = part === found; });
+      for (const part of found ? own : []) {
+        if (part.matches("details")) part.open = part === found;
+        else part.hidden = part !== found;
+      }
     }
   }
 }

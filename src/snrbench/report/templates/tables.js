@@ -1,20 +1,22 @@
-// A table that is wider than its place becomes a card for each row, so that nothing is cut off.
+// A table that is wider than its place wraps its cells. If that won't do, each row becomes a card.
 {
   const widths = new WeakMap();
 
   const fit = place => {
-    const table = place.querySelector("table");
-    table.classList.remove("cards");
-    if (place.scrollWidth <= place.clientWidth) return;
+    const table = place.querySelector("table"), fits = () => place.scrollWidth <= place.clientWidth;
+    table.classList.remove("cards", "tight");
+    if (fits()) return;
+    table.classList.add("tight");
+    if (fits() && place.clientWidth > 600) return;
     const [header, ...rows] = table.rows, names = Number(table.dataset.names);
     const labels = [...header.cells].map(cell => cell.textContent.replaceAll("\n", " "));
     for (const row of rows) {
       [...row.cells].forEach((cell, i) => {
-        const long = cell.textContent.split("\n").some(line => line.length > 24);
-        Object.assign(cell.dataset, {label: labels[i], kind: i < names ? "name" : long ? "long" : ""});
+        const kind = i < names ? "name" : cell.textContent === "–" ? "blank" : "value";
+        Object.assign(cell.dataset, {label: labels[i], kind});
       });
     }
-    table.classList.add("cards");
+    table.classList.replace("tight", "cards");
   };
 
   const observer = new ResizeObserver(changes => {

@@ -35,7 +35,8 @@
   }
   // The tables' verdicts and the charts' labels use words too, though they have no link.
   for (const block of document.querySelectorAll("td, figure script")) {
-    const text = block.matches("td") ? block.textContent : block.textContent.match(/"domain": \[".*?\]/g)?.join();
+    const legends = /"domain": \[".*?\]/g, all = block.textContent;
+    const text = block.matches("td") ? all : all.match(legends)?.join();
     for (const match of new Set(text?.match(pattern))) {
       used.add(entries.find(one => new RegExp(`^(?:${one.dataset.pattern})$`, "i").test(match)));
     }
