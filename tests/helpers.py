@@ -28,8 +28,11 @@ from snrbench.theory import exact_theory
 DATA = Path(__file__).parent / "fixtures"
 ROOT = Path(__file__).parents[1]
 PAPER = ["vae", "iwae", "ciwae:beta=0.3", "piwae", "dreg", "stl"]
-SCORED = ["rws", "reinforce", "vimco", "ovis:gamma=0.3"]  # those that discrete latents allow
-ALL = [*PAPER, "rws_dreg", "vr_iwae:alpha=0.3", "vr_dreg:alpha=0.3", "jvi", *SCORED]
+# Those that discrete latents allow.
+SCORED = ["rws", "reinforce", "vimco", "ovis:gamma=0.3"]
+SCORED += ["vargrad", "vr_vimco:alpha=0.3", "tvo:beta=0.3", "nvil"]
+ALL = [*PAPER, "rws_dreg", "vr_iwae:alpha=0.3", "vr_dreg:alpha=0.3", "jvi", *SCORED[:4]]
+ALL += ["u_iwae", "u_dreg", *SCORED[4:]]
 MODELS = {"gaussian": Gaussian(3, 0.6, offset=0.3), "vae": Vae(6, 2, (5, 4))}
 EVERY_MODEL = MODELS | {"deep": Vae(6, 3, (5,), 2, (4,), "gaussian")}
 DISCRETE = {"gmm": Gmm(4), "sbn": Sbn(6, (3, 2))}

@@ -91,10 +91,11 @@ _VAE = {"name": "vae", "latent": 2, "hidden": 3}
 _DEEP = _VAE | {"stochastic_layers": 2, "top_latent": 2, "top_hidden": 3, "likelihood": "gaussian"}
 _FILE = {"path": "points.npy", "validation": 4}
 _MODELS = {
-    "gaussian": _case(_GAUSSIAN, ALL, "piwae"),
+    "gaussian": _case(_GAUSSIAN, ALL[:14], "piwae"),
     "vae": _case(_VAE, ["iwae", "dreg"], "dreg", data=_FILE),
     "deep": _case(_DEEP, ["iwae", "stl"], "iwae", data=_FILE),
-    "gmm": _case({"name": "gmm", "points": 20}, SCORED, "vimco"),
+    "gmm": _case({"name": "gmm", "points": 20}, SCORED[:4], "vimco"),
+    "learning": _case(_GAUSSIAN, ALL[14:], "nvil"),
     "sbn": _case({"name": "sbn", "layers": [3, 2]}, ["vimco"], "ovis", data=_FILE),
 }
 # The cross-check holds TFP's formulas to PyTorch's, so one model is enough for its noise.

@@ -85,7 +85,7 @@ def by_role(draw):
     [
         (own_models.Layered, [*ALL, only_phi, antithetic, by_role]),
         (own_models.Switched, SCORED),
-        (own_models.Walled, ["iwae", "dreg", "piwae", "vimco"]),
+        (own_models.Walled, ["iwae", "dreg", "piwae", "vimco", "u_dreg", "nvil"]),
         (Tied, ["iwae", "dreg", "piwae", "rws", only_phi]),
     ],
 )

@@ -21,7 +21,9 @@ def gradient(loss, model, *batch):
     return tf.concat([[value], *(tf.reshape(one, [-1]) for one in slopes)], 0)
 
 
-@pytest.mark.parametrize(("kind", "estimators"), [("Linear", ALL), ("Walled", ["dreg", "piwae"])])
+@pytest.mark.parametrize(
+    ("kind", "estimators"), [("Linear", ALL), ("Walled", ["dreg", "piwae", "u_dreg", "nvil"])]
+)
 def test_value_and_gradient_are_pytorchs_on_the_same_noise(monkeypatch, kind, estimators):
     torch.manual_seed(3)
     first, second = (

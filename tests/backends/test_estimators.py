@@ -118,7 +118,7 @@ def test_the_hand_written_backward_pass_against_autograd(torch64, model):
         np.float64, array_shapes(min_dims=2, max_dims=2, min_side=2), elements=st.floats(-300, 300)
     ),
     st.floats(-1e4, 1e4),
-    st.sampled_from([label for label in ALL if label != "reinforce"]),
+    st.sampled_from([label for label in ALL if label not in ("reinforce", "nvil")]),
 )
 def test_coefficients_ignore_the_scale_of_the_weights_and_average_theta(log_w, shift, label):
     import torch

@@ -43,6 +43,7 @@ from snrbench.training.recipe import Recipe
 
 # With every twin, and the ends of the options, where the formulas change.
 EVERY = parsed([*ALL, "ovis", "vr_iwae:alpha=1", "vr_dreg:alpha=1", "vr_dreg:alpha=0"])
+EVERY += parsed(["vr_vimco:alpha=0", "vr_vimco:alpha=1"])
 EVERY = list(dict.fromkeys([*EVERY, *(one.twin for one in EVERY)]))
 NEWER = [label for label in ALL if label not in PAPER]
 MODELS = EVERY_MODEL | DISCRETE
@@ -58,10 +59,13 @@ def test_every_estimator_and_twin_agrees_across_the_backends(torch64, tfp64, eag
 @pytest.mark.parametrize("name", ["gaussian", *DISCRETE])
 def test_the_newer_estimators_pass_the_cross_check(torch64, tfp64, name):
     model = MODELS[name]
-    data, trained = data_for(model), {"gmm": ["ovis:gamma=0.3"], "sbn": ["vimco"]}.get(name, NEWER)
+    data, trained = (
+        data_for(model),
+        {"gmm": ["ovis:gamma=0.3"], "sbn": ["vimco", "nvil"]}.get(name, NEWER),
+    )
     probes = [probe(one, model, data, parsed(NEWER), 0, trained) for one in (torch64, tfp64)]
     result = compare(*probes, None, "float64")
-    assert result.sizes["estimator"] == (4 if model.discrete else 8)
+    assert result.sizes["estimator"] == (8 if model.discrete else 14)
     assert (result.verdict.sel(check=["gradient", "twin"]) == "agree").all()
     expected = xr.where(result.estimator.isin(trained), "agree", "")
     assert (result.verdict.sel(check="training") == expected).all()
@@ -116,7 +120,7 @@ def test_float32_is_accurate_at_the_extremes(torch64, eager, case):
         (block,) = Replicates(make(backend), shared_noise(backend), EVERY, 1, K).blocks(0, 6)
         return block
 
-    torch64.block_bytes = 2**27
+    torch64.block_bytes = 2**28
     exact, roles = drawn(torch64), make(torch64).roles
     bound, _, largest, dead = exact.weights.T
     assert {
@@ -127,7 +131,7 @@ def test_float32_is_accurate_at_the_extremes(torch64, eager, case):
     }[case.split()[0]]
     for name in ("torch", "tfp"):
         backend = load_backend(name, "cpu", "float32")
-        backend.block_bytes = 2**27
+        backend.block_bytes = 2**28
         single = drawn(backend)
         np.testing.assert_array_equal(single.short, exact.short)
         for e in range(len(EVERY)):

@@ -51,7 +51,7 @@ def test_the_general_path_gives_the_built_in_models_gradients(backend, eager):
 
 
 @pytest.mark.parametrize(
-    ("name", "labels"), [("Layered", ["iwae", "dreg"]), ("Switched", SCORED[2:])]
+    ("name", "labels"), [("Layered", ["iwae", "dreg"]), ("Switched", SCORED[2:4])]
 )
 def test_tuples_of_latents_pass_the_cross_check(torch64, tfp64, name, labels):
     data, probes, means = data_for(MODELS["gaussian"]), [], []

@@ -106,7 +106,7 @@ def test_a_training_step_never_waits(name):
     every = [*ALL, own_estimator(squared), own_estimator(mirrored)]
     with pretend_gpu() as waits:
         model, parameters, x, *_ = vars(problem_of(backend := gpu(), name)).values()
-        for one in parsed(every if name == "gaussian" else SCORED[-1:]):
+        for one in parsed(every if name == "gaussian" else SCORED[3:4]):
             assert not waits_in_a_step(waits, backend, model, parameters, x, one), one.label
 
 

@@ -7,8 +7,10 @@ import pytest
 from helpers import ALL, DISCRETE, EVERY_MODEL, MODELS, ROOT, cell_of, problem_for
 
 from snrbench.backends.tfp import estimators as tfp_estimators
+from snrbench.backends.tfp import learner as tfp_learner
 from snrbench.backends.tfp import runner as tfp_runner
 from snrbench.backends.torch import estimators as torch_estimators
+from snrbench.backends.torch import learner as torch_learner
 from snrbench.backends.torch import models as torch_models
 from snrbench.config.models import MODELS as SECTIONS
 from snrbench.core.estimator_records import BUILT_IN, RECORDS, Record
@@ -20,7 +22,10 @@ from snrbench.theory import THEORIES, gaussian, mixture
 
 
 def test_each_backend_has_every_estimator_and_twin():
-    assert set(torch_estimators.COEFFICIENTS) == set(tfp_estimators.SURROGATES) == set(RECORDS)
+    learning = {name for name, record in RECORDS.items() if record.learns}
+    assert set(torch_learner.LEARNERS) == set(tfp_learner.LEARNERS) == learning
+    for table in (torch_estimators.COEFFICIENTS, tfp_estimators.SURROGATES):
+        assert set(table) == set(RECORDS) - learning
     twins = {Estimator.parse(label).twin.name for label in ALL}
     assert set(RECORDS) - set(BUILT_IN) <= twins <= set(RECORDS)
 

@@ -2,13 +2,15 @@
 
 import numpy as np
 import pytest
-from helpers import ALL, SCORED, cell_of, drawn_problem, reference, theory_of
+from helpers import ALL, cell_of, drawn_problem, reference, theory_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from snrbench.core.estimators import IWAE, Estimator
 from snrbench.theory.moments import Unsolved
 from snrbench.theory.point import Sums, point_moments
+
+SOLVED = [label for label in ALL if not label.startswith("tvo")]
 
 
 @pytest.mark.parametrize("file", ["small", "one-point"])
@@ -36,12 +38,12 @@ def test_the_stored_exact_values(file):
 )
 def test_simulation_agrees_at_the_edges(torch64, dim, variance, offset):
     R = 2000 if dim == 1000 else 20_000
-    cell = cell_of(torch64, drawn_problem(dim, 2, offset, variance), ALL, 2, 3, R)
+    cell = cell_of(torch64, drawn_problem(dim, 2, offset, variance), SOLVED, 2, 3, R)
     # 85,000 comparisons at the largest dimension, so 5.5 standard errors.
     allowed = 5.5 * cell.grad_std_exact.fillna(cell.grad_std) / R**0.5 + 1e-12
     assert (abs(cell.grad_mean - cell.grad_mean_exact) < allowed).all()
     open_ = cell.grad_std_exact.isnull().any("coordinate").squeeze()
-    assert open_.estimator[open_].values.tolist() == ["jvi", *SCORED[1:]]
+    assert open_.estimator[open_].values.tolist() == [one for one in SOLVED[9:] if one != "rws"]
     assert ((cell.snr_exact_reason != "") == open_).all()
     cell = cell.sel(estimator=~open_.values)
     noisy = cell.grad_std_exact > 1e-12  # at a variance of ½, stl has no noise at all

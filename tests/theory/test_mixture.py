@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 from helpers import (
-    ALL,
+    SCORED,
     cell_of,
-    parsed,
     problem_for,
     theory_of,
 )
@@ -15,15 +14,11 @@ from snrbench.core.estimators import Estimator
 from snrbench.core.models import Gmm
 from snrbench.theory.moments import Unsolved
 
-# With every twin, and the ends of the options, where the formulas change.
-EVERY = parsed([*ALL, "ovis", "vr_iwae:alpha=1", "vr_dreg:alpha=1", "vr_dreg:alpha=0"])
-EVERY = list(dict.fromkeys([*EVERY, *(one.twin for one in EVERY)]))
-
 
 @pytest.mark.parametrize(("name", "M", "K"), [("torch", 3, 2), ("torch", 1, 40), ("tfp", 2, 3)])
 def test_the_mixtures_moments_are_the_enumerated_ones(name, M, K):
     backend = load_backend(name, "cpu", "float32")
-    R, labels = 20_000, ["rws", "reinforce", "vimco", "ovis", "ovis:gamma=0.3"]
+    R, labels = 20_000, [*SCORED[:-1], "ovis", "vr_vimco:alpha=1"]
     cell = cell_of(backend, problem_for(Gmm(4), 2), labels, M, K, R)
     assert (abs(cell.grad_mean - cell.grad_mean_exact) < 5 * cell.grad_std_exact / R**0.5).all()
     error = abs(np.log(cell.grad_std / cell.grad_std_exact))

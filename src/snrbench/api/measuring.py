@@ -8,7 +8,7 @@ import xarray as xr
 
 from snrbench.backends import backend_class, framework
 from snrbench.backends.estimator_checks import elbo_only
-from snrbench.backends.given import Given, batch_data, given_estimators
+from snrbench.backends.given import Given, batch_data, given_estimators, given_labels
 from snrbench.backends.own_model import borrowed, check_size, data_of
 from snrbench.config.fields import Device, Dtype, Section, Seed
 from snrbench.config.schema import REFERENCE_K, Snr
@@ -76,8 +76,8 @@ def measure(
         axes = {"backend": [backend.name], "estimator": labels, "M": snr.M, "K": snr.K}
         result = join_cells(found, axes, config, options.seed)
         if cost:
-            return with_cost(result, cost_dataset(backend, problem, chosen, snr.cells))
-        return result
+            result = with_cost(result, cost_dataset(backend, problem, chosen, snr.cells))
+    return result.assign_coords(estimator=result["estimator"].copy(data=given_labels(chosen)))
 
 
 def _listed(value: Any) -> list[Any]:

@@ -7,10 +7,12 @@ from snrbench.backends.noise import Noise
 from snrbench.backends.protocol import Backend
 from snrbench.core.errors import UserError
 from snrbench.core.estimators import Estimator
-from snrbench.core.models import Model, Parameters
+from snrbench.core.models import Array, Model, Parameters
+from snrbench.core.partitions import MOST_REGROUPED
 from snrbench.core.streams import stream
 
 _SURROGATE_VALUES = 2**27  # a surrogate objective holds all the activations of a point at once
+_TRIAL_FEATURES = 3
 _NO_PATH = "it differentiates through z, which discrete latents don't allow"
 _COUPLED = (
     "a point's weights depend on the other points' samples, as under batch normalisation, and "
@@ -51,6 +53,8 @@ def declined(
             return _NO_PATH
         if record.least_K > K:
             return f"it needs K ≥ {record.least_K}"
+        if record.regroups and M * K > MOST_REGROUPED:
+            return f"it regroups at most {MOST_REGROUPED:,} samples"
         return _unmet(model, record.needs_score, record.needs_independent_rows)
     if own.backend != backend.name:
         return f"it is written for the {own.backend} backend"
@@ -60,6 +64,7 @@ def declined(
         return reason
     # A user's estimator declines a cell by failing in it.
     try:
+        estimator = backend.with_learner(estimator, model.features)
         if own.surrogate:
             kept = {name: np.zeros(1, np.intp) for name in model.shapes}
             n = 1 + model.traits.whole_batch  # one row has no statistics
@@ -68,7 +73,9 @@ def declined(
             sampler.gradients(backend.tensor(np.zeros((n, model.features))), [(slice(None), eps)])
             return ""
         log_w = stream(0, "trial weights").normal(size=(1, 1, M, K))
-        coefficients = backend.coefficients(estimator, log_w)
+        coefficients = _coefficients(backend, estimator, log_w)
+        if own.learns:  # an instance can be checked only now, when its width is known
+            check_coefficients(backend, estimator)
     except UserError as error:
         if is_out_of_memory(backend, error):
             raise
@@ -82,21 +89,31 @@ def declined(
     return _unmet(model, more, more)
 
 
+def _coefficients(backend: Backend, own: Estimator, log_w: Array) -> Array:
+    """One that learns is shown points that differ as their log weights do."""
+    x = np.repeat(log_w[..., 0, :1], own.learner.features, -1) if own.learns else None
+    return backend.coefficients(own, log_w, x)
+
+
 def check_coefficients(backend: Backend, own: Estimator) -> None:
     """Raise if the function is random or mixes points: its result would depend on the blocks."""
+    if own.learns and not own.learner:
+        if not isinstance(own.own and own.own.function, type):
+            return
+        own = backend.with_learner(own, _TRIAL_FEATURES)
     failures = []
     for K in (5, 64, 1024):  # a function such as a top 10 fails at a small K
         log_w = stream(0, "trial weights").normal(size=(2, 3, 4, K))
         try:
-            whole = backend.coefficients(own, log_w)
+            whole = _coefficients(backend, own, log_w)
         except UserError as error:
             failures.append(error)
             continue
         if not np.isfinite(whole).all():
             failures.append(UserError(f"{own.label} gives coefficients that are not finite"))
-        elif not np.allclose(whole, backend.coefficients(own, log_w)):
+        elif not np.allclose(whole, _coefficients(backend, own, log_w)):
             raise UserError(f"{own.label} is random. Make it a function of log_w alone")
-        elif not np.allclose(whole[:, :1, :1], backend.coefficients(own, log_w[:1, :1])):
+        elif not np.allclose(whole[:, :1, :1], _coefficients(backend, own, log_w[:1, :1])):
             raise UserError(
                 f"{own.label} mixes different points. log_w is [..., M, K]: reduce over the last "
                 "axis or two only"

@@ -22,12 +22,21 @@ class Known:
     facts: Own
     more: Any = None  # what its backend needs besides
     estimator: Callable[[Given, int, int], Estimator] = field(init=False)
+    _learning: dict[Hashable, Estimator] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.facts = replace(
             self.facts, runner=None, start=_no_values, evaluated=None, constants={}
         )
         self.estimator = lru_cache(64, typed=True)(partial(runnable, self.backend, self.facts))
+
+    def learning(self, estimator: Estimator, M: int, K: int, features: int) -> Estimator:
+        """An estimator that learns, with what it has learned in the earlier calls."""
+        if (key := (estimator, M, K, features)) not in self._learning:
+            if not estimator.surrogate:
+                _require(self.backend, self.facts, estimator, M, K, features)
+            self._learning[key] = self.backend.with_learner(estimator, features, shared=True)
+        return self._learning[key]
 
 
 def _no_values(seed: int) -> dict[str, Any]:
@@ -37,13 +46,22 @@ def _no_values(seed: int) -> dict[str, Any]:
 def runnable(backend: Backend, model: Own, given: Given, M: int, K: int) -> Estimator:
     """The estimator, unless it can't run on this model with M groups of K samples."""
     (estimator,) = given_estimators(backend, [given])
-    if estimator.surrogate:  # it isn't tried first, since its own error says most
+    _require(backend, model, estimator, M, K)
+    return estimator
+
+
+def _require(
+    backend: Backend, model: Own, estimator: Estimator, M: int, K: int, features: int = 0
+) -> None:
+    """A surrogate isn't tried first, since its own error says most. A learner needs `features`."""
+    if estimator.surrogate:
         reason = elbo_only(model, K) or twinless(model)
+    elif estimator.own and estimator.learns and not features:
+        reason = elbo_only(model, K)
     else:
-        reason = declined(backend, model, {}, estimator, M, K)
+        reason = declined(backend, replace(model, features=features), {}, estimator, M, K)
     if reason:
         raise UserError(f"{estimator.label} can't run on this model at M = {M}, K = {K}: {reason}")
-    return estimator
 
 
 def check_choice(estimator: Any, M: int, K: int) -> None:

@@ -51,6 +51,7 @@ class TrainingState:
     first_moment: Parameters
     second_moment: Parameters
     step: int
+    estimator: "TrainingState | None" = None  # that of an estimator with parameters of its own
 
 
 class Pieces(Protocol):
@@ -70,6 +71,8 @@ class Sampler(Protocol):
 
 
 class Trainer(Protocol):
+    estimator: Estimator  # with its `learner`, which each step trains too
+
     def step(
         self, x: Tensor, eps: Tensor, learning_rate: float, seed: int = 0
     ) -> tuple[Tensor, Tensor]:
@@ -244,8 +247,17 @@ class Backend(Protocol):
     def uncompiled(self) -> AbstractContextManager[None]:
         """Turn compilation off, for work that takes less time than compiling it would."""
 
-    def coefficients(self, estimator: Estimator, log_w: Array) -> Array:
-        """A user's a, p and s [3, r, n, M, K], for log weights [r, n, M, K]."""
+    def coefficients(self, estimator: Estimator, log_w: Array, x: Array | None) -> Array:
+        """A user's a, p and s [3, r, n, M, K], for log weights [r, n, M, K].
+
+        One that learns needs its `learner`, and the points x [r, n, features].
+        """
+
+    def with_learner(self, estimator: Estimator, features: int, shared: bool = False) -> Estimator:
+        """The estimator with new parameters, if it learns and has none yet.
+
+        They are a copy of a caller's instance, or with `shared` the instance itself.
+        """
 
     def need(self, estimator: Estimator, M: int, K: int) -> Need:
         """The memory that a user's coefficients take for one point."""

@@ -15,7 +15,7 @@ from snrbench.config.own_model import OwnModel
 from snrbench.config.paths import Folders
 from snrbench.core.errors import UserError
 from snrbench.core.estimator_records import BUILT_IN
-from snrbench.core.estimators import Estimator
+from snrbench.core.estimators import Estimator, OwnFunction
 from snrbench.core.models import ROLES, SHARED, Model
 from snrbench.jobs.checks import check_estimator, check_same, checked_model, layout
 from snrbench.jobs.loading import open_estimators
@@ -53,9 +53,13 @@ def _experiment(target: str, data: dict[str, Any] | None, guide: str | None) -> 
         return {"model": {"name": target, "guide": guide}, "data": data}
     found = locate_code(named, Folders().resolve)
     load_backend(found.backend, "cpu", "float32")  # hides its banners, or says it is missing
-    if isinstance(load_code(named, found), type):
+    if isinstance(code := load_code(named, found), type) and not _is_estimator(code):
         return {"model": target, "data": data}
     return {"model": "gaussian", "snr": {"estimators": target, "M": 3, "K": [2, 5, 64]}}
+
+
+def _is_estimator(code: type) -> bool:
+    return OwnFunction(code).learns and not hasattr(code, "log_joint")
 
 
 def _check_experiment(grid: Grid) -> None:

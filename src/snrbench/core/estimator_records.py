@@ -37,6 +37,10 @@ class Record:
     law: tuple[float, float] = (0, -0.5)  # the powers of K that |mean| and sd follow for φ
     ungrouped: bool = False  # it is iwae at K = 1 on all M·K samples, however they are grouped
     pools_groups: bool = False  # θ weighs all M·K samples together, so M changes its bound
+    regroups: bool = False  # it is a mean over several partitions of the M·K samples into groups
+    theta_on_elbo: bool = False  # θ weighs its samples alike, so K doesn't tighten its bound
+    learns: bool = False  # it has parameters of its own, and a loss that trains them
+    reserved: bool = True  # if not, a release let a user's function or module have this name
     # The facts that differ where its one option is 0 or 1.
     at: dict[float, dict[str, Any]] = field(default_factory=dict)
 
@@ -125,6 +129,40 @@ _LIEVIN = Paper(
     _NEURIPS | {"volume": "33", "pages": "16591--16602"},
     "2008.01998",
 )
+_RICHTER = Paper(
+    "Richter et al. 2020",
+    "Lorenz Richter, Ayman Boustati, Nikolas Nüsken, Francisco J. R. Ruiz, Ömer Deniz Akyildiz",
+    "VarGrad: A Low-Variance Gradient Estimator for Variational Inference",
+    _NEURIPS | {"volume": "33", "pages": "13481--13492"},
+)
+_BURRONI = Paper(
+    "Burroni et al. 2023",
+    "Javier Burroni, Kenta Takatsu, Justin Domke, Daniel Sheldon",
+    "U-Statistics for Importance-Weighted Variational Inference",
+    {"journal": "Transactions on Machine Learning Research"},
+    "2302.13918",
+)
+_DAUDEL_VIMCO = Paper(
+    "Daudel et al. 2026",
+    "Kamélia Daudel, others",
+    "Importance Weighted Variational Inference without the Reparameterization Trick",
+    {"journal": "arXiv preprint"},
+    "2602.01412",
+)
+_MASRANI = Paper(
+    "Masrani et al. 2019",
+    "Vaden Masrani, Tuan Anh Le, Frank Wood",
+    "The Thermodynamic Variational Objective",
+    _NEURIPS | {"volume": "32"},
+    "1907.00031",
+)
+_GREGOR = Paper(
+    "Mnih and Gregor 2014",
+    "Andriy Mnih, Karol Gregor",
+    "Neural Variational Inference and Learning in Belief Networks",
+    _ICML,
+    "1402.0030",
+)
 
 # Facts that several estimators share.
 _AS_IWAE: dict[str, Any] = {"twin": "dreg", "unbiased": True, "law": (-1, -0.5), "least_finite": 1}
@@ -134,6 +172,9 @@ _PLAIN: dict[str, Any] = {"needs_score": False}
 _DOUBLY: dict[str, Any] = {"needs_independent_rows": True}
 _SCORED: dict[str, Any] = {"needs_path": False, "needs_independent_rows": True}
 _LEAVES_ONE_OUT: dict[str, Any] = {"least_K": 2, "least_finite": 2}
+_UNRESERVED: dict[str, Any] = {"reserved": False}
+_REGROUPED: dict[str, Any] = {"regroups": True, "twin": "u_dreg"} | _UNRESERVED
+_THERMODYNAMIC = "the TVO on {0, β, 1}, as K grows"
 _RENYI, _MIXED = "the VR-IWAE bound", "β·ELBO + (1−β)·L_K"
 _JACKKNIFE, _WAKE = "K·L_K − (K−1)·L_K−1", "−KL(p‖q), as K grows"
 
@@ -146,6 +187,7 @@ _BUILT_IN = (
         _KINGMA,
         twin="ciwae_twin",
         ungrouped=True,
+        theta_on_elbo=True,
         **_AS_ELBO | _PLAIN,
     ),
     Record("iwae", "L_K", "L_K", _BURDA, **_AS_IWAE | _PLAIN),
@@ -207,12 +249,54 @@ _BUILT_IN = (
         at={0: _AS_DREG | {"twin": "dreg"}},
         **_LEAVES_ONE_OUT | _SCORED,
     ),
+    Record(
+        "vargrad",
+        "the ELBO",
+        "the ELBO",
+        _RICHTER,
+        twin="ciwae_twin",
+        theta_on_elbo=True,
+        **_LEAVES_ONE_OUT | _AS_ELBO | _SCORED | _UNRESERVED,
+    ),
+    Record("u_iwae", "L_K", "L_K", _BURRONI, **_AS_IWAE | _PLAIN | _REGROUPED),
+    Record("u_dreg", "L_K", "L_K", _BURRONI, **_AS_DREG | _DOUBLY | _REGROUPED),
+    Record(
+        "vr_vimco",
+        _RENYI,
+        _RENYI,
+        _DAUDEL_VIMCO,
+        {"alpha": 0.5},
+        twin="vr_dreg",
+        at={0: _AS_DREG | {"twin": "dreg"}, 1: _AS_ELBO},
+        **_LEAVES_ONE_OUT | _SCORED | _UNRESERVED,
+    ),
+    Record(
+        "tvo",
+        _THERMODYNAMIC,
+        _THERMODYNAMIC,
+        _MASRANI,
+        {"beta": 0.3},
+        twin="tvo_twin",
+        **_LEAVES_ONE_OUT | _AS_ELBO | _SCORED | _UNRESERVED,
+    ),
+    Record(
+        "nvil",
+        "L_K",
+        "L_K",
+        _GREGOR,
+        twin="dreg",
+        unbiased=True,
+        law=(-1, math.nan),  # its noise depends on how well the baseline fits
+        learns=True,
+        **_SCORED | _UNRESERVED,
+    ),
 )
 # A config can't name these. Each takes the options of the estimator whose twin it is.
 _TWINS_ONLY = (
     Record("ciwae_twin", options={"beta": 1.0}, **_AS_ELBO),
     Record("jvi_twin", **_LEAVES_ONE_OUT),
     Record("ovis_twin", options={"gamma": 0}),
+    Record("tvo_twin", options={"beta": 0.3}, **_AS_ELBO),
 )
 BUILT_IN = {record.name: record for record in _BUILT_IN}
 RECORDS = BUILT_IN | {record.name: record for record in _TWINS_ONLY}

@@ -3,7 +3,8 @@
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from snrbench.core.errors import UserError, folded, unknown
@@ -33,12 +34,19 @@ class OwnFunction:
     twin: "Estimator | None" = None  # as the user declared it
     derived: bool = False  # this stands for the function's twin, found by autodiff
 
+    @property
+    def learns(self) -> bool:
+        """Whether it is a class with parameters and a loss for them, or an instance of one."""
+        return callable(getattr(self.function, "loss", None))
+
 
 @dataclass(frozen=True)
 class Estimator:
     name: str
     given: tuple[tuple[str, float], ...] = ()  # the options that were typed
     own: OwnFunction | None = None
+    # If it `learns`, a backend's live copy of its parameters. `Backend.with_learner` adds that.
+    learner: Any = field(default=None, compare=False)
 
     @classmethod
     def parse(cls, text: str) -> "Estimator":
@@ -78,13 +86,18 @@ class Estimator:
         return self.own is not None and self.own.surrogate
 
     @property
+    def learns(self) -> bool:
+        """Whether it has parameters of its own. A user's shows that only once it is loaded."""
+        return self.own.learns if self.own else self.record.learns
+
+    @property
     def twin(self) -> "Estimator":
         """An estimator with the same mean for φ and no score term, which is usually far quieter.
 
         It needs a q that can be reparameterised. The twin of a user's must still pass a test.
         """
         if self.own:
-            if self.own.twin or self.own.surrogate:
+            if self.own.twin or self.own.surrogate or self.own.learns:
                 return self.own.twin or self
             return replace(self, own=replace(self.own, derived=True))
         if (name := self.record.twin) is None:
@@ -109,7 +122,7 @@ class Estimator:
 
     def theta_samples(self, M: int, K: int) -> int:
         """How many samples share the log in θ's bound. More make it tighter."""
-        return M * K if self.record.pools_groups else self.gradient_key(M, K)[2]
+        return M * K if self.record.pools_groups else 1 if self.record.theta_on_elbo else K
 
     def gradient_key(self, M: int, K: int) -> tuple[str, int, int]:
         """Equal for two choices of estimator, M and K that are one gradient."""
@@ -127,7 +140,8 @@ def unbiased_estimator(discrete: bool, K: int) -> Estimator:
 def labelled(label: str) -> Estimator:
     """The estimator that has this label in a dataset or a checked config. No code is loaded."""
     if label.partition(":")[0] in BUILT_IN:
-        return Estimator.parse(label)
+        with suppress(UserError):  # a user's function may have the name, with other options
+            return Estimator.parse(label)
     return Estimator(label, own=OwnFunction(None))
 
 

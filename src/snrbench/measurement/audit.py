@@ -34,8 +34,9 @@ def families(backend: Backend, problem: Problem, M: int, K: int) -> dict[str, li
     for one in map(Estimator, BUILT_IN):
         record = one.record
         # These repeat another's mean and are no quieter, so they would only cost time.
-        needless = not (record.needs_path or problem.model.discrete) and record.unbiased
-        if needless or (record.pools_groups and M == 1):
+        repeats = record.unbiased or one.twin.key in found
+        needless = not (record.needs_path or problem.model.discrete) and repeats
+        if needless or record.learns or (record.pools_groups and M == 1) or record.regroups:
             continue
         if not declined(backend, problem.model, problem.parameters, one, M, K):
             name = one.name if record.pools_groups else TARGET if record.unbiased else one.twin.key

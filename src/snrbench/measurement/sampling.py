@@ -6,9 +6,12 @@ from copy import copy
 import numpy as np
 
 from snrbench.backends.noise import Noise
-from snrbench.backends.protocol import WEIGHT_SUMMARIES
+from snrbench.backends.protocol import WEIGHT_SUMMARIES, Choice
 from snrbench.core.estimators import Estimator, unbiased_estimator
+from snrbench.core.limits import REPLICATES
+from snrbench.core.models import Array, diverged
 from snrbench.core.progress import progress
+from snrbench.core.streams import stream_key
 from snrbench.measurement.problem import Cell, Problem
 from snrbench.measurement.replicates import Replicates
 from snrbench.measurement.twins import Twin, find_twin
@@ -16,6 +19,7 @@ from snrbench.stats.intervals import FEWEST_REPLICATES, critical_value
 from snrbench.stats.moments import Moments, Summary
 from snrbench.stats.shapes import Shapes
 from snrbench.stats.signal import Series, Signal, differ
+from snrbench.training.fitting import fitted
 
 _FIRST_STAGE = 100
 
@@ -26,6 +30,19 @@ def _stages(cell: Cell) -> list[int]:
     while cell.precision is not None and ends[0] // 2 >= _FIRST_STAGE:
         ends.insert(0, ends[0] // 2)
     return ends
+
+
+def _fit(problem: Problem, noise: Noise, choice: Choice) -> Estimator:
+    """The estimator, fitted if it learns. Its noise and batches are not those that are measured."""
+
+    def batch(step: int) -> Array:
+        place = slice(REPLICATES + step, REPLICATES + step + 1)
+        return problem.fresh(place)[0] if problem.fresh else problem.x
+
+    if not choice.estimator.learns or diverged(problem.parameters):
+        return choice.estimator
+    own = Noise(noise.backend, stream_key(noise.key, "fit"), noise.shared)
+    return fitted(own, problem.model, problem.parameters, choice, batch)
 
 
 class Measurement:
@@ -42,7 +59,9 @@ class Measurement:
         twins = [twin.estimator for twin in self._twins.values() if twin.estimator]
         self._drawn = list(dict.fromkeys([*self._twins, *twins]))
         self._title = f"SNR on {noise.backend.name}, M={M}, K={K}"
-        self._replicates = Replicates(problem, noise, self._drawn, M, K)
+        ready = [_fit(problem, noise, Choice(one, M, K)) for one in self._drawn]
+        self.fit_steps = [one.learner.state().step if one.learner else 0 for one in ready]
+        self._replicates = Replicates(problem, noise, ready, M, K)
         self._draw(self._replicates, cell, self._title)
 
     def on_fresh_batches(self, noise: Noise) -> "Measurement":

@@ -8,12 +8,13 @@ import numpy as np
 
 from snrbench.backends.estimator_checks import check_coefficients, declined, twinless
 from snrbench.backends.noise import Noise
-from snrbench.backends.protocol import Backend
+from snrbench.backends.protocol import Backend, Choice
 from snrbench.core.estimators import Estimator, unbiased_estimator
 from snrbench.core.models import Gaussian
 from snrbench.core.streams import stream_key
 from snrbench.measurement.problem import Problem, kept_coordinates
 from snrbench.measurement.replicates import Replicates
+from snrbench.training.fitting import fitted
 
 # Deriving a twin takes K backward passes, so N·M·K² operations in a replicate.
 DERIVATION_LIMIT = 10**8
@@ -49,7 +50,7 @@ def find_twin(backend: Backend, problem: Problem, estimator: Estimator, M: int, 
             return Twin(estimator if estimator.key == quietest.key else quietest)
         return Twin(None, "on discrete latents, only the unbiased estimators have one")
     if twin == estimator:
-        return Twin(None, "a surrogate objective has one only if it declares it")
+        return Twin(None, f"{_kind(estimator)} has one only if it declares it")
     if own.twin is None:
         if problem.model.discrete:
             return Twin(None, "on discrete latents, it has one only if it declares it")
@@ -59,6 +60,11 @@ def find_twin(backend: Backend, problem: Problem, estimator: Estimator, M: int, 
         return Twin(None, f"its twin is declined: {reason}")
     reason = refusal(backend, estimator)
     return Twin(None, reason) if reason else Twin(twin)
+
+
+def _kind(own: Estimator) -> str:
+    """Of one whose twin can't be derived."""
+    return "a surrogate objective" if own.surrogate else "an estimator with parameters"
 
 
 def refusal(backend: Backend, estimator: Estimator) -> str:
@@ -117,8 +123,11 @@ def check_own_estimator(backend: Backend, own: Estimator) -> str:
     """
     if not own.surrogate:
         check_coefficients(backend, own)
+    if own.learns and not declined(backend, _TEST_MODEL, _TEST_PARAMETERS, own, 2, 8):
+        noise, x = Noise(backend, 0), np.zeros((2, 1))  # one step shows a mistake in its loss
+        fitted(noise, _TEST_MODEL, _TEST_PARAMETERS, Choice(own, 2, 8), lambda _: x, steps=1)
     if own.twin == own:
-        return f"{own.label} is a surrogate objective, and declares no twin"
+        return f"{own.label} is {_kind(own)}, and declares no twin"
     assert own.own is not None
     passed = f"its {'declared' if own.own.twin else 'derived'} twin has the same mean"
     return f"{own.label} runs on {backend.name}, and {refusal(backend, own) or passed}"

@@ -53,6 +53,7 @@ def _twins(measured: Measurement) -> Variables:
     values = {
         "twin_reason": [twin.reason for twin in twins],
         "short_groups": measured.short[: len(twins)],
+        "fit_steps": measured.fit_steps[: len(twins)],
     }
     return {name: (("estimator",), field) for name, field in values.items()}
 

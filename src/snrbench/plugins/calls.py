@@ -62,11 +62,19 @@ def check_log_density(shape: Sequence[int] | None, rows: int) -> None:
     )
 
 
-def call_estimator(estimator: Estimator, log_w: Any, tensor: type) -> Sequence[Any]:
-    """The user's a, p and s. Each is a number, or a `tensor` that broadcasts to log_w."""
-    assert estimator.own and estimator.own.function
+def run_estimator(estimator: Estimator, *inputs: Any) -> Any:
+    """One that learns has had its options in its constructor."""
     with users_code(estimator.label):
-        found = estimator.own.function(log_w, **estimator.options)
+        if estimator.learns:
+            return estimator.learner(*inputs)
+        assert estimator.own and estimator.own.function
+        return estimator.own.function(*inputs, **estimator.options)
+
+
+def call_estimator(estimator: Estimator, log_w: Any, tensor: type, x: Any = None) -> Sequence[Any]:
+    """The user's a, p and s. Each is a number, or a `tensor` that broadcasts to log_w."""
+    inputs = estimator.learner.inputs(log_w, x) if estimator.learns else [log_w]
+    found = run_estimator(estimator, *inputs)
     if not isinstance(found, tuple | list) or len(found) != 3:
         raise UserError(
             f"{estimator.label} must return three coefficients: a, p and s. If it is an "

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from snrbench.core.errors import UserError
+from snrbench.core.estimator_records import BUILT_IN
 from snrbench.core.estimators import Estimator, OwnFunction, known_name, parse_options
 from snrbench.plugins.code import Found, Named, load_code, split_name
 
@@ -20,10 +21,15 @@ def estimator(
 
     `twin` is a built-in estimator's name, or another function, with the same mean for φ and less
     noise. With `surrogate`, the function takes a draw and returns an objective.
+
+    An estimator with parameters of its own is a class with a method `loss`, which trains them. It
+    may be decorated too.
     """
 
     def mark(function: F) -> F:
-        vars(function)["snrbench"] = {"twin": twin, "surrogate": surrogate}
+        # A bound method takes no attribute, but its function does.
+        target: Any = getattr(function, "__func__", function)
+        target.snrbench = {"twin": twin, "surrogate": surrogate}
         return function
 
     return mark
@@ -31,7 +37,8 @@ def estimator(
 
 def own_name(text: str) -> Named | None:
     """The user's file and function in `text`. None for a built-in name, even a misspelt one."""
-    return None if known_name(text.partition(":")[0]) else split_name(text)
+    name = known_name(text.partition(":")[0])
+    return None if name and BUILT_IN[name].reserved else split_name(text)
 
 
 def parse_estimator(text: str) -> Estimator:
@@ -74,13 +81,7 @@ def with_function(named: Estimator, function: Any, backend: str) -> Estimator:
     """`named` with the user's function, and what `@snrbench.estimator` declared of it."""
     if not callable(function):
         raise UserError(f"{named.name} must be a function, not a {type(function).__name__}")
-    try:
-        inspect.signature(function).bind(None, **dict(named.given))
-    except TypeError as error:
-        raise UserError(
-            f"{named.name} must take log_w and then its options, as in "
-            f"'{named.name}:alpha=0.5', but: {error}"
-        ) from None
+    _check_signature(named, function)
     declared = getattr(function, "snrbench", {})
     twin, surrogate = declared.get("twin"), declared.get("surrogate", False)
     if surrogate and backend != "torch":
@@ -90,3 +91,25 @@ def with_function(named: Estimator, function: Any, backend: str) -> Estimator:
     elif twin is not None:
         twin = with_function(replace(named, name=f"{named.name}'s twin"), twin, backend)
     return replace(named, own=OwnFunction(function, backend, surrogate, twin))
+
+
+def _check_signature(named: Estimator, function: Any) -> None:
+    options, first = dict(named.given), "log_w"
+    try:
+        if not OwnFunction(function).learns:
+            inspect.signature(function).bind(None, **options)
+        elif isinstance(function, type):
+            first = "features, if it needs that,"
+            inspect.signature(function).bind(**offered_to(function, 1), **options)
+        elif options:
+            raise UserError(f"{named.name} is an instance, so it takes no options. Name its class")
+    except TypeError as error:
+        raise UserError(
+            f"{named.name} must take {first} and then its options, as in "
+            f"'{named.name}:alpha=0.5', but: {error}"
+        ) from None
+
+
+def offered_to(source: type, features: int) -> dict[str, int]:
+    """The arguments that an estimator's class gets besides its options."""
+    return {"features": features} if "features" in inspect.signature(source).parameters else {}

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from snrbench.core.estimator_records import BUILT_IN, RAINFORTH
 from snrbench.core.estimators import labelled
 
-_ACCENTS = str.maketrans({"é": r"{\'e}", "ö": r"{\"o}"})
+_ACCENTS = str.maketrans({"é": r"{\'e}", "ö": r"{\"o}", "ü": r"{\"u}", "Ö": r"{\"O}"})
 PAPERS = {record.paper.short: record.paper for record in BUILT_IN.values() if record.paper}
 
 

@@ -10,7 +10,7 @@ _POWERS = {0.5: "K^½", -0.5: "K^−½", -1.5: "K^−3/2"}
 
 def _power(estimator: Estimator) -> str:
     signal, noise = estimator.exponents("phi", "K")
-    return "not known" if math.isnan(signal) else _POWERS[signal - noise]
+    return "not known" if math.isnan(signal - noise) else _POWERS[signal - noise]
 
 
 def _twin(estimator: Estimator) -> str:

@@ -61,6 +61,7 @@ VARIABLES: dict[str, tuple[str, str]] = {
     "declined": ("why the estimator can't run here, or empty", "1"),
     "twin_reason": ("why snr has no twin's mean to use, or empty", "1"),
     "short_groups": ("groups left out for having too few finite log weights", "1"),
+    "fit_steps": ("steps that fitted the estimator's own parameters, with the model still", "1"),
     "zero_weights": ("share of the log weights that are minus infinity", "1"),
     "snr_exact": ("exact signal-to-noise ratio", "1"),
     "snr_exact_reason": ("why snr_exact is NaN, or empty", "1"),

@@ -53,6 +53,11 @@ SOLUTIONS: dict[str, Callable[..., _Solution]] = {
     "reinforce": lambda: _Solution(noise="unsolved"),
     "vimco": lambda: _Solution(noise="unsolved"),
     "ovis": lambda gamma: _Solution(pulls=(gamma, 1 - gamma), noise="unsolved"),
+    "vargrad": lambda: _Solution(Sums(even=1), noise="unsolved"),
+    "u_iwae": _Solution,
+    "u_dreg": lambda: _Solution(noise="path"),
+    "vr_vimco": lambda alpha: _Solution(Sums(1 - alpha, 0, alpha, 1 - alpha), noise="unsolved"),
+    "nvil": lambda: _Solution(noise="unsolved"),
 }
 
 
@@ -99,6 +104,8 @@ class GaussianTheory(Theory):
             # P − h is −2σε plus a constant, and h is ε/σ.
             scales = {"total": 4 * self.variance, "score": 1 / self.variance, "unsolved": math.nan}
             variance = scales[solution.noise] * self._by_coordinate(at.t_along, at.t_across)
+        if estimator.record.regroups and 1 not in (M, K):  # its groups overlap
+            theta, variance = theta._replace(variance=theta.variance * np.nan), variance * np.nan
         return self._batch(theta, _PerPoint(-pull[:, None] * self.delta, variance / M))
 
     def leading(self, estimator: Estimator, M: int, K: int) -> GradientMoments:

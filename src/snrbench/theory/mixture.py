@@ -41,7 +41,7 @@ class MixtureTheory(Theory):
         return self._batch(np.stack([posterior, zeros]), np.stack([zeros, zeros])).mean
 
     def exact(self, estimator: Estimator, M: int, K: int) -> GradientMoments:
-        score, (N, C) = solution_of(estimator, SOLUTIONS), self.log_q.shape
+        solution, (N, C) = solution_of(estimator, SOLUTIONS), self.log_q.shape
         ways = math.comb(K + C - 1, K)
         if ways > MOST_COUNTS or N * ways > MOST_TERMS:
             raise Unsolved(f"at K = {K:,}, the samples fall in too many ways to enumerate")
@@ -56,13 +56,14 @@ class MixtureTheory(Theory):
             likely = log_chance > _NEGLIGIBLE
             n, chance = counts[likely], np.exp(log_chance[likely])
             with np.errstate(all="ignore"):  # a component with no sample has no coefficients
-                group = _Group(n, log_w[i])
-                each = group.v, score(group, **estimator.options)
+                each = solution(_Group(n, log_w[i]), **estimator.options)
                 a, s = (np.where(n > 0, n * c, 0) for c in each)
             # Each component's share of θ's weight, and the gradient at q's logits.
             values = np.stack([a, s - s.sum(1, keepdims=True) * np.exp(log_q)])
             mean[:, i] = chance @ values / chance.sum()
             variance[:, i] = chance @ (values - mean[:, i, None]) ** 2 / chance.sum()
+        if estimator.learns:  # φ's noise depends on what it has learned
+            variance[1] = np.nan
         return self._batch(mean, variance / M)
 
     def _batch(self, mean: Array, variance: Array) -> GradientMoments:
@@ -97,7 +98,7 @@ class _Group:
     """Weights w [C] and shares v [ways, C] of a sample in each component, from the counts n."""
 
     def __init__(self, n: Array, log_w: Array):
-        self.n, self.K, self.top = n, n[0].sum(), log_w.max()
+        self.n, self.log_w, self.K, self.top = n, log_w, n[0].sum(), log_w.max()
         self.w = w = np.exp(log_w - self.top)
         self.total = (n @ w)[:, None]
         self.v = w / self.total
@@ -106,17 +107,46 @@ class _Group:
 
 def _vimco(g: _Group) -> Any:
     geometric = np.exp(((g.n @ np.log(g.w))[:, None] - np.log(g.w)) / (g.K - 1))
-    return np.log(g.total / (g.others + geometric)) - g.v
+    return g.v, np.log(g.total / (g.others + geometric)) - g.v
 
 
 def _ovis(g: _Group, gamma: float) -> Any:
-    return gamma * math.log1p(-1 / g.K) + np.log1p(g.w / g.others) - (1 - gamma) * g.v
+    return g.v, gamma * math.log1p(-1 / g.K) + np.log1p(g.w / g.others) - (1 - gamma) * g.v
 
 
-# The coefficient s, for estimators whose a is v. One that isn't here has no exact values.
-SOLUTIONS: dict[str, Callable[..., Array]] = {
-    "rws": lambda g: g.v,
-    "reinforce": lambda g: np.log(g.total / g.K) + g.top - g.v,
+def _reinforce(g: _Group) -> Any:
+    return g.v, np.log(g.total / g.K) + g.top - g.v
+
+
+def _vargrad(g: _Group) -> Any:
+    return 1 / g.K, (g.log_w - (g.n @ g.log_w)[:, None] / g.K) / (g.K - 1)
+
+
+def _vr_vimco(g: _Group, alpha: float) -> Any:
+    if alpha == 1:
+        return _vargrad(g)
+    t = _Group(g.n, (1 - alpha) * g.log_w)
+    swapped = t.others + alpha * t.others / (g.K - 1)
+    return t.v, np.log(t.total / swapped) / (1 - alpha) - t.v
+
+
+def _tvo(g: _Group, beta: float) -> Any:
+    a = s = 0.0
+    for start, width in ((0, beta), (beta, 1 - beta)):
+        u = _Group(g.n, start * g.log_w).v
+        c = (g.log_w - ((g.n * u) @ g.log_w)[:, None]) * g.K / (g.K - 1)
+        a, s = a + width * u * (1 + start * c), s + width * u * ((1 - start) * c - 1)
+    return a, s
+
+
+# The coefficients a and s. An estimator that isn't here has no exact values.
+SOLUTIONS: dict[str, Callable[..., tuple[Array, Array]]] = {
+    "rws": lambda g: (g.v, g.v),
+    "reinforce": _reinforce,
     "vimco": _vimco,
     "ovis": _ovis,
+    "vargrad": _vargrad,
+    "vr_vimco": _vr_vimco,
+    "tvo": _tvo,
+    "nvil": _reinforce,  # a baseline leaves the mean as it is
 }

@@ -12,6 +12,7 @@ from snrbench.store.layout import describe
 # Each field of the state, and the prefix of its variables.
 _PREFIXES = {"parameters": "", "first_moment": "adam_m.", "second_moment": "adam_v."}
 BUFFER = "buffer"  # the `role` of a variable that has no gradient, such as a running mean
+_OWN = "estimator:"  # starts the names of the estimator's own variables, which have no role
 
 
 @dataclass(frozen=True)
@@ -71,10 +72,27 @@ def checkpoint_dataset(checkpoint: Checkpoint, constants: Parameters | None = No
             meaning = f"Adam's {part.replace('_', ' ')} of {name}" if prefix else name
             role = {} if name in checkpoint.state.first_moment else {"role": BUFFER}
             dataset[prefix + name] = tensor_variable(name, value, meaning, **role)
+    if own := checkpoint.state.estimator:
+        dataset.attrs["estimator_step"] = own.step
+        for part in _PREFIXES:
+            for name, value in getattr(own, part).items():
+                meaning = f"the estimator's own {name}: {part.replace('_', ' ')}"
+                dataset[f"{_OWN}{part}:{name}"] = tensor_variable(_OWN + name, value, meaning)
     for name, value in (constants or {}).items():
         if value.dtype.kind in "biuf":  # netCDF has no complex numbers
             dataset[name] = tensor_variable(name, value, name, role="constant")
     return dataset
+
+
+def _own_state(dataset: xr.Dataset) -> TrainingState | None:
+    if "estimator_step" not in dataset.attrs:
+        return None
+    parts: dict[str, Parameters] = {part: {} for part in _PREFIXES}
+    for key in (key for key in map(str, dataset) if key.startswith(_OWN)):
+        _, part, name = key.split(":", 2)
+        parts[part][name] = dataset[key].values
+    values, first, second = parts.values()
+    return TrainingState(values, first, second, int(dataset.attrs["estimator_step"]))
 
 
 def to_checkpoint(dataset: xr.Dataset) -> Checkpoint:
@@ -87,7 +105,7 @@ def to_checkpoint(dataset: xr.Dataset) -> Checkpoint:
     buffers = dataset.filter_by_attrs(role=BUFFER).items()
     parts["parameters"] |= {str(name): values.values for name, values in buffers}
     return Checkpoint(
-        TrainingState(**parts, step=int(dataset.attrs["step"])),
+        TrainingState(**parts, step=int(dataset.attrs["step"]), estimator=_own_state(dataset)),
         tuple(dataset["train_bound"].values.tolist()),
         tuple(dataset["iwae_64_curve"].values.tolist()),
         tuple(dataset["distance"].values.tolist()) if "distance" in dataset else (),

@@ -19,6 +19,7 @@ from snrbench.core.streams import stream_key
 from snrbench.data import Data
 from snrbench.training.checkpoints import Checkpoint
 from snrbench.training.evaluation import COMPARISON_K, Evaluator
+from snrbench.training.fitting import fitted
 from snrbench.training.queue import Tally, device_batches
 from snrbench.training.recipe import Recipe, learning_rate
 
@@ -98,14 +99,26 @@ class Loop:
         self._choices = [Choice(run.estimator, run.recipe.M, run.recipe.K) for run in runs]
         model.require_batch(len(data.train) % self.size or self.size)
         self._optimum, self._now = model.optimum(data.train), list[Checkpoint]()
-        for (_, start, _), choice in zip(runs, self._choices, strict=True):
+        for (recipe, start, _), choice in zip(runs, self._choices, strict=True):
             model.require(start.state.parameters)
             reason = declined(backend, model, start.state.parameters, *choice)
+            if choice.estimator.learns and not (reason or start.state.step):
+                noise = Noise(backend, stream_key(recipe.seed, "first fit"), shared_noise)
+                start = self._warmed(start, choice, noise, recipe.seed)
             self._now.append(replace(start, declined=reason))
         keys = [stream_key(one.seed, "training noise", one.M, one.K) for one in self.recipes]
         noises = {key: Noise(backend, key, shared_noise) for key in keys}
         self._noises, self._resident = [noises[key] for key in keys], backend.resident(data)
         self._evaluator = cache(partial(Evaluator, backend, model))
+
+    def _warmed(self, start: Checkpoint, choice: Choice, noise: Noise, seed: int) -> Checkpoint:
+        """After one step of its estimator alone.
+
+        A baseline of zero would make the first gradient huge, and Adam remembers that for long.
+        """
+        x, state = next(self.data.batches(self.size, seed, 1)), start.state
+        estimator = fitted(noise, self.model, state.parameters, choice, lambda _: x, steps=1)
+        return replace(start, state=replace(state, estimator=estimator.learner.state()))
 
     def train(
         self,

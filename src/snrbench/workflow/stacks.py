@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from pathlib import Path
 
+from snrbench.core.estimators import labelled
 from snrbench.plan.compute import TrainJob
 from snrbench.plan.job import Job
 from snrbench.plan.trial import TrialRunJob, TrialStageJob
@@ -79,6 +80,8 @@ class Stacks:
     def _pays(self, job: TrainJob) -> bool:
         setup, sizes = job.training.setup, self.requests.sizes(job)
         if not sizes or setup.backend != "torch" or job.training.code:
+            return False
+        if labelled(job.training.recipe.estimator).learns:
             return False
         if sizes.work(job).steps < _FEWEST_STEPS:
             return False

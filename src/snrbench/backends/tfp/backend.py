@@ -18,6 +18,7 @@ from snrbench.backends.devices import device_block_bytes, use_cuda
 from snrbench.backends.given import batch_data
 from snrbench.backends.needs import Need
 from snrbench.backends.protocol import CHUNK, DEVICE_CHUNK
+from snrbench.backends.tfp.learner import with_learner
 from snrbench.backends.tfp.own_estimator import coefficients_need, own_coefficients
 from snrbench.backends.tfp.own_model import TfpWrapped
 from snrbench.backends.tfp.runner import assign, input_specs, replicate, runner_of
@@ -167,8 +168,11 @@ class TfpBackend:
         finally:
             tf.config.run_functions_eagerly(before)
 
-    def coefficients(self, estimator: Estimator, log_w: Array) -> Array:
-        return np.stack(own_coefficients(estimator, tf.constant(log_w)))
+    def coefficients(self, estimator: Estimator, log_w: Array, x: Array | None) -> Array:
+        return np.stack(own_coefficients(estimator, tf.constant(log_w), x))
+
+    def with_learner(self, estimator: Estimator, features: int, shared: bool = False) -> Estimator:
+        return with_learner(estimator, features, shared)
 
     def need(self, estimator: Estimator, M: int, K: int) -> Need:
         return coefficients_need(estimator, M, K)

@@ -11,6 +11,7 @@ import tensorflow as tf
 from tensorflow_probability.python import math as tfm
 
 from snrbench.backends.tfp.weights import LogWeights, weighted
+from snrbench.core.partitions import partitions
 
 
 class Surrogate(NamedTuple):
@@ -159,11 +160,91 @@ def ovis_twin(log_w: LogWeights, gamma: float) -> Surrogate:
     return Surrogate(iwae(log_w).theta, gamma * stl(log_w).phi + (1 - gamma) * dreg(log_w).phi)
 
 
+def vargrad(log_w: LogWeights) -> Surrogate:
+    """φ lowers half the sample variance of log w, at fixed z."""
+    held, K = tf.stop_gradient(_centred(log_w.total)) - log_w.score, log_w.total.shape[-1]
+    variance = tf.math.reduce_variance(held, -1) * K / (K - 1)
+    return Surrogate(elbo(log_w.total), -tf.reduce_mean(variance, -1) / 2)
+
+
+def _over_partitions(build: Callable[[LogWeights], Surrogate], log_w: LogWeights) -> Surrogate:
+    """The mean of a surrogate over the groups of every partition that have some weight."""
+    M, K = log_w.total.shape[-2:]
+    r, n = tf.unstack(tf.shape(log_w.total)[:2])
+    groups = LogWeights(
+        *(tf.gather(tf.reshape(v, [r, n, M * K]), partitions(M, K), axis=2) for v in log_w)
+    )
+    live = tf.reduce_max(groups.total, -1) != -math.inf  # [r, n, partitions, M]
+    # A group with no weight gets log weights of zero, so that its gradient is not NaN.
+    alone = (tf.where(live[..., None], v, tf.zeros_like(v))[..., None, :] for v in groups)
+    counted = tf.cast(live, tf.float64)
+    shares = tf.math.divide_no_nan(counted, tf.reduce_sum(counted, -1, keepdims=True))
+    # The caller divides by the share of the plain partition's groups that have weight.
+    shares *= tf.reduce_mean(counted[:, :, :1], -1, keepdims=True)
+    each = build(LogWeights(*alone))
+    return Surrogate(*(tf.reduce_mean(tf.reduce_sum(shares * one, -1), -1) for one in each))
+
+
+def u_iwae(log_w: LogWeights) -> Surrogate:
+    objective = _over_partitions(iwae, log_w).theta
+    return Surrogate(objective, objective)
+
+
+def u_dreg(log_w: LogWeights) -> Surrogate:
+    return _over_partitions(dreg, log_w)
+
+
+def vr_vimco(log_w: LogWeights, alpha: float) -> Surrogate:
+    if alpha == 1:
+        return vargrad(log_w)
+    tempered, K = (1 - alpha) * _centred(log_w.total), log_w.total.shape[-1]
+    baseline = _log_sum_without(tempered) + math.log((K - 1 + alpha) / (K - 1))
+    phi = weighted((_log_sum(tempered) - baseline) / (1 - alpha), log_w.score)
+    phi += _renyi_bound(tf.stop_gradient(log_w.total) - log_w.score, alpha)
+    return Surrogate(_renyi_bound(log_w.total, alpha), phi)
+
+
+def _riemann_sum(integrand: Callable[[float], tf.Tensor], beta: float) -> tf.Tensor:
+    """The left sum on {0, β, 1}, of values for each sample. They are summed in each group."""
+    return tf.reduce_mean(tf.reduce_sum(beta * integrand(0) + (1 - beta) * integrand(beta), -1), -1)
+
+
+def tvo(log_w: LogWeights, beta: float) -> Surrogate:
+    """The integrand is the mean of log w under p^b·q^(1−b). Its weights move with that density."""
+    fixed, K = tf.stop_gradient(_centred(log_w.total)), log_w.total.shape[-1]
+
+    def integrand(b: float, log_density: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+        moving, held = tf.nn.softmax(b * fixed + log_density), tf.nn.softmax(b * fixed)
+        return held * value + (moving - tf.stop_gradient(moving)) * fixed * K / (K - 1)
+
+    change = log_w.total - tf.stop_gradient(log_w.total)
+    return Surrogate(
+        _riemann_sum(lambda b: integrand(b, b * change, log_w.total), beta),
+        _riemann_sum(lambda b: integrand(b, (1 - b) * log_w.score, -log_w.score), beta),
+    )
+
+
+def tvo_twin(log_w: LogWeights, beta: float) -> Surrogate:
+    """Each sample's learning signal, as its own path moves it and the other samples stay."""
+    path, K = _centred(log_w.path), log_w.path.shape[-1]
+
+    def total(own: tf.Tensor) -> tf.Tensor:
+        return tf.stop_gradient(tf.reduce_sum(own, -1, keepdims=True) - own) + own
+
+    def signal(b: float) -> tf.Tensor:
+        w = tf.exp(b * path)
+        return w / total(w) * ((1 - b) * K / (K - 1) * (path - total(w * path) / total(w)) - 1)
+
+    return Surrogate(tvo(log_w, beta).theta, _riemann_sum(signal, beta))
+
+
+# Those that learn are in learner.py.
 SURROGATES: dict[str, Callable[..., Surrogate]] = {
     build.__name__: build
     for builds in (
         (vae, iwae, ciwae, piwae, dreg, stl, rws, rws_dreg, vr_iwae, vr_dreg, jvi),
-        (reinforce, vimco, ovis, ciwae_twin, jvi_twin, ovis_twin),
+        (reinforce, vimco, ovis, vargrad, u_iwae, u_dreg, vr_vimco, tvo),
+        (ciwae_twin, jvi_twin, ovis_twin, tvo_twin),
     )
     for build in builds
 }

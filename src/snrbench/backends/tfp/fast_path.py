@@ -31,7 +31,7 @@ def shared_gradients(
     log_w = terms.log_weights
     with tf.GradientTape(persistent=True) as outer:
         outer.watch(log_w)
-        targets, rest = objectives(log_w)
+        targets, rest = objectives(log_w, x)
     for_theta, for_phi = _slopes(outer, targets, log_w)
     moving = [] if model.discrete else terms.z
     at_z = tape.gradient(terms.log_joint, terms.entering) if moving else []

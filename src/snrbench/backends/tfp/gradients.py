@@ -12,21 +12,21 @@ from snrbench.backends.tfp.weights import LogWeights, Tensors, Terms, weighted
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import SHARED, Array, Model
 
-# From flat log weights to each estimator's surrogate, and further results for each replicate.
-Objectives: TypeAlias = Callable[[LogWeights], tuple[list[Surrogate], list[tf.Tensor]]]
+# From flat log weights and x to each estimator's surrogate, and more results for each replicate.
+Objectives: TypeAlias = Callable[[LogWeights, tf.Tensor], tuple[list[Surrogate], list[tf.Tensor]]]
 
 
-def surrogate(estimator: Estimator, log_w: LogWeights) -> tuple[Surrogate, tf.Tensor]:
+def surrogate(estimator: Estimator, log_w: LogWeights, x: tf.Tensor) -> tuple[Surrogate, tf.Tensor]:
     """The surrogate, and which groups [r, n, M] are short and so give no gradient."""
     K, dead = log_w.total.shape[-1], log_w.total == -math.inf
     short = K - tf.reduce_sum(tf.cast(dead, tf.int32), -1) < estimator.least_finite(K)
-    if estimator.own:
-        a, p, s = own_coefficients(estimator, tf.stop_gradient(log_w.total))
+    if by_coefficients := estimator.own or estimator.learns:
+        a, p, s = own_coefficients(estimator, tf.stop_gradient(log_w.total), x)
         failed = (dead & ((a != 0) | (p != 0))) | ~tf.math.is_finite(a + p + s)
         short |= tf.reduce_any(dead, -1) & tf.reduce_any(failed, -1)
     # A short group's gradient may be NaN. tf.where blocks that, where a product with 0 would not.
     log_w = LogWeights(*(tf.where(short[..., None], tf.stop_gradient(v), v) for v in log_w))
-    if estimator.own:
+    if by_coefficients:
         phi = weighted(p, log_w.path) + weighted(s, log_w.score)
         return Surrogate(weighted(a, log_w.total), phi), short
     return SURROGATES[estimator.name](log_w, **estimator.options), short
@@ -48,17 +48,22 @@ def step_gradients(
     estimator: Estimator,
     M: int,
     K: int,
+    x: tf.Tensor | None,
 ) -> Step:
-    """The gradients of a training step, in a job and in `snrbench.loss`."""
+    """The gradients of a training step, in a job and in `snrbench.loss`.
+
+    An estimator that learns is shown x, and takes its own step afterwards.
+    """
     with tf.GradientTape(persistent=True) as tape:
         terms = run()
         log_w = terms.log_weights.grouped(M, K)
-        objective, short = surrogate(estimator, log_w)
+        objective, short = surrogate(estimator, log_w, x)
     left_out = tf.cast(short, tf.float64)
     scale = 1 / (1 - tf.reduce_mean(left_out))
-    return Step(
-        differentiate(tape, objective, terms, model, parameters, scale), log_w, left_out, scale
-    )
+    gradients = differentiate(tape, objective, terms, model, parameters, scale)
+    if learner := estimator.learner:
+        learner.learn(*learner.inputs(log_w.total, x))
+    return Step(gradients, log_w, left_out, scale)
 
 
 def differentiate(

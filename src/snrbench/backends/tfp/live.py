@@ -41,16 +41,20 @@ def loss(model: Any, x: Any, estimator: Given, M: int, K: int) -> tf.Tensor:
         with ThreadPoolExecutor(1) as outside:
             known = outside.submit(_examined, model, x, check=not modes).result()
         modes[_mode(model)] = known  # Keras may only now have made its variables
-    with tf.init_scope():
-        chosen, facts = known.estimator(estimator, M, K), known.facts
     x = known.backend.live_batch(x)
     n = count_rows(x) or tf.shape(next(iter(named_arrays(x).values())))[0]
+    with tf.init_scope():
+        chosen, facts = known.estimator(estimator, M, K), known.facts
+    shown = _matrix(x, n) if chosen.learns else None
+    if shown is not None:
+        with tf.init_scope():
+            chosen = known.learning(chosen, M, K, shown.shape[-1])
     runner = _LiveRunner(**vars(known.more) | {"model": model}, held=x)
     dtype = next(iter(runner.trained.values())).dtype
     eps = tf.random.normal([1, n, M * K, facts.noise_units], dtype=dtype)
     rows = tf.range(n)[None, :, None]
     step = step_gradients(
-        lambda: runner.log_terms({}, rows, eps), facts, runner.trained, chosen, M, K
+        lambda: runner.log_terms({}, rows, eps), facts, runner.trained, chosen, M, K, shown
     )
     # θ and φ climb different surrogates, so the caller's tape gets their gradients as constants.
     linear = tf.add_n(
@@ -63,11 +67,16 @@ def loss(model: Any, x: Any, estimator: Given, M: int, K: int) -> tf.Tensor:
     return -(bound + (linear - tf.stop_gradient(linear)) / tf.cast(n, dtype))
 
 
+def _matrix(batch: Any, n: Any) -> tf.Tensor:
+    arrays = named_arrays(batch).values() or [tf.zeros([1, 1])]
+    columns = (tf.reshape(one, [n, one.shape[1:].num_elements()]) for one in arrays)
+    return tf.concat([tf.cast(one, tf.float64) for one in columns], 1)[None]
+
+
 def _bound(step: Step, estimator: Estimator) -> tf.Tensor:
     """The mean of the estimator's bound over the groups that aren't short."""
-    build, options = (
-        (iwae, {}) if estimator.own else (SURROGATES[estimator.name], estimator.options)
-    )
+    plain = estimator.own or estimator.learns
+    build, options = (iwae, {}) if plain else (SURROGATES[estimator.name], estimator.options)
     if estimator.record.pools_groups:
         values = build(step.log_w).theta
         return (

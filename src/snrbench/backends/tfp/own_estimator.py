@@ -27,19 +27,20 @@ def own_bytes(estimators: Sequence[Estimator], M: int, K: int) -> int:
 
     They can't be given a block in parts, since a user's model is vectorised over its replicates.
     """
-    needs = [coefficients_need(one, M, K) for one in estimators if one.own]
+    needs = [coefficients_need(one, M, K) for one in estimators if one.own and not one.learns]
     return sum(int(8 * need.total) for need in needs if points_at_once(need, M * K))
 
 
-def own_coefficients(estimator: Estimator, log_w: tf.Tensor) -> list[tf.Tensor]:
-    """a, p and s, in the shape of log_w."""
-    coefficients_need(estimator, *log_w.shape[-2:])  # which raises if one point is too much
+def own_coefficients(estimator: Estimator, log_w: tf.Tensor, x: tf.Tensor) -> list[tf.Tensor]:
+    """a, p and s, in the shape of log_w. Only an estimator that learns is shown x."""
+    if not estimator.learns:
+        coefficients_need(estimator, *log_w.shape[-2:])  # which raises if one point is too much
 
     def call(values: tf.Tensor) -> list[tf.Tensor]:
         zeros = tf.zeros_like(values)
         return [
             zeros + tf.cast(c, zeros.dtype) if tf.is_tensor(c) else zeros + c
-            for c in call_estimator(estimator, values, tf.Tensor)
+            for c in call_estimator(estimator, values, tf.Tensor, x)
         ]
 
     def slope(k: tf.Tensor) -> tf.Tensor:
@@ -50,8 +51,7 @@ def own_coefficients(estimator: Estimator, log_w: tf.Tensor) -> list[tf.Tensor]:
         return tape.gradient(s, log_w, unconnected_gradients="zero")[..., k]
 
     a, p, s = call(log_w)
-    assert estimator.own is not None
-    if not estimator.own.derived:
+    if not (estimator.own and estimator.own.derived):
         return [a, p, s]
     each = tf.range(log_w.shape[-1])
     slopes = tf.map_fn(slope, each, fn_output_signature=log_w.dtype, parallel_iterations=1)

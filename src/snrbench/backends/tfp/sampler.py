@@ -11,11 +11,13 @@ from snrbench.backends.protocol import BlockResult, Footprint, Pieces
 from snrbench.backends.tfp.estimators import Surrogate
 from snrbench.backends.tfp.fast_path import shared_gradients
 from snrbench.backends.tfp.gradients import Objectives, differentiate, gathered, surrogate
+from snrbench.backends.tfp.learner import with_learner
 from snrbench.backends.tfp.own_estimator import own_bytes
 from snrbench.backends.tfp.runner import input_specs, replicate, runner_of
 from snrbench.backends.tfp.weights import LogWeights, Tensors, weight_summary
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import Array, Model, Parameters
+from snrbench.core.partitions import partitions
 
 
 class TfpSampler:
@@ -29,7 +31,8 @@ class TfpSampler:
         K: int,
         kept: dict[str, Array],
     ):
-        self.model, self.estimators, self.M, self.K = model, estimators, M, K
+        self.model, self.M, self.K = model, M, K
+        self.estimators = [with_learner(one, model.features) for one in estimators]
         self.parameters = {name: tensor(parameters[name]) for name in kept}
         self.kept, self.runner = kept, runner_of(model)
 
@@ -46,9 +49,11 @@ class TfpSampler:
         # must not depend on E: a gamma q seeds its draws anew for each block.
         E, C = len(estimators), sum(len(index) for index in kept.values())
         passes, weighing, copies = (1, 2 * E, 3) if self.runner.has_fast_path else (4, 4, 1 + E)
+        regrouped = sum(partitions(M, K).size for one in estimators if one.record.regroups)
+        more = own_bytes(estimators, M, K) + 128 * regrouped
         self.footprint = Footprint(
             sample=dtype.size * (8 + 3 * passes) * model.units + 8 * (8 + 4 * weighing),
-            point=dtype.size * (4 + 3 * passes) * model.units + own_bytes(estimators, M, K),
+            point=dtype.size * (4 + 3 * passes) * model.units + more,
             replicate=dtype.size * copies * model.parameter_count + 24 * E * C,
         )
 
@@ -64,13 +69,15 @@ class TfpSampler:
         values = np.empty((1, points.shape[1], self.M * self.K))
         for piece, eps in noise:
             values[..., piece] = self._forward(points, eps)
-        slopes, rest = self._slopes(values)
+        slopes, rest = self._slopes(values, points)
         total = sum(self._backward(points, eps, slopes[..., piece]).numpy() for piece, eps in noise)
         return BlockResult(np.asarray(total), *(one.numpy() for one in rest))
 
-    def _objectives(self, flat: LogWeights) -> tuple[list[Surrogate], list[tf.Tensor]]:
+    def _objectives(
+        self, flat: LogWeights, x: tf.Tensor
+    ) -> tuple[list[Surrogate], list[tf.Tensor]]:
         log_w = flat.grouped(self.M, self.K)
-        targets, short = zip(*(surrogate(one, log_w) for one in self.estimators), strict=True)
+        targets, short = zip(*(surrogate(one, log_w, x) for one in self.estimators), strict=True)
         counts = tf.reduce_sum(tf.cast(tf.stack(short, 1), tf.int64), [2, 3])
         return list(targets), [weight_summary(tf.stop_gradient(log_w.total)), counts]
 
@@ -81,7 +88,7 @@ class TfpSampler:
         terms = self.runner.log_terms(replicate(self.parameters, 1), x, eps, scoring=True)
         return terms.log_weights.total
 
-    def _slopes(self, values: Array) -> tuple[Array, list[tf.Tensor]]:
+    def _slopes(self, values: Array, x: tf.Tensor) -> tuple[Array, list[tf.Tensor]]:
         """∂surrogate/∂log w as [E, role, n, field of LogWeights, S], and the other results."""
         flat = LogWeights(*map(tf.constant, (values, values, np.zeros_like(values))))
         slopes = np.zeros((len(self.estimators), 2, values.shape[1], len(flat), values.shape[2]))
@@ -90,7 +97,7 @@ class TfpSampler:
             for role in range(2):
                 with tf.GradientTape() as tape:
                     tape.watch(flat)
-                    targets, short = surrogate(estimator, flat.grouped(self.M, self.K))
+                    targets, short = surrogate(estimator, flat.grouped(self.M, self.K), x)
                 for kind, slope in enumerate(tape.gradient(targets[role], flat)):
                     if slope is not None:
                         slopes[e, role, :, kind] = slope[0]
@@ -98,7 +105,7 @@ class TfpSampler:
         return slopes, [weight_summary(flat.grouped(self.M, self.K).total), tf.stack(counts)[None]]
 
     def _piece_gradients(self, x: tf.Tensor, eps: tf.Tensor, slopes: tf.Tensor) -> tf.Tensor:
-        def objectives(log_w: LogWeights) -> tuple[list[Surrogate], list[tf.Tensor]]:
+        def objectives(log_w: LogWeights, _: tf.Tensor) -> tuple[list[Surrogate], list[tf.Tensor]]:
             def linearised(slope: tf.Tensor) -> tf.Tensor:
                 return tf.reduce_sum(slope * tf.stack(log_w, -2), [-2, -1])
 
@@ -125,7 +132,7 @@ class TfpSampler:
         with tf.GradientTape(persistent=True) as tape:
             tape.watch(parameters)
             terms = self.runner.log_terms(parameters, x, eps)
-            targets, rest = objectives(log_w := terms.log_weights)
+            targets, rest = objectives(log_w := terms.log_weights, x)
         whole = (differentiate(tape, target, terms, self.model, parameters) for target in targets)
         rows = [gathered(gradients, self.model, self.kept) for gradients in whole]
         return self._finish(tf.stack(rows, 1), log_w.total, rest)

@@ -7,8 +7,10 @@ import numpy as np
 import tensorflow as tf
 from tensorflow_probability.python import math as tfm
 
-from snrbench.backends.protocol import ADAM_BETA1, ADAM_BETA2, ADAM_EPSILON, TrainingState
+from snrbench.backends.protocol import TrainingState
+from snrbench.backends.tfp.adam import Adam
 from snrbench.backends.tfp.gradients import step_gradients
+from snrbench.backends.tfp.learner import with_learner
 from snrbench.backends.tfp.runner import assign, replicate, runner_of
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import Array, Model
@@ -28,23 +30,19 @@ class TfpTrainer:
         M: int,
         K: int,
     ):
-        self.model, self.estimator, self.M, self.K = model, estimator, M, K
+        self.model, self.M, self.K = model, M, K
+        self.estimator = with_learner(estimator, model.features)
         self.runner, self.dtype = runner_of(model), tensor(np.zeros(())).dtype
         self._state = self.runner.variables(self.dtype)
         self.parameters = {k: v for k, v in self._state.items() if k in model.shapes}
         assign(self._state, state.parameters)
-        self.first, self.second = (
-            {
-                name: tf.Variable(tensor(value))
-                for name, value in part.items()
-                if name in model.shapes
-            }
-            for part in (state.first_moment, state.second_moment)
-        )
-        self.steps = tf.Variable(state.step, dtype=tf.int64)
+        self._adam = Adam(self.parameters)
+        self._adam.load(state)
+        if state.estimator:
+            self.estimator.learner.load(state.estimator)
         self._done = state.step
         # A user's code may hold what XLA can't compile, and on a GPU, XLA needs the CUDA toolkit.
-        self._xla = "CPU" in self.steps.device and not model.runs_users_code(estimator)
+        self._xla = "CPU" in self._adam.steps.device and not model.runs_users_code(estimator)
         self._graph = cache(self._trace)
         self._rate = lru_cache(1)(lambda rate: tf.constant(rate, tf.float64))
 
@@ -76,29 +74,14 @@ class TfpTrainer:
             self.estimator,
             self.M,
             self.K,
+            x[None],
         )
-
-        # TensorFlow adds ε before the bias correction, and Kingma and Ba after it, so it is scaled.
-        t = tf.cast(self.steps.assign_add(1), tf.float64)
-        betas = tf.constant([ADAM_BETA1, ADAM_BETA2], tf.float64)
-        powers = tf.unstack(betas**t)
-        epsilon = ADAM_EPSILON * tf.sqrt(1 - powers[1])
-        values = [*powers, -learning_rate, *tf.unstack(betas), epsilon]  # negative, to climb
-        names = "beta1_power", "beta2_power", "lr", "beta1", "beta2", "epsilon"
-        settings = dict(zip(names, tf.unstack(tf.cast(values, self.dtype)), strict=True))
-        with tf.control_dependencies(list(gradients.values())):
-            for name, g in gradients.items():
-                var, m, v = (one[name].handle for one in (self.parameters, self.first, self.second))
-                tf.raw_ops.ResourceApplyAdam(var=var, m=m, v=v, grad=g, **settings)
+        self._adam.descend(gradients, -learning_rate)  # negative, to climb
         bounds = tf.math.multiply_no_nan(tfm.reduce_logmeanexp(log_w.total, -1), 1 - left_out)
         return [tf.reduce_sum(bounds) * scale / self.M, tf.reduce_sum(left_out)]
 
     def state(self) -> TrainingState:
-        parameters, first, second = (
-            {
-                name: np.asarray(variable.numpy(), self.dtype.as_numpy_dtype)
-                for name, variable in part.items()
-            }
-            for part in (self._state, self.first, self.second)
-        )
-        return TrainingState(parameters, first, second, int(self.steps))
+        dtype, learner = self.dtype.as_numpy_dtype, self.estimator.learner
+        parameters = {name: np.asarray(one.numpy(), dtype) for name, one in self._state.items()}
+        own = learner.state() if learner else None
+        return TrainingState(parameters, *self._adam.moments(), int(self._adam.steps), own)

@@ -24,6 +24,7 @@ from snrbench.backends.torch.device import (
     full_precision,
 )
 from snrbench.backends.torch.graph import graphs_wanted
+from snrbench.backends.torch.learner import with_learner
 from snrbench.backends.torch.own_estimator import own_coefficients
 from snrbench.backends.torch.own_model import WrappedModule
 from snrbench.backends.torch.own_need import coefficients_need
@@ -135,7 +136,7 @@ class TorchBackend:
     def stack(
         self, model: Model, states: Sequence[TrainingState], choices: Sequence[Choice]
     ) -> TorchStack | None:
-        fits = model.stackable and not any(one.estimator.own for one in choices)
+        fits = model.stackable and not any(e.own or e.learns for e, *_ in choices)
         return TorchStack(self.tensor, model, states, choices) if fits else None
 
     def resident(self, data: Data) -> ResidentData | None:
@@ -156,9 +157,15 @@ class TorchBackend:
         return nullcontext()
 
     @torch.no_grad()
-    def coefficients(self, estimator: Estimator, log_w: Array) -> Array:
-        values = torch.tensor(log_w, device=self._device)
-        return torch.stack(own_coefficients(estimator, values)).cpu().numpy()
+    def coefficients(self, estimator: Estimator, log_w: Array, x: Array | None) -> Array:
+        values, points = (
+            torch.tensor(log_w, device=self._device),
+            None if x is None else self.tensor(x),
+        )
+        return torch.stack(own_coefficients(estimator, values, points)).cpu().numpy()
+
+    def with_learner(self, estimator: Estimator, features: int, shared: bool = False) -> Estimator:
+        return with_learner(estimator, features, self.tensor(np.zeros(())), shared)
 
     def need(self, estimator: Estimator, M: int, K: int) -> Need:
         return coefficients_need(estimator, M, K, self._device)

@@ -9,12 +9,17 @@ A twin has p + ∂s/∂log w in place of p, and no s.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
+
+from snrbench.core.partitions import partitions
+
+_REGROUPED_AT_ONCE = 2**20  # log weights
 
 # The estimators of a block share v, so none may change it or the log weights in place.
 _normalised = WeakIdKeyDictionary()
@@ -151,11 +156,90 @@ def ovis_twin(log_w: Tensor, gamma: float) -> Coefficients:
     return Coefficients(v, gamma * v + (1 - gamma) * v * v, torch.zeros_like(v))
 
 
+def vargrad(log_w: Tensor) -> Coefficients:
+    K = log_w.shape[-1]
+    s = (log_w - log_w.mean(-1, keepdim=True)) / (K - 1)
+    return Coefficients(torch.full_like(s, 1 / K), torch.zeros_like(s), s)
+
+
+@lru_cache(16)
+def _orders(M: int, K: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Each partition's order of the samples, and the indices that undo all of them."""
+    order = partitions(M, K).reshape(-1, M * K)
+    return torch.tensor(order, device=device), torch.tensor(order.argsort(1), device=device)
+
+
+def _regrouped(log_w: Tensor, *powers: int) -> list[Tensor]:
+    """The mean of vⁿ over the partitions, for each power n."""
+    *lead, M, K = log_w.shape
+    flat, totals = log_w.flatten(-2), [torch.zeros_like(log_w) for _ in powers]
+    orders, inverses = _orders(M, K, log_w.device)
+    at_once = max(1, _REGROUPED_AT_ONCE // log_w.numel())
+    plain = (log_w.amax(-1) != -math.inf).sum(-1, dtype=log_w.dtype)[..., None, None, None]
+    for order, inverse in zip(orders.split(at_once), inverses.split(at_once), strict=True):
+        groups = flat[..., order].unflatten(-1, (M, K))
+        # A group with no weight is left out. The caller counts those of the plain partition.
+        dead = groups.amax(-1, keepdim=True) == -math.inf
+        share = plain / (~dead).sum(-2, keepdim=True).clamp(min=1) / len(orders)
+        v = groups.softmax(-1).masked_fill_(dead, 0)
+        for total, power in zip(totals, powers, strict=True):
+            terms = (share * v**power).flatten(-2).gather(-1, inverse.expand(*lead, -1, -1))
+            total += terms.sum(-2).view_as(total)
+    return totals
+
+
+def u_iwae(log_w: Tensor) -> Coefficients:
+    (v,) = _regrouped(log_w, 1)
+    return Coefficients(v, v, -v)
+
+
+def u_dreg(log_w: Tensor) -> Coefficients:
+    v, squares = _regrouped(log_w, 1, 2)
+    return Coefficients(v, squares, torch.zeros_like(v))
+
+
+def vr_vimco(log_w: Tensor, alpha: float) -> Coefficients:
+    """The baseline swaps a tempered weight for α times the others' mean. Its limit is vargrad."""
+    if alpha == 1:
+        return vargrad(log_w)
+    tempered = (1 - alpha) * log_w
+    u, swapped = normalise(tempered), math.log1p(alpha / (log_w.shape[-1] - 1))
+    return Coefficients(u, torch.zeros_like(u), -u - (log_rest(tempered) + swapped) / (1 - alpha))
+
+
+def _thermodynamic(log_w: Tensor, beta: float) -> Iterator[tuple[float, float, Tensor, Tensor]]:
+    """For each step of {0, β, 1}: its start, its width, u, and log w less its mean under u."""
+    log_w = log_w - log_w.amax(-1, keepdim=True)
+    for start, width in ((0, beta), (beta, 1 - beta)):
+        u = (start * log_w).softmax(-1)
+        yield start, width, u, log_w - (u * log_w).sum(-1, keepdim=True)
+
+
+def tvo(log_w: Tensor, beta: float) -> Coefficients:
+    """The covariance form of the gradient, with Bessel's correction."""
+    K, (a, p, s) = log_w.shape[-1], log_w.new_zeros((3, *log_w.shape))
+    for start, width, u, d in _thermodynamic(log_w, beta):
+        c = d * (K / (K - 1))
+        a += width * u * (1 + start * c)
+        s += width * u * ((1 - start) * c - 1)
+    return Coefficients(a, p, s)
+
+
+def tvo_twin(log_w: Tensor, beta: float) -> Coefficients:
+    K, (a, p, s) = log_w.shape[-1], tvo(log_w, beta)
+    for start, width, u, d in _thermodynamic(log_w, beta):
+        gain = (1 - start) * K / (K - 1)
+        p += width * u * (start * (1 - u) * (gain * d - 1) + gain * (1 - u * (1 + start * d)))
+    return Coefficients(a, p, torch.zeros_like(s))
+
+
+# Those that learn are in learner.py.
 COEFFICIENTS: dict[str, Callable[..., Coefficients]] = {
     function.__name__: function
     for functions in (
         (vae, iwae, ciwae, piwae, dreg, stl, rws, rws_dreg, vr_iwae, vr_dreg, jvi),
-        (reinforce, vimco, ovis, ciwae_twin, jvi_twin, ovis_twin),
+        (reinforce, vimco, ovis, vargrad, u_iwae, u_dreg, vr_vimco, tvo),
+        (ciwae_twin, jvi_twin, ovis_twin, tvo_twin),
     )
     for function in functions
 }

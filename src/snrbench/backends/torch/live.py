@@ -61,6 +61,8 @@ def loss(model: Any, x: Any, estimator: Given, M: int, K: int) -> Tensor:
     densities = _LiveMembers(model, known.more, facts.traits, (), partial(in_turn, modules))
     rows = densities.hold(x, like)
     facts.require_batch(len(rows))
+    if chosen.learns:
+        chosen = known.learning(chosen, M, K, densities.matrix().shape[1])
     dtype = torch.promote_types(like.dtype, torch.float32)
     eps = torch.randn(len(rows), M, K, facts.noise_units, dtype=dtype, device=like.device)
     state = partial(state_of, model)

@@ -51,15 +51,18 @@ def mean_bound(
 ) -> Tensor:
     """The estimator's bound with the gradient Δ, both averaged over x. eps is [n, M, K, L].
 
-    A surrogate objective needs the `parameters` by name, and is `shown` a matrix as `draw.x`.
+    A surrogate objective needs the `parameters` by name, and is `shown` a matrix as `draw.x`. An
+    estimator that learns is shown it too, and takes its own step unless gradients are off.
     """
     seed = None if is_on_host(eps) else int(torch.randint(2**62, (), device="cpu"))
     with validating(False), seeds_from(seed):  # validation waits for the device
         if not estimator.surrogate:
-            return _from_coefficients(model, densities, x, eps, estimator)
+            return _from_coefficients(model, densities, x, eps, estimator, shown)
         draw = Draw(densities, x, eps)
         draw.x = shown()
         *targets, log_w = objectives(model, estimator, draw)
+        if estimator.learns and torch.is_grad_enabled():
+            estimator.learner.learn(draw)
     value = bounds(log_w).mean().to(eps.dtype)
     if targets[0] is targets[1] or not torch.is_grad_enabled():
         return _with_slopes(value, [(targets[0].mean(), torch.ones_like(value))])
@@ -77,7 +80,12 @@ def _slopes_at(inputs: Sequence[Tensor], output: Tensor, slope: Tensor | None) -
 
 
 def _from_coefficients(
-    model: Model, densities: Densities, x: Tensor, eps: Tensor, estimator: Estimator
+    model: Model,
+    densities: Densities,
+    x: Tensor,
+    eps: Tensor,
+    estimator: Estimator,
+    shown: Callable[[], Tensor],
 ) -> Tensor:
     (n, M, K, _), record, first = eps.shape, estimator.record, eps[:1, :1, :1]
     score = record.needs_score and not model.traits.no_score and torch.is_grad_enabled()
@@ -100,7 +108,10 @@ def _from_coefficients(
         )
         log_p = densities.log_p(x[live % n], [z[live] for z in cuts], found.single, first)
 
-    stacked, ((short,),) = coefficients([estimator], log_w[None], eps.dtype)
+    points = shown() if estimator.learns else None
+    stacked, ((short,),) = coefficients([estimator], log_w[None], eps.dtype, points)
+    if estimator.learns and torch.is_grad_enabled():
+        estimator.learner.learn(*estimator.learner.inputs(log_w[None], points))
     groups = n * M - short.sum()
     a, p, s = (stacked[:, 0, 0] * (M / groups.to(eps.dtype))).transpose(1, 2).flatten(1)
     value = own_bounds(estimator, log_w).masked_fill(short, 0).sum() / groups

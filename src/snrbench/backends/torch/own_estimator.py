@@ -11,8 +11,10 @@ from snrbench.core.estimators import Estimator
 from snrbench.plugins.calls import call_estimator
 
 
-def own_coefficients(estimator: Estimator, log_w: Tensor) -> Coefficients:
+def own_coefficients(estimator: Estimator, log_w: Tensor, x: Tensor | None = None) -> Coefficients:
     """a, p and s, in the shape of log_w. A function that needs much memory gets it in parts."""
+    if estimator.learns:
+        return _call(estimator, log_w, x)
     r, n, M, K = log_w.shape
     size = points_at_once(coefficients_need(estimator, M, K, log_w.device), M * K)
     if size is None or size >= r * n:
@@ -39,9 +41,9 @@ def _coefficients(estimator: Estimator, log_w: Tensor) -> Coefficients:
     return Coefficients(a.detach(), p.detach() + slope, torch.zeros_like(slope))
 
 
-def _call(estimator: Estimator, log_w: Tensor) -> Coefficients:
+def _call(estimator: Estimator, log_w: Tensor, x: Tensor | None = None) -> Coefficients:
     # A copy, since the other estimators read the same log weights.
-    found = call_estimator(estimator, log_w.clone(), Tensor)
+    found = call_estimator(estimator, log_w.clone(), Tensor, x)
     return Coefficients(
         *(
             value.to(log_w).expand_as(log_w)

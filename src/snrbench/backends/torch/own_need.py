@@ -15,7 +15,7 @@ from snrbench.backends.torch.surrogate import Draw, surrogate_gradients
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import Model
 from snrbench.core.streams import stream
-from snrbench.plugins.calls import call_estimator
+from snrbench.plugins.calls import call_estimator, run_estimator
 
 
 class _Sizes(TorchFunctionMode):
@@ -51,17 +51,17 @@ def coefficients_need(estimator: Estimator, M: int, K: int, device: torch.device
 def surrogate_need(model: Model, estimator: Estimator, state: Tensors, M: int, K: int) -> Need:
     """Beyond the model's own passes, which a block's footprint has already."""
     own, like = estimator.own, next(iter(state.values()))
-    assert own and own.function
-    function, n = own.function, 1 + model.traits.whole_batch  # one row has no statistics
+    assert own
+    n = 1 + model.traits.whole_batch  # one row has no statistics
 
     def trial(m: int, k: int, found: list[int]) -> None:
         sizes = _Sizes(found, n)
 
-        def counted(draw: Draw, **options: float) -> Any:
+        def counted(draw: Draw, **_: float) -> Any:
             for name in ("log_weights", "q", "log_joint"):
                 setattr(draw, name, partial(sizes.leave_out, getattr(draw, name)))
             with sizes:
-                return function(draw, **options)
+                return run_estimator(estimator, draw)
 
         x, eps = like.new_zeros(n, model.features), like.new_zeros(1, n, m, k, model.noise_units)
         watched = replace(estimator, own=replace(own, function=counted))

@@ -12,6 +12,7 @@ from snrbench.backends.protocol import BlockResult, Footprint, Pieces
 from snrbench.backends.torch import paths
 from snrbench.backends.torch.device import full_precision
 from snrbench.backends.torch.layer_path import LayerPath
+from snrbench.backends.torch.learner import with_learner
 from snrbench.backends.torch.linear import PRODUCT_ADVANTAGE
 from snrbench.backends.torch.own_need import surrogate_need
 from snrbench.backends.torch.paths import ForwardPass
@@ -32,8 +33,10 @@ class TorchSampler:
         K: int,
         kept: dict[str, Array],
     ):
-        self.model, self.estimators, self.M, self.K = model, estimators, M, K
+        self.model, self.M, self.K = model, M, K
         self.parameters = {name: tensor(parameters[name]) for name in kept}
+        like = next(iter(self.parameters.values()))
+        self.estimators = [with_learner(one, model.features, like) for one in estimators]
         self._state = self.parameters | {
             k: tensor(parameters[k]) for k in model.buffers if k in parameters
         }
@@ -108,7 +111,7 @@ class TorchSampler:
         rows = [e for e, one in enumerate(self.estimators) if not one.surrogate]
         if rows:
             chosen = [self.estimators[e] for e in rows]
-            (a, p, s), left_out = coefficients(chosen, log_w, x.dtype)
+            (a, p, s), left_out = coefficients(chosen, log_w, x.dtype, x)
             place = rows if len(rows) < shape[1] else slice(None)
             short[:, place] = left_out.sum((2, 3))
             for piece, one_pass in passes:

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from snrbench.backends.protocol import Choice, TrainingState
+from snrbench.backends.torch.adam import adam
 from snrbench.backends.torch.device import full_precision, is_on_host
 from snrbench.backends.torch.graph import Graphed, graphs_wanted
 from snrbench.backends.torch.latents import seeds_from
 from snrbench.backends.torch.network import Tensors
 from snrbench.backends.torch.paths import forward
-from snrbench.backends.torch.trainer import adam
 from snrbench.backends.torch.weights import bounds, coefficients
 from snrbench.core.models import Array, Model
 

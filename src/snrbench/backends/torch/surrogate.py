@@ -13,7 +13,7 @@ from snrbench.backends.torch.network import Tensors
 from snrbench.core.errors import UserError
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import ROLES, SHARED, Model
-from snrbench.plugins.calls import users_code
+from snrbench.plugins.calls import run_estimator
 
 
 class LogWeights(NamedTuple):
@@ -63,9 +63,7 @@ class Draw:
 
 def objectives(model: Model, estimator: Estimator, draw: Draw) -> list[Tensor]:
     """What θ climbs and what φ climbs, each [N, M], and then log w [N, M, K]."""
-    assert estimator.own and estimator.own.function
-    with users_code(estimator.label):
-        found = estimator.own.function(draw, **estimator.options)
+    found = run_estimator(estimator, draw)
     pair = list(found) if isinstance(found, tuple | list) else [found, found]
     if [getattr(one, "shape", None) for one in pair] != [draw._given.shape[:2]] * 2:
         raise UserError(

@@ -7,42 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from snrbench.backends.protocol import ADAM_BETA1, ADAM_BETA2, ADAM_EPSILON, TrainingState
+from snrbench.backends.protocol import TrainingState
+from snrbench.backends.torch.adam import adam
 from snrbench.backends.torch.device import full_precision, is_on_host
-from snrbench.backends.torch.general import advance_buffers
+from snrbench.backends.torch.general import advance_buffers, replicated
 from snrbench.backends.torch.graph import Graphed, graphs_wanted
-from snrbench.backends.torch.latents import seeds_from
+from snrbench.backends.torch.latents import seeded, seeds_from, validating
+from snrbench.backends.torch.learner import with_learner
+from snrbench.backends.torch.models import runner_of
 from snrbench.backends.torch.paths import forward
-from snrbench.backends.torch.surrogate import surrogate_gradients
+from snrbench.backends.torch.surrogate import Draw, surrogate_gradients
 from snrbench.backends.torch.weights import bounds, coefficients
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import Array, Model
-
-
-def adam(
-    values: list[Tensor],
-    gradients: list[Tensor],
-    first: list[Tensor],
-    second: list[Tensor],
-    count: Tensor,
-    rate: float | Tensor,
-) -> None:
-    """The kernel of torch.optim.Adam(fused=True). That package takes seconds to load."""
-    torch._fused_adam_(
-        values,
-        gradients,
-        first,
-        second,
-        [],
-        [count] * len(values),
-        lr=rate,
-        beta1=ADAM_BETA1,
-        beta2=ADAM_BETA2,
-        eps=ADAM_EPSILON,
-        weight_decay=0,
-        amsgrad=False,
-        maximize=False,
-    )
 
 
 class TorchTrainer:
@@ -55,7 +32,10 @@ class TorchTrainer:
         M: int,
         K: int,
     ):
-        self.model, self.estimator, self.M, self.K = model, estimator, M, K
+        self.model, self.M, self.K = model, M, K
+        self.estimator = with_learner(estimator, model.features, tensor(np.zeros(())))
+        if state.estimator:
+            self.estimator.learner.load(state.estimator)
         self.parameters, self.first, self.second = (
             {name: tensor(part[name]).contiguous() for name in model.shapes}
             for part in (state.parameters, state.first_moment, state.second_moment)
@@ -70,7 +50,8 @@ class TorchTrainer:
         self._count, self._graph_rate = (tensor(np.zeros(())).float() for _ in range(2))
         self._graphed = None
         # A user's code may wait for the device or draw random numbers, which a graph can't replay.
-        if self._count.is_cuda and graphs_wanted() and not model.runs_users_code(estimator):
+        replayable = not (model.runs_users_code(estimator) or estimator.learns)
+        if self._count.is_cuda and graphs_wanted() and replayable:
             self._graphed = Graphed(self._update, list(chain(*self._adam)))
 
     @torch.inference_mode()
@@ -97,11 +78,13 @@ class TorchTrainer:
         else:
             one_pass = forward(self.model, self._state, x, eps, score=self._score)
             log_w = one_pass.log_w.unflatten(-1, groups)
-            found, ((short,),) = coefficients([self.estimator], log_w, eps.dtype)
+            found, ((short,),) = coefficients([self.estimator], log_w, eps.dtype, x)
             share = 1 - short.double().mean()
             a, p, s = found.div_(share)
             parts = one_pass.contract(a, p, s, {})
 
+        if self.estimator.learns:  # only now, so that its gradient didn't depend on these samples
+            self._learn(x, eps, log_w)
         if self.buffers:
             advance_buffers(self.model, self._state, x, eps)
         values, first, second = self._adam
@@ -111,9 +94,21 @@ class TorchTrainer:
         bound = bounds(log_w[0]).masked_fill_(short, 0).sum() / (share * self.M)
         return bound, short.sum(dtype=torch.float64)
 
+    @torch.inference_mode(False)
+    def _learn(self, x: Tensor, eps: Tensor, log_w: Tensor) -> None:
+        learner = self.estimator.learner
+        with seeded(eps), validating(False):
+            if not self.estimator.surrogate:
+                learner.learn(*learner.inputs(log_w, x))
+                return
+            inputs = x.clone(), eps[0].unflatten(1, (self.M, self.K)).clone()
+            own = {name: value[0] for name, value in replicated(self._state, 1).items()}
+            runner_of(self.model).bind(lambda model: learner.learn(Draw(model, *inputs)), own)
+
     def state(self) -> TrainingState:
         parameters, first, second = (
             {name: value.cpu().numpy().copy() for name, value in part.items()}
             for part in (self._state, self.first, self.second)
         )
-        return TrainingState(parameters, first, second, self.steps)
+        own = self.estimator.learner.state() if self.estimator.learns else None
+        return TrainingState(parameters, first, second, self.steps, own)

@@ -13,19 +13,19 @@ from snrbench.core.estimators import Estimator
 
 
 def coefficients(
-    estimators: Sequence[Estimator], log_w: Tensor, dtype: torch.dtype
+    estimators: Sequence[Estimator], log_w: Tensor, dtype: torch.dtype, x: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
     """a, p and s, divided by M, as [3, r, E, n, M·K], and the short groups [r, E, n, M].
 
     A group is short if it has too few finite weights for the estimator. Its coefficients are zero,
-    and the caller leaves it out of the mean.
+    and the caller leaves it out of the mean. An estimator that learns needs the points x.
     """
     r, n, M, K = log_w.shape
     stacked = log_w.new_empty((3, r, len(estimators), n, M, K), dtype=dtype)
     for e, one in enumerate(estimators):
         found = (
-            own_coefficients(one, log_w)
-            if one.own
+            own_coefficients(one, log_w, x)
+            if one.own or one.learns
             else COEFFICIENTS[one.name](log_w, **one.options)
         )
         for i, values in enumerate(found):
@@ -63,6 +63,10 @@ def _jackknifed(log_w: Tensor) -> Tensor:
     return bounds(log_w) - (K - 1) * (log_rest(log_w).mean(-1) + math.log(K / (K - 1)))
 
 
+def _thermodynamic(log_w: Tensor, beta: float) -> Tensor:
+    return beta * log_w.mean(-1) + (1 - beta) * ((beta * log_w).softmax(-1) * log_w).sum(-1)
+
+
 # The bound that θ climbs, for each group, where it is not L_K.
 _OTHER_BOUNDS: dict[str, Callable[..., Tensor]] = {
     "vae": lambda log_w: log_w.mean(-1),
@@ -71,6 +75,9 @@ _OTHER_BOUNDS: dict[str, Callable[..., Tensor]] = {
     "vr_iwae": _renyi,
     "vr_dreg": _renyi,
     "jvi": _jackknifed,
+    "vargrad": lambda log_w: log_w.mean(-1),
+    "vr_vimco": _renyi,
+    "tvo": _thermodynamic,
 }
 
 

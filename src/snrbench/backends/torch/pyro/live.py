@@ -55,6 +55,10 @@ class LiveProgram:
         size, count = (program.rows.size, program.rows.full_size) if program.rows else (1, 1)
         order = torch.randperm if size < count else torch.arange
         rows = order(count, device=like.device)[:size, None]
+        shown = rows
+        if chosen.learns:
+            shown = _matrix(arguments, count, like)[rows[:, 0]]
+            chosen = known.learning(chosen, M, K, shown.shape[1])
         dtype = torch.promote_types(like.dtype, torch.float32)
         eps = torch.randn(size, M, K, facts.noise_units, dtype=dtype, device=like.device)
         densities = PyroDensities(program, facts.traits, {}, partial(in_turn, self._modules))
@@ -66,7 +70,7 @@ class LiveProgram:
                 eps,
                 chosen,
                 lambda: self._surveyed(arguments, like).tensors,
-                lambda: rows,
+                lambda: shown,
             )
         return found, points
 
@@ -106,6 +110,13 @@ class LiveProgram:
             points = program.rows.size * subsampling(survey.sites[-1]) if program.rows else 1
             self._forms[key] = _Form(replace(program, parameters=None, arguments=None), points)
         return self._forms[key]
+
+
+def _matrix(arguments: Arguments, count: int, like: Tensor) -> Tensor:
+    """The arguments that have a row for each of the plate's, side by side. Zeros if none has."""
+    tensors = (one for one in tree_leaves(arguments) if isinstance(one, Tensor))
+    fields = [one.reshape(count, -1).to(like) for one in tensors if one.shape[:1] == (count,)]
+    return torch.cat(fields or [like.new_zeros(count, 1)], 1)
 
 
 def _form_of(value: Any) -> Hashable:
