@@ -11,6 +11,7 @@ import torch
 from pyro.infer import SVI, RenyiELBO, Trace_ELBO
 
 import snrbench
+from snrbench.backends.torch.nvil import Nvil
 from snrbench.core.errors import UserError
 
 X = torch.linspace(-2, 3, 12)
@@ -49,6 +50,22 @@ def draws(loss, count):
 def distance(first, second):
     variances = (np.var(one, 0) / len(one) for one in (first, second))
     return (abs(first.mean(0) - second.mean(0)) / np.sqrt(sum(variances))).max()
+
+
+def test_an_estimator_that_learns_is_shown_the_rows_that_were_drawn():
+    seen = []
+
+    class Watching(Nvil):
+        def loss(self, log_w, x):
+            seen.append((log_w.logsumexp(-1).flatten(), x.flatten()))
+            return super().loss(log_w, x)
+
+    svi = SVI(model, guide, pyro.optim.SGD({"lr": 0}), snrbench.PyroLoss(Watching, K=2000))
+    for _ in range(2):
+        svi.step(X, 5)
+    bounds, rows = map(torch.cat, zip(*seen, strict=True))
+    exact = dist.Normal(0.3, 2**0.5).log_prob(rows) + np.log(2000)
+    assert len(rows) == 10 and (bounds - exact).abs().max() < 0.3
 
 
 @pytest.mark.slow

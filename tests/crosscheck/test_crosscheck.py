@@ -63,6 +63,17 @@ def test_the_backends_agree_on_two_layers_and_a_gaussian_likelihood():
     assert (result.verdict.drop_sel(check="moments") == "agree").all()
 
 
+def test_a_fitted_estimators_noise_may_differ_but_not_its_mean():
+    def verdicts(fit_steps, **factors):
+        first, second = (sound_cell(name, "gaussian") for name in ("torch", "tfp"))
+        second = second.assign({name: second[name] * by for name, by in factors.items()})
+        snr = both(first, second.assign(fit_steps=second.fit_steps + fit_steps))
+        return set(compare_moments(snr, "float32").moments_verdict.values.ravel())
+
+    assert "disagree" in verdicts(0, grad_std=2) & verdicts(500, grad_mean=2)
+    assert "disagree" not in verdicts(500, grad_std=2)
+
+
 def test_an_overflow_on_both_backends_is_inconclusive():
     probes = [sound_probe(name, "gaussian").copy(deep=True) for name in ("torch", "tfp")]
     for one in probes:

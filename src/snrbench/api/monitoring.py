@@ -74,7 +74,8 @@ class Monitor:
         data, (M, K) = batch_data(backend.live_batch(x)), self._cell[:2]
         with borrowed(backend, self._model, data, check=not self._rows) as (_, own):
             check_size(own)
-            estimator, data = runnable(backend, own, self._estimator, M, K), data_of(own, data)
+            estimator = runnable(backend, own, self._estimator, M, K, own.features)
+            data = data_of(own, data)
             problem = Problem.on(own, own.initial(data.train, 0), data, None, self._seed)
             found = glance(
                 backend, problem, estimator, self._cell, stream_key(self._seed, "monitor", step)

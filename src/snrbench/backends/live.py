@@ -33,8 +33,7 @@ class Known:
     def learning(self, estimator: Estimator, M: int, K: int, features: int) -> Estimator:
         """An estimator that learns, with what it has learned in the earlier calls."""
         if (key := (estimator, M, K, features)) not in self._learning:
-            if not estimator.surrogate:
-                _require(self.backend, self.facts, estimator, M, K, features)
+            _require(self.backend, self.facts, estimator, M, K, features)
             self._learning[key] = self.backend.with_learner(estimator, features, shared=True)
         return self._learning[key]
 
@@ -43,18 +42,22 @@ def _no_values(seed: int) -> dict[str, Any]:
     return {}
 
 
-def runnable(backend: Backend, model: Own, given: Given, M: int, K: int) -> Estimator:
-    """The estimator, unless it can't run on this model with M groups of K samples."""
+def runnable(
+    backend: Backend, model: Own, given: Given, M: int, K: int, features: int = 0
+) -> Estimator:
+    """The estimator, unless it can't run on this model with M groups of K samples.
+
+    A user's estimator that learns can be tried only once the batch's `features` are known.
+    """
     (estimator,) = given_estimators(backend, [given])
-    _require(backend, model, estimator, M, K)
+    _require(backend, model, estimator, M, K, features)
     return estimator
 
 
 def _require(
-    backend: Backend, model: Own, estimator: Estimator, M: int, K: int, features: int = 0
+    backend: Backend, model: Own, estimator: Estimator, M: int, K: int, features: int
 ) -> None:
-    """A surrogate isn't tried first, since its own error says most. A learner needs `features`."""
-    if estimator.surrogate:
+    if estimator.surrogate:  # it isn't tried first, since its own error says most
         reason = elbo_only(model, K) or twinless(model)
     elif estimator.own and estimator.learns and not features:
         reason = elbo_only(model, K)

@@ -109,7 +109,9 @@ def _gradient_statistic(
     second = m2 + shift**2
     fourth = m4 + 4 * shift * m3 + 6 * shift**2 * m2 + shift**4
     of_variance = _gap(second) * (R / 2 / (_mean(fourth) - _mean(second) ** 2)) ** 0.5
-    of_variance = of_variance.where(_gap(std) > _mean(rounding), 0)
+    # An estimator's noise depends on how it was fitted, and the backends' fits may drift apart.
+    fitted = (snr["fit_steps"] > 0).any("backend") if "fit_steps" in snr else False
+    of_variance = of_variance.where((_gap(std) > _mean(rounding)) & np.logical_not(fitted), 0)
     statistic = xr.apply_ufunc(np.fmax, _mean_statistic(mean, m2, R, rounding), of_variance)
     heavy = _mean(fourth) > HEAVY_KURTOSIS * _mean(second) ** 2
     return statistic.reset_coords(drop=True), heavy.reset_coords(drop=True)

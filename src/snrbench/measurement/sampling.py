@@ -41,7 +41,7 @@ def _fit(problem: Problem, noise: Noise, choice: Choice) -> Estimator:
 
     if not choice.estimator.learns or diverged(problem.parameters):
         return choice.estimator
-    own = Noise(noise.backend, stream_key(noise.key, "fit"), noise.shared)
+    own = Noise(noise.backend, stream_key(noise.key, "fit"), shared=True)  # backends fit alike
     return fitted(own, problem.model, problem.parameters, choice, batch)
 
 
