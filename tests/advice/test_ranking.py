@@ -87,9 +87,15 @@ def test_a_row_has_the_gap_of_the_bound_that_it_trains(snr):
 
 @pytest.mark.parametrize(
     ("label", "shares"),
-    [("vr_iwae", {}), ("vr_dreg:alpha=0", {8: 1}), ("vr_iwae:alpha=1", {1: 1}), ("m.py:f", {})],
+    [
+        *((label, {}) for label in ("vr_iwae", "tvo", "m.py:f")),
+        ("vr_dreg:alpha=0", {8: 1}),
+        ("vr_iwae:alpha=1", {1: 1}),
+        ("vargrad", {1: 1}),
+        ("u_dreg", {8: 1}),
+    ],
 )
-def test_a_bound_that_is_no_mixture_of_measured_ones_is_not_named(label, shares):
+def test_a_bound_is_named_only_if_it_is_a_mixture_of_measured_ones(label, shares):
     assert own_bound(labelled(label), 2, 8) == shares
 
 

@@ -87,7 +87,7 @@ def test_a_page_is_made_without_the_engine_and_says_what_it_lacks(limited, monke
     toy = {"model": {"name": "gaussian", "dim": 1, "points": 2}, "snr": {"K": 2, "replicates": 4}}
     page = make(PageJob(config=config_of(toy, backends="torch"))).read_text()
     assert "ulimit -v 4000000 (4.1 GB)" in page
-    assert ("<figure>" in page) == bool(script)
+    assert ("<figure" in page) == bool(script)
     assert "/figures/" not in page
     assert Path("reports/toy/tables/cells.csv").exists()
 

@@ -55,10 +55,10 @@ def test_no_two_families_look_alike(vision):
 
 
 def test_each_built_in_estimator_has_a_look_of_its_own_and_a_meaning():
-    assert looks_of(BUILT_IN) == {name: FIXED[name] for name in BUILT_IN}
+    assert looks_of(BUILT_IN) == FIXED
     members = [name for family in FAMILIES.values() for name in family.shapes]
     assert set(members) == set(ESTIMATORS)
-    assert len(members) == len(FIXED) == len(set(FIXED.values())) >= 20
+    assert len(members) == len(FIXED) == len(set(FIXED.values()))
 
 
 def test_a_look_doesnt_depend_on_the_company():

@@ -10,15 +10,15 @@ from snrbench.core.estimators import Estimator, labelled
 def own_bound(estimator: Estimator, M: int, K: int) -> dict[int, float]:
     """The share of each L_K in it. L_1 is the ELBO. Empty if it is no mixture of those."""
     record, options = estimator.record, estimator.options
-    samples = M * K if record.pools_groups else K
-    if estimator.own:
-        return {}
     if record.theta in ("L_K", "L_MK"):
-        return {samples: 1}
-    elbo = 1 if record.theta == "the ELBO" else options.get("beta", options.get("alpha"))
-    # A Rényi bound runs from L_K to the ELBO too, but not in a straight line.
-    if elbo is None or ("alpha" in options and 0 < elbo < 1 < K):
+        return {estimator.theta_samples(M, K): 1}
+    if record.theta_on_elbo:
+        return {1: 1}
+    # A Rényi bound runs from L_K to the ELBO as ciwae's does, but not in a straight line.
+    renyi = not estimator.own and "alpha" in options and (options["alpha"] in (0, 1) or K == 1)
+    if not renyi and (estimator.own or estimator.name != "ciwae"):
         return {}
+    (elbo,) = options.values()
     shares = {1: elbo, K: 1 - elbo} if K > 1 else {1: 1}
     return {size: share for size, share in shares.items() if share}
 

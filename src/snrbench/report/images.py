@@ -29,7 +29,7 @@ def _png(grey: Array) -> bytes:
 
 def _strip(images: Array) -> str:
     spaced = np.pad(images, ((0, 0), (0, 0), (0, 1)), constant_values=255)
-    return "data:image/png;base64," + base64.b64encode(_png(np.hstack(spaced)[:, :-1])).decode()
+    return "data:image/png;base64," + base64.b64encode(_png(np.hstack([*spaced])[:, :-1])).decode()
 
 
 def galleries(training: xr.Dataset) -> list[dict[str, Any]]:

@@ -16,8 +16,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from snrbench import crosscheck
 from snrbench.advice.ranking import rank_choices
 from snrbench.core.memory import named_limit
-from snrbench.crosscheck.compare import disagreements
-from snrbench.data.sources import NONE
 from snrbench.report import (
     charts,
     doubts,
@@ -35,18 +33,16 @@ from snrbench.report.as_read import as_read
 from snrbench.report.citations import PAPERS, bibtex, cited
 from snrbench.report.engine import engine_runs
 from snrbench.report.exports import Exports, as_csv
-from snrbench.report.findings import Answer
 from snrbench.report.looks import looks_of
 from snrbench.report.menus import Chart
 from snrbench.report.recommendation import recommendations
 from snrbench.report.results import Results
-from snrbench.report.standings import standings_chart
+from snrbench.report.summary import first_chart, summary
 from snrbench.stats import laws
 from snrbench.store.files import write_text
 
 CONFIG = "config.yaml"
 _HEADING = re.compile(r'<h2 id="([^"]+)">(.*?)</h2>')
-_STATES = ["failed", "running", "waiting"]
 
 
 class Page(NamedTuple):
@@ -86,75 +82,6 @@ def _render(template: str, **values: Any) -> Page:
     return Page(html, exports)
 
 
-def _notes(results: Results) -> list[str]:
-    stored = (one.attrs.get("model_notes", "") for one in results.datasets.values())
-    notes = [line for text in stored for line in text.splitlines()]
-    data = results.experiment.get("data", {})
-    if data.get("test") == 0 or data.get("name") == NONE:
-        notes.append("No points are held out, so each test score is of the data that it trains on.")
-    if results.snr is not None:
-        notes += gaps.fitted(results.snr)
-    elif {"snr", "training"} <= set(results.datasets) and not results.unfinished:
-        notes.append("There is no SNR to draw: each run to be measured diverged or was declined.")
-    return list(dict.fromkeys(notes))
-
-
-def _answer(results: Results) -> Answer:
-    """The most useful thing that the experiment found: advice, then a comparison, then a law."""
-    snr, training = results.snr, results.datasets.get("training")
-    if "advice" in results.datasets:
-        return findings.advised(recommendations(results.datasets["advice"]))
-    if training is not None:
-        found = findings.nearest_run(training) or findings.best_run(training)
-        if snr is None or (training.sizes["run"] > 1 and found.topic):
-            return found
-    if snr is not None:
-        return findings.measured(snr)
-    if results.unfinished:
-        return Answer("There is no result yet.")
-    if "snr" in results.datasets:
-        return Answer("There is no SNR to draw: every estimator was declined.")
-    return Answer("This experiment has no snr or train section, so nothing was measured.")
-
-
-def _gain_chart(results: Results) -> Chart | None:
-    first, *_ = recommendations(results.datasets["advice"])
-    title, x_title = f"The finalists within {first.budget}", f"gain over {first.baseline}, nats"
-    gains = first.gains.assign(backend=results.datasets["advice"].attrs["backend"])
-    return standings_chart(gains, looks_of(results.estimators), title, x_title)
-
-
-def _first_chart(results: Results, topic: str) -> tuple[str, Chart | None]:
-    """The chart that shows an answer, and the name of its files."""
-    looks, snr = looks_of(results.estimators), results.snr
-    if topic == "advice":
-        return "gains", _gain_chart(results)
-    if topic in ("K", "M") and snr is not None:
-        return f"snr_{topic}", snr_sections.snr_chart(snr, looks, topic)
-    if (training := results.datasets.get("training")) is None:
-        return "", None
-    if topic == "distance":
-        return "distance", training_sections.distance_chart(training, looks)
-    if (chart := training_sections.score_chart(training, looks)) is not None:
-        return "standings", chart
-    return "curves", training_sections.bound_chart(training, looks)
-
-
-def _summary(results: Results) -> dict[str, Any]:
-    """What every page that has the experiment says of it."""
-    answer, compared = _answer(results), results.datasets.get("crosscheck")
-    return {
-        "name": results.name,
-        "kinds": list(results.datasets),
-        "model": results.experiment["model"]["name"],
-        "answer": answer,
-        "checks": trust.checks(results, answer),
-        "notes": _notes(results),
-        "unfinished": sorted(results.unfinished, key=lambda job: _STATES.index(job[1])),
-        "disagreements": [] if compared is None else disagreements(compared),
-    }
-
-
 def _forecast(results: Results, snr: xr.Dataset) -> dict[str, Any]:
     cost, training = map(results.datasets.get, ("cost", "training"))
     rankings = rank_choices(snr, cost, training, results.experiment.get("advice", {}))
@@ -165,7 +92,7 @@ def _forecast(results: Results, snr: xr.Dataset) -> dict[str, Any]:
 # Altair would check each part of a chart against its schema. The tests draw them all instead.
 @debug_mode(False)
 def experiment_page(results: Results, sweep: str | None = None) -> Page:
-    sections, datasets, snr = _summary(results), results.datasets, results.snr
+    sections, datasets, snr = summary(results), results.datasets, results.snr
     looks = looks_of(results.estimators)
     if "advice" in datasets:
         budgets = recommendations(datasets["advice"])
@@ -192,7 +119,7 @@ def experiment_page(results: Results, sweep: str | None = None) -> Page:
         "experiment",
         name=results.name,
         sweep=sweep,
-        first=_first_chart(results, sections["answer"].topic),
+        first=first_chart(results, sections["answer"].topic),
         experiment=sections,
         summaries=[sections],
         as_read=as_read(results.name, results.experiment.get("data", {})),
@@ -206,11 +133,12 @@ def experiment_page(results: Results, sweep: str | None = None) -> Page:
 @debug_mode(False)
 def sweep_page(name: str, config: str, members: Iterable[tuple[str, Results]]) -> Page:
     """`members` gives each experiment's swept values, and its results."""
-    summaries, scores, leading, fits, labels = [], {}, {}, [], set()
+    summaries: list[dict[str, Any]] = []
+    scores, leading, fits, labels = {}, {}, [], set()
     parts: dict[Any, list[pd.DataFrame]] = {}  # by axis, or by the titles of a panel of weights
     titles: charts.Titles = {}
     for setting, results in members:
-        summaries.append(_summary(results) | {"setting": setting})
+        summaries.append(summary(results) | {"setting": setting})
         labels.update(results.estimators)
         if (snr := results.snr) is not None:
             lead, titles = frames.lead_estimator(snr), frames.role_titles(snr)
@@ -223,7 +151,7 @@ def sweep_page(name: str, config: str, members: Iterable[tuple[str, Results]]) -
         if "training" in results.datasets:
             scores[setting] = training_sections.headline(results.datasets["training"])
         if len(summaries) == 1:
-            first = _first_chart(results, summaries[0]["answer"].topic)
+            first = first_chart(results, summaries[0]["answer"].topic)
     joined = {key: pd.concat(rows) for key, rows in parts.items()}
     drawn = {
         axis: charts.by_role(joined.pop(axis), {}, titles, axis, charts.SNR_TITLE, lead)
@@ -252,11 +180,11 @@ def index_page(experiments: Iterable[Results], sweeps: Mapping[str, Collection[s
     summaries, answers, found = [], {}, []
     first: tuple[str, Chart | None] = "", None
     for results in experiments:  # one at a time, since their datasets may be large
-        summaries.append(_summary(results))
+        summaries.append(summary(results))
         answers[results.name] = answer = summaries[-1]["answer"]
         found += [] if (snr := results.snr) is None else findings.law_answers(snr, "K")
         if findings.leader(answers) == results.name:
-            first = _first_chart(results, answer.topic)
+            first = first_chart(results, answer.topic)
     shown = {"leader": findings.leader(answers), "answer": findings.overall(answers, found)}
     return _render(
         "index", name="index", summaries=summaries, sweeps=sweeps, first=first, **shown
