@@ -60,7 +60,7 @@ def assert_the_answer_is_on_the_first_screen(page):
     answer, trust, chart = (
         page.locator(f"header {one}") for one in (".answer", ".trust", ".chart")
     )
-    assert len(answer.inner_text().split()) < 60
+    assert len(answer.inner_text().split()) < 70
     boxes, height = (
         [one.bounding_box() for one in (answer, trust, chart)],
         page.viewport_size["height"],

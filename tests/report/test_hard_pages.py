@@ -113,6 +113,8 @@ def test_the_page_names_the_nearest_run_and_marks_every_line_at_the_last_epoch(v
     phi = ((last.sel(parameter=["A", "b"]) ** 2).sum("parameter") ** 0.5).mean("seed")
     nearest = phi.idxmin().item().partition("-")[0]
     assert page.inner_text(".answer").startswith(f"For the inference network (φ), {nearest} with")
+    winners = last.sel(parameter="mu").idxmin("run").values
+    assert len(set(winners)) > 1 and "The seeds don't all agree" in page.inner_text(".answer")
     ends = [row for row in marks(figure(page, "distance"), "symbol") if row["epoch"] == 24]
     assert sorted(row["value"] for row in ends) == pytest.approx(sorted(last.values.flat), rel=1e-6)
 

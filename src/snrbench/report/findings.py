@@ -168,8 +168,8 @@ def nearest_run(training: xr.Dataset) -> Answer | None:
     """For each role, the run that ended nearest the optimum, if that is known."""
     if "distance" not in training or (backend := _scored_backend(training)) is None:
         return None
-    ended = role_distances(training).sel(backend=backend).to_dataframe()
-    ended, words = ended[["theta", "phi"]].dropna(), run_words(training)
+    by_seed = role_distances(training).sel(backend=backend, drop=True)
+    ended, words = by_seed.mean("seed").to_dataframe().dropna(), run_words(training)
     if len(ended) < 2:
         return None
     names = {
@@ -178,8 +178,10 @@ def nearest_run(training: xr.Dataset) -> Answer | None:
     phi, theta = (words[ended[role].idxmin()] for role in ("phi", "theta"))
     lead = f"For {names['phi']}, {phi} ended nearest the optimum. For {names['theta']}, "
     lead += "it did too." if phi == theta else f"{theta} did."
-    ratios = (ended[role].nsmallest(2).iloc[1] / ended[role].min() for role in ("phi", "theta"))
-    rest = "The next run is {:.3g} times as far for φ, and {:.3g} times for θ.".format(*ratios)
+    said = ("{:.3g} against {:.3g}".format(*ended[role].nsmallest(2)) for role in ("phi", "theta"))
+    rest = "Compared with the next run, the distance is {} for φ, and {} for θ.".format(*said)
+    if any(len(set(one.idxmin("run").dropna("seed").values)) > 1 for one in by_seed.values()):
+        rest += " The seeds don't all agree."
     return Answer(lead, rest, "distance", phi if phi == theta else "")
 
 

@@ -114,18 +114,16 @@ def pair_tables(training: xr.Dataset) -> dict[str, Table]:
 
 
 def role_distances(training: xr.Dataset) -> xr.Dataset:
-    """Each role's distance from the optimum at the last epoch, as the mean over the seeds."""
+    """Each role's distance from the optimum at the last epoch."""
     last = training["distance"].isel(epoch=-1).reset_coords(drop=True)
     # Only the Gaussian model has a known optimum.
     roles = np.array([Gaussian(1).role(name) for name in last["parameter"].values])
     squares = {role: last.isel(parameter=roles == role) ** 2 for role in ROLES}
-    return (
-        xr.Dataset({r: v.sum("parameter", skipna=False) for r, v in squares.items()}) ** 0.5
-    ).mean("seed")
+    return xr.Dataset({r: v.sum("parameter", skipna=False) ** 0.5 for r, v in squares.items()})
 
 
 def distance_table(training: xr.Dataset) -> Table:
-    ended = role_distances(training).to_dataframe(["run", "backend"])
+    ended = role_distances(training).mean("seed").to_dataframe(["run", "backend"])
     rows = [
         [*names, *(plain(row[role], ".3g") for role in ROLES)] for names, row in ended.iterrows()
     ]
