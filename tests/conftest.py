@@ -5,7 +5,7 @@ import shutil
 import pytest
 from hypothesis import settings
 
-from snrbench.backends import load_backend
+from snrbench.backends import learning, load_backend
 from snrbench.stats import missing
 
 # The tests' tensors are small, and threads only slow them down.
@@ -48,6 +48,12 @@ def eager(tfp64):
     """For a test of formulas, in which TensorFlow would spend its time tracing."""
     with tfp64.uncompiled():
         yield
+
+
+@pytest.fixture
+def short_fit(monkeypatch):
+    """For a test over every estimator, which would spend its time fitting nvil."""
+    monkeypatch.setitem(learning.Settings._field_defaults, "fit_steps", 3)
 
 
 @pytest.fixture

@@ -74,7 +74,7 @@ def job(backend, name):
 
 
 @pytest.mark.parametrize("name", [*BUILT_IN, "Layered", "Walled", "Switched"])
-def test_a_job_gives_the_cpus_results(torch64, name):
+def test_a_job_gives_the_cpus_results(torch64, short_fit, name):
     with pretend_gpu() as waits:
         found = job(gpu(), name)
     assert waits

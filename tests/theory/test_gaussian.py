@@ -36,7 +36,7 @@ def test_the_stored_exact_values(file):
         (1000, 2 / 3, 0.002),
     ],
 )
-def test_simulation_agrees_at_the_edges(torch64, dim, variance, offset):
+def test_simulation_agrees_at_the_edges(torch64, short_fit, dim, variance, offset):
     R = 2000 if dim == 1000 else 20_000
     cell = cell_of(torch64, drawn_problem(dim, 2, offset, variance), SOLVED, 2, 3, R)
     # 85,000 comparisons at the largest dimension, so 5.5 standard errors.
