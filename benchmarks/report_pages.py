@@ -23,7 +23,7 @@ from snrbench.store.files import read_dataset
 from snrbench.store.layout import MISSING
 
 CONFIGS = Path(__file__).parents[1] / "config"
-DRAWN = "[...document.querySelectorAll('.chart')].every(c => c.querySelector('svg.marks'))"
+DRAWN = "!document.querySelector('[aria-busy=true], .chart:empty')"
 
 
 def tiled(dataset, **axes):

@@ -98,6 +98,11 @@ def test_a_trial_leads_with_its_choice_and_the_gains(visit, hard):
     )
     shown = sorted(row["value"] for row in marks(figure(page, "gains"), "symbol"))
     assert shown == pytest.approx(sorted(advice.gain.dropna("choice").values), abs=1e-6)
+    pick(curves := figure(page, "curves"), estimator="vae", seed="0")  # one epoch, so one value
+    ticks = curves.locator(".role-axis[aria-label^=Y-axis] .role-axis-label").first.locator("text")
+    value = marks(curves, "symbol")[0]["value"]
+    labels = [float(text.replace("−", "-")) for text in ticks.all_text_contents()]
+    assert len(labels) > 1 and labels == pytest.approx([value] * len(labels), rel=1e-3)
     training = xr.load_dataset(hard / "trial/training.nc").squeeze("backend")
     scores = training.log_likelihood.mean("seed").values
     best, behind = marks(figure(page, "standings"), "symbol")

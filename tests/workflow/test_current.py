@@ -208,7 +208,8 @@ def test_the_releases_pages_are_current_until_a_dataset_or_the_experiments_chang
                 file.delncattr("made_from")
         shutil.copy(path, Path("reports", *path.parts[1:]))
     for path in [*Path("reports").glob("*.html"), Path("results/.backends-agree")]:
-        path.write_text(path.read_text().rpartition("\n<!-- settings")[0])
+        text = path.read_text().rpartition("\n<!-- settings")[0]
+        path.write_text(text.replace('<a class="experiment"', "<h3><a"))  # the release's markup
     assert outdated() == set()
     study.config["experiments"]["toy"]["advice"] = {"samples": 4}
     assert outdated() == {str(PAGE)}

@@ -65,11 +65,12 @@ def _whose(snr: xr.Dataset, part: str) -> str:
 
 
 def _law(snr: xr.Dataset, fit: Any, axis: str) -> Answer:
+    subject = f"With {fit.estimator}, the SNR of {_whose(snr, fit.part)}"
+    if not np.isfinite(fit.high - fit.low):
+        lead = f"{subject} is too uncertain to give its power of {axis}."
+        return Answer(lead, "More replicates would help.", axis, fit=fit)
     moves = "falls" if fit.high < 0 else "rises" if fit.low > 0 else "goes"
-    lead = (
-        f"With {fit.estimator}, the SNR of {_whose(snr, fit.part)} {moves} as {axis} to the power "
-        f"{slope(fit.value, fit.high - fit.value)}."
-    )
+    lead = f"{subject} {moves} as {axis} to the power {slope(fit.value, fit.high - fit.value)}."
     verdict = "The theory has no prediction for it."
     if np.isfinite(fit.theory):
         verdict = _VERDICTS[fit.verdict].format(number(fit.theory, "+g"))
@@ -100,6 +101,8 @@ def measured(snr: xr.Dataset) -> Answer:
         on = f" It is measured on the run {first.fit.model}." if first.fit.model else ""
         return first._replace(rest=first.rest + on)
     cells = tidy(with_interval(snr.sel(estimator=[frames.lead_estimator(snr)]), "snr_mean"))
+    if ((snr["declined"] != "") | (snr["replicates"] == 0)).all():
+        return Answer("There is no SNR to draw: every estimator was declined.")
     if cells[cells["value"] > 0].empty:
         return Answer(
             "There is no SNR to draw: no gradient had a finite mean and a spread above zero."

@@ -38,9 +38,11 @@ _NAMES = 215  # points for the rows' names in a table that is cut
 
 def _width(text: str) -> float:
     """In points, at most, in Computer Modern at \\footnotesize."""
-    narrow = len(re.findall(r"[ .,:;'!ijlftr()\[\]]", text))
-    usual, wide = len(re.findall(r"[0-9a-eghknopqsuvxyz_-]", text)), len(re.findall("[mMW]", text))
-    return 3.4 * narrow + 4.8 * usual + 8.8 * wide + 7.1 * (len(text) - narrow - usual - wide)
+    kinds = {r"[.,]": 2.4, r"[ :;'!ijlftr()\[\]]": 3.4, r"\d": 4.3, "[a-eghknopqsuvxyz_-]": 4.8}
+    counts = {points: len(re.findall(pattern, text)) for pattern, points in kinds.items()}
+    counts[8.8] = len(re.findall("[mMW]", text))
+    counts[7.1] = len(text) - sum(counts.values())
+    return sum(points * count for points, count in counts.items())
 
 
 @lru_cache(4096)

@@ -31,6 +31,13 @@ def span(values: list[Any], log: bool) -> list[float]:
     return [values[0] / 2, values[0] * 2] if log else [values[0] - 1, values[0] + 1]
 
 
+def room(rows: Any, under: alt.Y, log: bool) -> Any:
+    """An unseen bar round each value, so that the y axis has a length when one value is left."""
+    reach = "datum.value / 8" if log else "abs(datum.value) / 1e4 + 1e-9"
+    bars = rows.transform_calculate(under=f"datum.value - ({reach})", over=f"datum.value + {reach}")
+    return bars.mark_rule(opacity=0, aria=False).encode(under, y2=alt.Y2("over:Q"))
+
+
 def _has(frame: pd.DataFrame, column: str) -> bool:
     return column in frame and bool(frame[column].notna().any())
 
@@ -58,8 +65,8 @@ def shifts(
     clusters = own.assign(cluster=apart.cumsum()).sort_index().groupby("cluster")
     count = clusters["height"].transform("size")
     # A crowd closes up, so that it stays by its own K.
-    room = min(_ROOM / frame[keys[-1]].nunique(), 6 * _STEP)
-    own["shift"] = (clusters.cumcount() - (count - 1) / 2) * np.minimum(_STEP, room / count)
+    width = min(_ROOM / frame[keys[-1]].nunique(), 6 * _STEP)
+    own["shift"] = (clusters.cumcount() - (count - 1) / 2) * np.minimum(_STEP, width / count)
     return rows[both].merge(own, on=both, how="left")["shift"].round(1).to_numpy()
 
 
@@ -140,7 +147,7 @@ class Panel:
     def markers(self) -> list[Any]:
         """Each value with its interval, and the lanes."""
         opacity: Any = alt.OpacityValue(1)
-        layers = [self._room()]
+        layers = [room(self.plain, self.y("under"), self._log)]
         if _has(self.frame, "low"):
             layers.append(self.interval().mark_rule(opacity=0.6, xOffset=self._offset))
             if self._log:
@@ -149,13 +156,6 @@ class Panel:
         tips = tooltip(self.frame)
         layers.append(points.encode(self.y("value"), opacity=opacity, tooltip=tips, **self._marker))
         return layers + (self._in_lanes() if self._lanes else [])
-
-    def _room(self) -> Any:
-        """An unseen bar round each value, so that the axis has a length when one value is left."""
-        reach = "datum.value / 8" if self._log else "abs(datum.value) / 1e4 + 1e-9"
-        ends = {"under": f"datum.value - ({reach})", "over": f"datum.value + {reach}"}
-        bars = self.plain.transform_calculate(**ends).mark_rule(opacity=0, aria=False)
-        return bars.encode(self.y("under"), y2=alt.Y2("over:Q"))
 
     def halos(self) -> list[Any]:
         """A halo behind each value that rests on bad weights, and a line that says so."""
@@ -253,7 +253,8 @@ def panel(
         dashes = even.mark_line(color="#555", strokeDash=[5, 4], strokeWidth=1, aria=False)
         layers.append(dashes.encode(y("even")))
     if _has(frame, "low"):
-        layers.append(own.interval().mark_area(opacity=0.12))
+        crowd = frame[series].nunique() if series else 1  # many bands would add up to a blot
+        layers.append(own.interval().mark_area(opacity=round(min(0.12, 0.6 / max(crowd, 1)), 3)))
     if _has(frame, "leading"):
         # Before the law sets in, the leading terms can be off by many decades.
         near = "datum.leading > datum.value / 30 && datum.leading < datum.value * 30"

@@ -13,7 +13,7 @@ from snrbench.core.estimators import format_number, labelled
 from snrbench.report.charts import NATS, SNR_TITLE, Titles
 from snrbench.report.frames import WHOLE
 from snrbench.report.looks import Looks
-from snrbench.report.marks import Panel, span, tight_scale
+from snrbench.report.marks import Panel, room, span, tight_scale
 from snrbench.report.menus import Chart, Menus, distinct, layered
 from snrbench.stats.tidy import CHECKPOINT
 
@@ -103,7 +103,8 @@ def curve_chart(
         scale = tight_scale("log" if log else "linear", padding=8)
         place = _epochs(frame, 8), alt.Y("value:Q", title=y_title, scale=scale, axis=ticks), colour
         lines = menus.chart(frame).mark_line(strokeWidth=1.3)
-        points = menus.chart(_marked(frame)).mark_point(size=36, strokeWidth=1, opacity=1)
+        marked, under = menus.chart(_marked(frame)), alt.Y("under:Q", title=y_title, scale=scale)
+        points = marked.mark_point(size=36, strokeWidth=1, opacity=1)
         layers = [
             lines.encode(
                 *place,
@@ -113,7 +114,7 @@ def curve_chart(
             ),
             points.encode(*place, tooltip=[*tooltip, alt.Tooltip("epoch:Q"), measured], **marker),
         ]
-        panels.append(layered(layers, title))
+        panels.append(layered([*layers, room(marked.encode(place[0]), under, log)], title))
     return menus.finish(panels)
 
 
