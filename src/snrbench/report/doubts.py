@@ -96,6 +96,8 @@ def doubts(snr: xr.Dataset) -> list[Doubt]:
         if len(own := rows[rows[kind]]):
             Ks = "K = " + listed(f"{K:,}" for K in sorted(set(own["K"])))
             Ks = "every K" if own["K"].nunique() == rows["K"].nunique() > 1 else Ks
+            if len(set(own.groupby("model")["K"].agg(frozenset))) > 1:
+                Ks = "some K"  # `weight_table` has each model's
             found.append(Doubt(kind, f"The weights{_models(own, rows)} {verb} at {Ks}."))
     return found
 

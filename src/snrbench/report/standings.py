@@ -18,6 +18,8 @@ def standings_chart(frame: pd.DataFrame, looks: Looks, title: str, x_title: str)
     `low` to `high`. The values are differences, so each row marks zero.
     """
     frame = frame[np.isfinite(frame["value"])].sort_values("value", ascending=False, kind="stable")
+    if (count := frame["choice"].nunique()) > _MOST:
+        title += f": the first {_MOST} of {count}"
     frame = frame.groupby("backend", sort=False).head(_MOST)
     if frame["choice"].nunique() < 2:
         return None
