@@ -1,11 +1,11 @@
 PYTHON ?= python3
 VENV := .venv
-EXTRAS := torch,tfp,pyro,dev
+EXTRAS := torch,tfp,pyro,dev,docs
 READY := $(VENV)/.installed
 ACTIVATE := . $(VENV)/bin/activate &&
 PYTEST := $(ACTIVATE) pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: run test test-slow test-slurm test-wheel test-conda lint bench install install-tfp-cuda
+.PHONY: run test test-slow test-slurm test-wheel test-conda lint docs bench install install-tfp-cuda
 
 run: $(READY)
 	$(ACTIVATE) snakemake --cores all
@@ -31,6 +31,10 @@ lint: $(READY)
 	$(ACTIVATE) lint-imports
 	$(ACTIVATE) snakefmt --check Snakefile workflow
 	$(ACTIVATE) snakemake --lint
+
+docs: $(READY)
+	$(ACTIVATE) mkdocs build
+	@echo "Open site/index.html"
 
 bench: $(READY)
 	$(ACTIVATE) python -m pip install --quiet --constraint constraints.txt --editable '.[bench]'

@@ -10,7 +10,15 @@ from snrbench.report.menus import without_row_limit
 
 
 def charts(snr: xr.Dataset) -> dict[str, alt.HConcatChart]:
-    """The charts of a dataset from `measure`, or of an snr.nc, by name. Empty ones are left out."""
+    """Draw the report's charts of a measurement.
+
+    Args:
+        snr: What `measure` returns, or an experiment's whole `snr.nc`.
+
+    Returns:
+        Altair charts by name. For example, `snr_K` is the SNR against K. A chart with nothing to
+            show is left out.
+    """
     if "K_exponent" not in snr:
         raise UserError("charts takes what measure returns, or an experiment's whole snr.nc")
     looks, layers = looks_of(snr["estimator"].values.tolist()), frames.layer_frame(snr)

@@ -41,16 +41,33 @@ def measure(
     device: str = "auto",
     dtype: str = "float32",
 ) -> xr.Dataset:
-    """The gradient's statistics for each estimator, M and K, laid out as the pipeline's snr.nc.
+    """Measure the SNR, bias and noise of a model's gradient, for each estimator, M and K.
 
-    `model` has `q` and `log_joint`, in PyTorch or TFP, or is from `from_pyro`. It is measured in
-    the mode that it is in. It is left as it was, and so is the global random state. `x` is the
-    batch: an array, a tuple or dict of arrays with a point in each row, or None. With `batch_size`,
-    batches are drawn from it, and the total SNR is measured too. An estimator is a name or a
-    function.
+    The model is measured in the mode that it is in, training or evaluation. The model and the
+    global random state are left as they were.
 
-    `reference_K=None` skips the estimate of log p(x), which can take longer than the rest. `cost`
-    adds the seconds of a training step. The other arguments are the config's keys.
+    Args:
+        model: A PyTorch or TFP model with the methods `q` and `log_joint`, or what `from_pyro`
+            returns.
+        x: The batch, with one point in each row: an array, or a tuple or dict of arrays. Leave it
+            out if the model has no data.
+        estimators: One estimator or several. Each is a built-in name or a function of your own.
+        M: The number of groups, which are averaged outside the log. One value or several.
+        K: The number of importance samples in a group. One value or several.
+        replicates: How many gradients to draw at each M and K. With `"auto"`, it draws until the
+            mean SNRs of θ and φ are known to 5%, or it has 100,000.
+        max_samples: Skips each M and K whose product is larger.
+        batch_size: Draws batches of this size from `x`. The result then has the total SNR too,
+            which counts the noise of the batch. By default, all of `x` is one batch.
+        reference_K: The number of samples from which log p(x) and its gradient are estimated.
+            That can take longer than all the rest, and `None` skips it.
+        cost: Whether to time a training step too.
+        seed: Seeds the samples and the batches.
+        device: `"cpu"`, `"cuda"`, or `"auto"`, which takes CUDA where there is one.
+        dtype: `"float32"` or `"float64"`, for the model. The statistics are always float64.
+
+    Returns:
+        A dataset with the layout of a study's `snr.nc`.
     """
     options = validate(_Options, {"seed": seed, "device": device, "dtype": dtype})
     sizes = {"M": _listed(M), "K": _listed(K), "max_samples": max_samples, "batch_size": batch_size}

@@ -25,10 +25,18 @@ if TYPE_CHECKING:
 
 
 class Monitor:
-    """Measures the gradient of `estimator` on a model as it trains, and changes nothing of its run.
+    """Measures the SNR of a model while it trains, without changing the run.
 
-    Call `step(x)` once in each training step. The first call measures, and so does each `every`-th
-    after it, from `replicates` gradients on that batch.
+    Call `step(x)` once in each training step.
+
+    Args:
+        model: As for `measure`.
+        estimator: The estimator to measure: a built-in name or a function of your own.
+        M: The number of groups, which are averaged outside the log.
+        K: The number of importance samples in a group.
+        every: The number of steps between measurements. The first step is measured.
+        replicates: How many gradients a measurement draws. Each costs about one training step.
+        seed: Seeds the monitor's own noise.
     """
 
     def __init__(
@@ -55,7 +63,17 @@ class Monitor:
         self._attributes: dict[str, Any] = {}
 
     def step(self, x: Any = None, step: int | None = None) -> dict[str, float]:
-        """The numbers for a logger, or {} if none are due. A resumed run gives its own `step`."""
+        """Count one training step, and measure the gradient on `x` if a measurement is due.
+
+        Args:
+            x: The batch of this step.
+            step: The step's number, counted from 0. Pass it in a resumed run. By default, the
+                monitor counts its calls.
+
+        Returns:
+            Numbers for a logger: `snr_theta` and `snr_phi` with their intervals, and the effective
+                sample size `ess`. The dict is empty if no measurement is due.
+        """
         step, self._calls = self._calls if step is None else int(step), self._calls + 1
         if step % self._every:
             return {}
@@ -87,7 +105,7 @@ class Monitor:
         return found
 
     def history(self) -> xr.Dataset:
-        """All that `step` has returned, along `step`."""
+        """Every measurement so far, as a dataset along `step`."""
         if not self._rows:
             raise UserError("the monitor has measured nothing yet. Call its step(x) first")
         steps, names = sorted(self._rows), next(iter(self._rows.values()))
@@ -97,7 +115,7 @@ class Monitor:
         return describe(xr.Dataset(variables, {"step": steps}, self._attributes), MEANINGS)
 
     def chart(self) -> "alt.HConcatChart":
-        """The SNRs and the effective sample size against the step."""
+        """An Altair chart of the SNRs and the effective sample size, against the step."""
         from snrbench.report.monitor_chart import monitor_chart
 
         return monitor_chart(self.history())

@@ -16,10 +16,15 @@ from snrbench.plugins.pyro import PyroPair
 
 
 class PyroLoss(ELBO):
-    """An estimator for `pyro.infer.SVI`, in the place of `Trace_ELBO()`.
+    """An estimator for `pyro.infer.SVI`, to use in place of `Trace_ELBO()`.
 
-    Each row of the plate that holds every site has its own weights, in M groups of K samples. The
-    loss is minus the estimator's bound, on Pyro's scale: summed over the whole plate.
+    The loss is minus the estimator's bound. Each row of the plate that holds every site has a bound
+    of its own. Those are summed over the whole plate, as in Pyro's own losses.
+
+    Args:
+        estimator: A built-in name or a function of your own.
+        M: The number of groups, which are averaged outside the log.
+        K: The number of importance samples in a group.
     """
 
     def __init__(self, estimator: Given = "dreg", M: int = 1, K: int = 8):

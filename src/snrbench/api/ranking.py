@@ -25,11 +25,20 @@ _COLUMNS = {
 def rank(
     snr: xr.Dataset, samples: int | None = None, *, seconds: float | None = None
 ) -> pd.DataFrame:
-    """The measured choices within a budget, with the one that is likely to train best first.
+    """Order the measured estimators, M and K by how well they are likely to train.
 
-    `snr` is from `measure`, or an snr.nc. The budget is `samples` a point, by default the largest
-    cell's, or `seconds` a step, which needs `measure(..., cost=True)`. Of several trained models,
-    the first is ranked, as on the page. This is a forecast: `snrbench advise` tests it by training.
+    This is a forecast from the gradients alone. `snrbench advise` tests the choices by training.
+
+    Args:
+        snr: What `measure` returns, or a study's `snr.nc`. If it holds several trained models,
+            the first is ranked, as on the report's page.
+        samples: The budget, as the most samples for each point, M·K. The default is the largest
+            that was measured.
+        seconds: A budget of time for one training step, in place of `samples`. It needs the times
+            from `measure(..., cost=True)`.
+
+    Returns:
+        A row for each choice that fits the budget, with the most promising first.
     """
     if not isinstance(snr, xr.Dataset) or not {"backend", *"MK", "estimator", "part"} <= set(
         snr.dims

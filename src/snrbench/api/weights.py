@@ -22,11 +22,21 @@ def load_weights(
     run: str | None = None,
     seed: int | None = None,
 ) -> T:
-    """Fill `model` in place, and return it. If anything doesn't fit, nothing is changed.
+    """Load a trained run's parameters and buffers into your model.
 
-    `path` is a checkpoint, a file from `snrbench export`, or a study's folder. Of a study it takes
-    the run with the best validation score, or without one the best test score, among those with
-    the given `run` and `seed`. A Keras or Pyro model that has never run needs a batch `x`.
+    From a study, it takes the run with the best validation score. If the study has no validation
+    points, it takes the best test score. If anything doesn't fit the model, nothing is changed.
+
+    Args:
+        model: The instance to fill, in place.
+        path: A study's folder, a checkpoint, or a file from `snrbench export`.
+        x: A batch. Only a Keras or Pyro model that has never run needs it, to make its parameters.
+        experiment: Looks only in this experiment of the study.
+        run: Looks only at the run with this label, such as `"dreg-M1-K8-lr0.001"`.
+        seed: Looks only at the runs with this seed.
+
+    Returns:
+        The same model.
     """
     backend = backend_beside(model, x)
     live = backend.live_state(model, x)
