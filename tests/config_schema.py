@@ -41,11 +41,11 @@ NUMBER = {"type": "string", "pattern": r"^[-+]?\.?[0-9]"}
 def descriptions(start):
     """Each key's meaning and default, from the first table after `start`."""
     text = (ROOT / "config" / "README.md").read_text(encoding="utf-8").split(f"\n{start}", 1)[1]
+    text = re.sub(r"\[[^]]*\]\(\.\./(.*?)\)", r"\1", text)  # an editor shows a link's path
     before, table = re.match(r"(?s)(.*?)\n\n(\|.*?)\n\n", text).groups()
     found = {"name": start + before.replace("\n", " ")} if start.startswith("`name") else {}
     for row in table.splitlines()[2:]:
         keys, *default, meaning = (cell.strip() for cell in row.strip("|").split("|"))
-        meaning = re.sub(r"\[(.*?)\]\(\.\./(.*?)\)", r"\2", meaning)
         sentences = [meaning, *(f"Default: {value}" for value in default if value)]
         for key in re.findall(r"`(?:cluster\.)?(\w+)`", keys):
             found.setdefault(key, ". ".join(filter(None, sentences)))

@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import shlex
 from contextlib import chdir
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,6 +14,7 @@ from helpers import ROOT, idx
 from snakemake.cli import get_argument_parser
 from stored import make
 
+import snrbench
 from snrbench import cli
 from snrbench.config.files import read_yaml
 from snrbench.config.load import load_study, workflow_study
@@ -26,12 +28,24 @@ PAGES = sorted(
     for page in ROOT.glob(pattern)
 )
 DEFAULT = ROOT / "config" / "config.yaml"
-MODEL, ESTIMATOR, LOOP = OWN = [f"docs/own-{one}.md" for one in ("model", "estimator", "loop")]
+MODEL, ESTIMATOR, LOOP = (f"docs/own-{one}.md" for one in ("model", "estimator", "loop"))
+README, TUTORIAL = "README.md", "docs/tutorial.md"
+WITH_A_TEST_OF_THEIR_OWN = MODEL, ESTIMATOR, LOOP, README, TUTORIAL
 
 
 def blocks(page, language):
     text = (ROOT / page).read_text(encoding="utf-8")
     return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def quotes(page):
+    return re.findall(r"^> (.*)", (ROOT / page).read_text("utf-8"), re.MULTILINE)
+
+
+def commands(page, program):
+    """The arguments of each indented line that starts with `program`."""
+    lines = re.findall(rf"^    {program} (.*)", (ROOT / page).read_text("utf-8"), re.MULTILINE)
+    return [shlex.split(line, comments=True) for line in lines]
 
 
 @pytest.fixture(autouse=True)
@@ -41,6 +55,56 @@ def elsewhere(tmp_path, monkeypatch):
 
 def check(target):
     cli.app(["check", target], standalone_mode=False)
+
+
+@pytest.mark.slow
+def test_the_readmes_python_prints_what_it_quotes(capsys, monkeypatch):
+    import torch
+
+    monkeypatch.syspath_prepend(ROOT)
+    torch.manual_seed(0)
+    exec("".join(blocks(README, "python")), {})
+    printed = capsys.readouterr().out
+    assert [quote in printed for quote in quotes(README)] == [True, True]
+    assert printed.count("snr_phi'") == 2
+
+
+def test_the_readmes_advice_is_a_study_that_plans(tmp_path, monkeypatch):
+    def stop(*_, **__):
+        raise InterruptedError
+
+    Path("examples").symlink_to(ROOT / "examples")
+    monkeypatch.setattr("snrbench.cli.advising.subprocess", SimpleNamespace(run=stop))
+    (arguments,) = commands(README, "snrbench advise")
+    with pytest.raises(InterruptedError):
+        cli.app(["advise", *arguments], standalone_mode=False)
+    study = load_study(read_yaml(tmp_path / "advice-study/advise.yaml"))
+    assert "reports/index.html" in Plan(study).targets
+
+
+@pytest.mark.slow
+def test_the_tutorial_prints_what_it_shows(capsys):
+    def numbers(text):
+        return [float(one) for one in re.findall(r"(?<!\S)-?\d+\.\d+", text)]
+
+    runs = commands(TUTORIAL, "snakemake")
+    for config, run, kind in zip(blocks(TUTORIAL, "yaml"), runs, ("snr", "training"), strict=True):
+        folder = Path(run[run.index("--directory") + 1])
+        folder.mkdir()
+        with chdir(folder):
+            study = load_study(yaml.safe_load(config))
+            make(dataset_jobs(study.config, *study.config.experiments)[kind])
+    capsys.readouterr()
+    exec("".join(blocks(TUTORIAL, "python")), {})
+    shown = numbers("".join(blocks(TUTORIAL, "text")))
+    assert len(shown) == 23
+    # The page has two decimals of the scores, and another processor may round them the other way.
+    assert numbers(capsys.readouterr().out) == pytest.approx(shown, abs=0.011)
+
+
+def test_the_reference_has_every_python_call():
+    listed = re.findall(r"^::: snrbench\.(\w+)", (ROOT / "docs/api.md").read_text("utf-8"), re.M)
+    assert sorted(listed) == sorted([*snrbench.__all__, "PyroLoss"])
 
 
 def test_the_page_for_a_model(tmp_path, capsys):
@@ -74,14 +138,14 @@ def test_the_page_for_a_loop(tmp_path, capsys, monkeypatch):
         return SimpleNamespace(returncode=0)
 
     def command(page, name):
-        return re.findall(rf"    snrbench ({name} .*)", (ROOT / page).read_text("utf-8"))[0].split()
+        return [name, *commands(page, f"snrbench {name}")[0]]
 
     model, audit, loop = blocks(LOOP, "python")
     Path("vae.py").write_text(model)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr("snrbench.cli.advising.subprocess", SimpleNamespace(run=in_this_process))
     exec(audit, names := {})
-    (quoted,) = re.findall(r"^> (.*)", (ROOT / LOOP).read_text("utf-8"), re.MULTILINE)
+    (quoted,) = quotes(LOOP)
     assert quoted in capsys.readouterr().out
     assert cli.app(command("docs/audit.md", "audit"), standalone_mode=False) == 1
     cli.app(command(LOOP, "advise"), standalone_mode=False)
@@ -121,7 +185,8 @@ def test_a_pages_configs_plan(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python") and page not in OWN]
+    "page",
+    [page for page in PAGES if blocks(page, "python") and page not in WITH_A_TEST_OF_THEIR_OWN],
 )
 def test_a_pages_code_runs_on_the_default_studys_results(page, capsys):
     code, default = "\n".join(blocks(page, "python")), read_yaml(DEFAULT)
