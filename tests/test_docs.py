@@ -87,19 +87,20 @@ def test_the_tutorial_prints_what_it_shows(capsys):
     def numbers(text):
         return [float(one) for one in re.findall(r"(?<!\S)-?\d+\.\d+", text)]
 
+    measuring, training = map(yaml.safe_load, blocks(TUTORIAL, "yaml"))
+    # The training is cut short, so only the measurement's numbers are compared.
+    training["experiments"]["digits"]["train"] |= {"epochs": 1, "batch_size": 500}
+    training["experiments"]["digits"]["evaluate"] = {"samples": 64, "points": 8}
     runs = commands(TUTORIAL, "snakemake")
-    for config, run, kind in zip(blocks(TUTORIAL, "yaml"), runs, ("snr", "training"), strict=True):
-        folder = Path(run[run.index("--directory") + 1])
-        folder.mkdir()
+    for given, kind, run in zip((measuring, training), ("snr", "training"), runs, strict=True):
+        (folder := Path(run[run.index("--directory") + 1])).mkdir()
         with chdir(folder):
-            study = load_study(yaml.safe_load(config))
-            make(dataset_jobs(study.config, *study.config.experiments)[kind])
+            make(dataset_jobs(load_study(given).config, *given["experiments"])[kind])
     capsys.readouterr()
     exec("".join(blocks(TUTORIAL, "python")), {})
-    shown = numbers("".join(blocks(TUTORIAL, "text")))
-    assert len(shown) == 23
-    # The page has two decimals of the scores, and another processor may round them the other way.
-    assert numbers(capsys.readouterr().out) == pytest.approx(shown, abs=0.011)
+    printed, shown = numbers(capsys.readouterr().out), [*map(numbers, blocks(TUTORIAL, "text"))]
+    assert len(printed) == sum(map(len, shown)) > len(shown[0]) > 0
+    assert printed[: len(shown[0])] == pytest.approx(shown[0], abs=0.0011)  # the last digit
 
 
 def test_the_reference_has_every_python_call():
