@@ -124,6 +124,7 @@ def test_the_page_for_an_estimator(tmp_path, capsys):
     (tmp_path / "my.yaml").write_text(*blocks(ESTIMATOR, "yaml"))
     for target in ("my.yaml", "my_estimator.py:leave_one_out", "my_estimator.py:antithetic"):
         check(target)
+    check("my_estimator.py:Baseline")
     assert capsys.readouterr().out.count("twin has the same mean") == 3
 
 

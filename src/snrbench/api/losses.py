@@ -12,10 +12,16 @@ def loss(model: Any, x: Any = None, estimator: Given = "dreg", M: int = 1, K: in
     """A scalar to minimise, for `.backward()` or a `GradientTape`.
 
     Its value is minus the estimator's bound, and its gradient minus the estimator's, both averaged
-    over the rows of `x`. `model`, `x` and `estimator` are as for `measure`. It draws from the
-    framework's global generator. The first call on a model checks it, and so takes longer.
+    over the rows of `x`. It draws from the framework's global generator. The first call on a model
+    checks it, and so takes longer.
 
-    An estimator with parameters of its own, such as `nvil`, trains them by one step in each call.
+    Args:
+        model: As for `measure`.
+        x: One batch.
+        estimator: A built-in name, or your own function or class. One that has parameters of its
+            own, such as `nvil`, trains them by one step in each call.
+        M: The number of groups, whose bounds are averaged.
+        K: The number of importance samples in a group.
     """
     check_choice(estimator, M, K)
     live = import_module(f"snrbench.backends.{framework(model)}.live")

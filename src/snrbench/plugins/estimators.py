@@ -19,11 +19,13 @@ def estimator(
 ) -> Callable[[F], F]:
     """Declare something about an estimator. A plain function of log weights needs no decorator.
 
-    `twin` is a built-in estimator's name, or another function, with the same mean for φ and less
-    noise. With `surrogate`, the function takes a draw and returns an objective.
-
     An estimator with parameters of its own is a class with a method `loss`, which trains them. It
     may be decorated too.
+
+    Args:
+        twin: A built-in estimator's name, or another function, that has the same mean for φ and
+            less noise.
+        surrogate: If true, the estimator takes a draw and returns an objective.
     """
 
     def mark(function: F) -> F:
