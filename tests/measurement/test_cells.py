@@ -78,7 +78,9 @@ def test_the_memory_budget_changes_only_rounding(backend, eager, model):
             assert_close(values, whole[label])
 
 
-def test_a_cell_depends_on_its_seed_and_not_on_its_other_estimators(torch64, short_fit, monkeypatch):
+def test_a_cell_depends_on_its_seed_and_not_on_its_other_estimators(
+    torch64, short_fit, monkeypatch
+):
     problem = problem_for(MODELS["vae"])
     cell = cell_of(torch64, problem, ALL, 2, 3, 50, seed=0)
     xr.testing.assert_identical(cell, cell_of(torch64, problem, ALL, 2, 3, 50, seed=0))
