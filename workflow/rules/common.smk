@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 
 from snrbench.core.errors import UserError
-from snrbench.plan import checks, compute, results, setup, trial
+from snrbench.plan import checks, compute, results, setup, suite, trial
 from snrbench.workflow.rules import Rules
 
 try:
@@ -32,5 +32,6 @@ def one_of(names):
 wildcard_constraints:
     experiment=one_of(JOBS.plan.grids),
     sweep=one_of(JOBS.plan.study.sweeps),
+    board=one_of([suite.BOARD] if JOBS.plan.study.config.suite else []),
     backend="torch|tfp",
     job="[^/]+",

@@ -168,12 +168,23 @@ def estimators() -> None:
 
 
 @app.command()
-def init(directory: Annotated[Path, Argument(metavar="DIR")]) -> None:
+def init(
+    directory: Annotated[
+        Path | None, Argument(metavar="DIR", help="With --suite, the default is suite-study.")
+    ] = None,
+    suite: Annotated[
+        bool,
+        Option("--suite", help="Compare your estimator with the built-in ones, on fixed tasks."),
+    ] = False,
+) -> None:
     """Write a runnable workflow into DIR."""
-    from snrbench.workflow.scaffold import write_workflow
+    from snrbench.workflow.scaffold import CONFIG, SUITE, write_workflow
 
-    write_workflow(directory)
-    typer.echo(f"Wrote {directory}. Edit its config/config.yaml, then run: snakemake --cores all")
+    if directory is None and not suite:
+        raise typer.BadParameter("name the folder to write", param_hint="DIR")
+    write_workflow(directory := directory or Path("suite-study"), suite)
+    edit = f"Name your estimator in its {SUITE}" if suite else f"Edit its {CONFIG}"
+    typer.echo(f"Wrote {directory}. {edit}, then run: snakemake --cores all")
 
 
 Folder = Annotated[

@@ -10,6 +10,7 @@ from snrbench.config.files import layers, overlay, read_yaml
 from snrbench.config.own import estimator_code
 from snrbench.config.paths import Folders
 from snrbench.config.schema import Config, Experiment
+from snrbench.config.suite import FIXED, Suite
 from snrbench.config.sweeps import expand
 from snrbench.config.validation import known_keys, located, validate
 from snrbench.core import limits
@@ -31,13 +32,21 @@ def workflow_study(merged: dict[str, Any], files: Sequence[Path], default_file: 
     A key in a file replaces that key of the default file whole, so experiments never merge.
     """
     of_files, overrides = layers(merged, files)
-    given = known_keys(of_files, Config, [])
-    default = known_keys(read_yaml(default_file), Config, [])
-    own = _names_a_model(overrides)
-    if own:
+    given, default = _top_level(of_files), _top_level(read_yaml(default_file))
+    own, asked = _names_a_model(overrides), {*given, *map(folded, overrides)}
+    if own or "experiments" in given:
         default.pop("experiments", None)
-    beside = files if own or "experiments" in given else [default_file]
+        default.pop("suite", None)
+    if "suite" in asked:
+        default = {k: v for k, v in default.items() if k not in ("experiments", *FIXED)}
+    beside = files if own or given.keys() & {"experiments", "suite"} else [default_file]
     return load_study(overlay(default | given, overrides), beside=[file.parent for file in beside])
+
+
+def _top_level(given: Any) -> dict[str, Any]:
+    """A `suite` with no keys under it still asks for the suite."""
+    known = known_keys(given, Config, [])
+    return {"suite": {}} | known if "suite" in map(folded, given) else known
 
 
 def _names_a_model(overrides: dict[str, Any]) -> bool:
@@ -55,7 +64,9 @@ def _names_a_model(overrides: dict[str, Any]) -> bool:
 
 def load_study(given: dict[str, Any], beside: Sequence[Path] = ()) -> Study:
     """`beside` has the folders of the files that `given` came from."""
-    raw = known_keys(given, Config, [])
+    raw = _top_level(given)
+    if "suite" in raw:
+        raw = _with_tasks(raw, Folders(beside))
     if not raw.get("experiments") or not isinstance(raw["experiments"], dict):
         raise UserError(f"experiments: name at least one, as in {_EXAMPLE}")
 
@@ -94,6 +105,30 @@ def load_study(given: dict[str, Any], beside: Sequence[Path] = ()) -> Study:
                 raise located(["experiments", name], error) from None
         check_limit("the number of experiments", len(experiments), limits.EXPERIMENTS, "List fewer")
     return Study(validate(Config, raw | {"experiments": experiments}), sweeps)
+
+
+def _with_tasks(raw: dict[str, Any], folders: Folders) -> dict[str, Any]:
+    """A config of the suite, with an experiment for each task."""
+    if "experiments" in raw:
+        raise UserError("a config has either a suite or experiments. Give each a file of its own")
+    suite = validate(Suite, raw["suite"], ["suite"])
+    config = validate(Config, FIXED | raw | {"experiments": {}, "suite": suite})
+    for key in (key for key, value in FIXED.items() if getattr(config, key) != value):
+        raise UserError(
+            f"{key}: the suite's tasks are fixed, and run on PyTorch in float32 with seeds of "
+            "their own. Remove it"
+        )
+    try:
+        check_limit("their number", len(suite.labels), limits.ESTIMATORS, "List fewer")
+        for name, code in estimator_code(suite.estimators, folders).items():
+            if code.backend != "torch":
+                raise UserError(f"{name} is written for {code.backend}, and the suite for torch")
+    except (UserError, OSError) as error:
+        raise located(["suite", "estimators"], error) from None
+    # A GPU draws other noise than the stored results had, so the small size uses none unasked.
+    unasked = suite.size == "small" and config.device == "auto" and not config.gpu
+    device = {"device": "cpu"} if unasked else {}
+    return raw | FIXED | device | {"suite": suite, "experiments": suite.experiments()}
 
 
 def _with_files(experiment: Experiment, folders: Folders, backends: Sequence[str]) -> Experiment:

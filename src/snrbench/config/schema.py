@@ -28,6 +28,7 @@ from snrbench.config.fields import (
 from snrbench.config.model_section import ModelSection
 from snrbench.config.models import AnyModelSection
 from snrbench.config.own import Code, code_of
+from snrbench.config.suite import Suite
 from snrbench.core import limits
 from snrbench.core.errors import UserError, check_limit, folded
 from snrbench.core.estimators import labelled, table_order
@@ -268,6 +269,7 @@ class Config(Section):
     seed: Seed = 0
     dtype: Dtype = "float32"
     experiments: dict[str, Experiment]
+    suite: Suite | None = None  # with it, the experiments are its tasks
 
     @model_validator(mode="after")
     def _seeds_exist(self) -> Self:

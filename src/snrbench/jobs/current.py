@@ -75,9 +75,8 @@ def _released(job: Job, text: str) -> bool:
         return text.split() == list(job.experiments)
     if not text.rstrip().endswith("</html>"):
         return False
-    if isinstance(job, PageJob):
-        return _released_folder(job)
-    assert isinstance(job, IndexJob | SweepPageJob)
+    if not isinstance(job, IndexJob | SweepPageJob):
+        return isinstance(job, PageJob) and _released_folder(job)
     pages = [*job.datasets, *job.sweeps] if isinstance(job, IndexJob) else job.members
     return set(re.findall(r'<h[23]><a href="(.+?)\.html">', text)) == set(pages)
 

@@ -6,7 +6,17 @@ from typing import Any
 
 import xarray as xr
 
-from snrbench.jobs import checks, evaluate, gather, measure, prepare, train, trial
+from snrbench.jobs import (
+    checks,
+    evaluate,
+    gather,
+    leaderboard,
+    measure,
+    prepare,
+    suite,
+    train,
+    trial,
+)
 from snrbench.jobs.attempts import attempt
 from snrbench.jobs.current import check_current, stamped
 from snrbench.jobs.gpus import own_gpu
@@ -26,13 +36,22 @@ from snrbench.plan.results import (
 )
 from snrbench.plan.setup import DataJob
 from snrbench.plan.study import JOB_KINDS
+from snrbench.plan.suite import (
+    GradientsJob,
+    LeaderboardJob,
+    LeaderboardPageJob,
+    TunedRunsJob,
+    TuningJob,
+)
 from snrbench.plan.trial import TrialRunJob, TrialStageJob
 from snrbench.store.files import write_dataset, write_text
 
 
-def _publish(job: PageJob | SweepPageJob | IndexJob) -> str:
+def _publish(job: PageJob | SweepPageJob | IndexJob | LeaderboardPageJob) -> str:
     from snrbench.jobs import publish  # Altair is slow to import, and only one environment has it
 
+    if isinstance(job, LeaderboardPageJob):
+        return publish.render_leaderboard(job)
     if isinstance(job, PageJob):
         return publish.render_page(job)
     return publish.render_index(job) if isinstance(job, IndexJob) else publish.render_sweep(job)
@@ -53,11 +72,24 @@ _WORK: dict[type[Job], Callable[[Any], xr.Dataset | str]] = {
     TrialRunJob: trial.train_trial_run,
     TrialStageJob: trial.advance_trial,
     CollectAdviceJob: trial.collect_advice,
+    GradientsJob: suite.measure_gradients,
+    TuningJob: suite.tune_rates,
+    TunedRunsJob: suite.train_tuned,
+    LeaderboardJob: leaderboard.collect_leaderboard,
     CompareJob: gather.compare_backends,
     VerdictJob: gather.check_agreement,
-    **dict.fromkeys((PageJob, SweepPageJob, IndexJob), _publish),
+    **dict.fromkeys((PageJob, SweepPageJob, IndexJob, LeaderboardPageJob), _publish),
 }
-_SPARED = (EvaluateJob, ReferenceJob, SnrJob, ProbeJob, TrialRunJob)
+_SPARED = (
+    EvaluateJob,
+    ReferenceJob,
+    SnrJob,
+    ProbeJob,
+    TrialRunJob,
+    GradientsJob,
+    TuningJob,
+    TunedRunsJob,
+)
 
 
 def run_job(rule: str, settings: str, log: str = "", gpu: bool = False) -> None:

@@ -22,6 +22,14 @@ from snrbench.plan.results import (
     dataset_jobs,
 )
 from snrbench.plan.setup import DataJob
+from snrbench.plan.suite import (
+    GradientsJob,
+    LeaderboardJob,
+    LeaderboardPageJob,
+    TunedRunsJob,
+    TuningJob,
+    suite_page,
+)
 from snrbench.plan.trial import TrialRunJob, TrialStageJob
 
 # Every kind of job, in the order in which they run.
@@ -29,6 +37,7 @@ JOB_KINDS: tuple[type[Job], ...] = (
     *(DataJob, CheckModelJob, CheckEstimatorJob, TrainJob, EvaluateJob),
     *(ReferenceJob, SnrJob, CostJob, ProbeJob, CollectSnrJob, CollectTrainingJob),
     *(TrialRunJob, TrialStageJob, CollectAdviceJob),
+    *(GradientsJob, TuningJob, TunedRunsJob, LeaderboardJob, LeaderboardPageJob),
     *(CompareJob, VerdictJob, PageJob, SweepPageJob, IndexJob),
 )
 
@@ -45,7 +54,13 @@ class Plan:
         self.jobs: dict[Path, Job] = {}
         self.made_from: dict[Path, list[Path]] = {}  # the outputs that each job reads
         self._named: dict[str, Path] = {}
+        if config.suite:
+            self._add(suite_page(config))
+        else:
+            self._add_report(study)
 
+    def _add_report(self, study: Study) -> None:
+        config, grids = study.config, self.grids.values()
         datasets = {name: tuple(dataset_jobs(config, name)) for name in config.experiments}
         pages = {grid.name: self._add(PageJob(config=grid.config)) for grid in grids}
         for name, members in study.sweeps.items():

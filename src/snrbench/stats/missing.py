@@ -216,11 +216,24 @@ def _advice(advice: xr.Dataset) -> Iterator[Cause]:
     yield Cause("(validation_)?gain.*", True, "the baseline has no score to subtract")
 
 
+def _leaderboard(board: xr.Dataset) -> Iterator[Cause]:
+    v, measured = board.variables, r"(snr|snr_total|bias|cosine|error)(_low|_high)?"
+    yield Cause("check_shift", True, "no stored result was used")
+    yield from _stated(_ALL, v["declined"], "declined: {}")
+    yield from _stated(measured, v["unmeasured"], "not measured: {}")
+    yield Cause("snr_exact", True, "there is no exact value for it")
+    yield Cause(measured, True, "the gradient or its target can't be told from zero")
+    yield Cause("seconds.*", True, "the step is too large to time")
+    yield Cause("gain.*", v["log_likelihood"].notnull(), "the baseline's training diverged")
+    yield Cause(_ALL, True, "its training diverged")
+
+
 # A variable that tells the kind of a dataset. What `measure` returns may have the cost's too.
 _KINDS: dict[str, Callable[[xr.Dataset], Iterable[Cause]]] = {
     "stopped_by": _snr,
     "paired_seeds": _training,
     "gradient_error": _crosscheck,
     "outcome": _advice,
+    "standing": _leaderboard,
     "seconds": _cost,
 }

@@ -10,6 +10,7 @@ from snrbench.plan.compute import EvaluateJob, ReferenceJob, SnrJob, TrainJob
 from snrbench.plan.job import Job
 from snrbench.plan.placement import is_heavy
 from snrbench.plan.study import Plan
+from snrbench.plan.suite import RunsJob
 from snrbench.workflow.nominal import SAFETY
 from snrbench.workflow.sizes import Sizes
 
@@ -90,7 +91,7 @@ class Requests:
         if sizes is None or setup is None:
             return 1
         long = self.seconds(job) > _THREADED_SECONDS
-        if isinstance(job, TrainJob):
+        if isinstance(job, TrainJob | RunsJob):
             # A retry gets no more threads: they change the rounding, and so a resumed run's result.
             work, speeds = sizes.work(job), sizes.nominal_speeds("torch", False)
             wide = work.trained * speeds.trained / work.steps > _THREADED_BLOCK_SECONDS

@@ -35,6 +35,7 @@ from snrbench.workflow.stacks import Stacks
 from snrbench.workflow.status import saved_steps
 
 Kind = type[Job]
+_SUITE_RULES = Path("workflow", "rules", "suite.smk")
 
 
 class Rules:
@@ -48,9 +49,14 @@ class Rules:
         # The default config is read here, since `configfile:` would merge its experiments in.
         files = [Path(file) for file in workflow.overwrite_configfiles or []]
         self.plan = Plan(workflow_study(workflow.config, files, default_config(root)))
-        if checkpoints is None and any(grid.experiment.trial for grid in self.plan.grids.values()):
+        trials = any(grid.experiment.trial for grid in self.plan.grids.values())
+        lacks = {
+            "advice.trial": trials and checkpoints is None,
+            "the suite": self.plan.study.config.suite and not (root / _SUITE_RULES).exists(),
+        }
+        for feature in filter(lacks.get, lacks):
             raise UserError(
-                f"the workflow in {root} is from a version without advice.trial. Replace its "
+                f"the workflow in {root} is from a version without {feature}. Replace its "
                 "workflow/ folder with that of a new `snrbench init`"
             )
         mend_executors()

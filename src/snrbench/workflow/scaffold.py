@@ -8,6 +8,7 @@ from snrbench.core.errors import UserError
 from snrbench.core.extras import installed_backends
 
 PARTS = ("Snakefile", "workflow", "config", "profiles", "envs")
+CONFIG, SUITE = Path("config", "config.yaml"), Path("config", "suite.yaml")
 
 
 def template() -> Path:
@@ -18,11 +19,12 @@ def template() -> Path:
 
 def default_config(root: Path) -> Path:
     """The working directory's, or else that of the workflow in `root`."""
-    own = Path("config", "config.yaml")
-    return own if own.exists() else root / own
+    files = (folder / name for folder in (Path(), root) for name in (CONFIG, SUITE))
+    return next((file for file in files if file.exists()), root / CONFIG)
 
 
-def write_workflow(directory: Path) -> None:
+def write_workflow(directory: Path, suite: bool = False) -> None:
+    """For the `suite` it leaves out config.yaml, which makes suite.yaml the default."""
     original = template()
     taken = [part for part in PARTS if (directory / part).exists()]
     if taken:
@@ -31,8 +33,10 @@ def write_workflow(directory: Path) -> None:
     for part in PARTS:
         copy = shutil.copytree if (original / part).is_dir() else shutil.copy
         copy(original / part, directory / part)
-    if len(installed := installed_backends()) == 1:
-        file = directory / "config" / "config.yaml"
+    file = directory / CONFIG
+    if suite:
+        file.unlink()
+    elif len(installed := installed_backends()) == 1:
         text = file.read_text(encoding="utf-8")
         text = re.sub(r"backends: \[.*\]", f"backends: [{installed[0]}]", text)
         file.write_text(text, encoding="utf-8")

@@ -11,6 +11,7 @@ from snrbench.plan.job import Job
 from snrbench.plan.placement import REFERENCE_REPLICATES
 from snrbench.plan.results import CollectJob, CollectSnrJob, ExperimentJob, PageJob
 from snrbench.plan.setup import DataJob
+from snrbench.plan.suite import GradientsJob, RunsJob, TunedRunsJob
 from snrbench.plan.trial import TrialRunJob, TrialStageJob
 from snrbench.workflow import nominal
 from snrbench.workflow.nominal import FILE_BYTES, MB, Work
@@ -67,6 +68,23 @@ class Sizes:
                 choices = job.planned_state()
                 samples = job.trial.batch_size * sum(one.M * one.K for one in choices)
                 return Work(starts=2, traces=len(choices), trained=500 * samples)
+            case RunsJob():
+                scored = self.validation * job.validation_samples
+                scored += self.test * job.test_samples if isinstance(job, TunedRunsJob) else 0
+                scored += job.long * job.epochs * min(self.test, _CURVE_POINTS) * _CURVE_SAMPLES
+                return Work(
+                    steps=job.runs * job.epochs * math.ceil(self.points / job.batch_size),
+                    trained=job.runs * job.epochs * self.points * math.prod(job.splits[0]),
+                    scored=job.runs * scored,
+                )
+            case GradientsJob():
+                points, share = job.subject.batch_size or 0, len(job.estimators) / self.estimators
+                visits = 2 * share * job.replicates * points * len(job.splits)
+                return Work(
+                    visits=visits,
+                    measured=visits * math.prod(job.splits[0]),
+                    trained=REFERENCE_REPLICATES * points * (job.reference_K or 0),
+                )
             case EvaluateJob():
                 points = sum(min(job.points or n, n) for n in (self.test, self.validation))
                 return Work(traces=1, scored=points * job.samples)
@@ -99,6 +117,11 @@ class Sizes:
             case TrainJob():
                 recipe = job.training.recipe
                 held = nominal.step_bytes(self.model, recipe.batch_size, recipe.M * recipe.K)
+            case RunsJob():
+                samples = job.runs * math.prod(job.splits[0])
+                held = nominal.step_bytes(self.model, job.batch_size, samples)
+            case GradientsJob():
+                held = nominal.cell_bytes(self.model, len(job.estimators), math.prod(job.splits[0]))
             case TrialStageJob():
                 held = 1000 * MB if job.runs_on else 0
             case CostJob():
@@ -119,6 +142,8 @@ class Sizes:
                 return FILE_BYTES + 2 * self.points * self.features
             case TrainJob():
                 return (len(job.epochs) + 1) * (FILE_BYTES + 12 * self.parameters)
+            case RunsJob(long=True):
+                return 2 * (FILE_BYTES + 12 * self.parameters)
             case SnrJob():
                 return self._cell_bytes
             case ReferenceJob():

@@ -11,6 +11,7 @@ from snrbench.plan.compute import EvaluateJob, SnrJob, TrainJob
 from snrbench.plan.job import Job
 from snrbench.plan.runs import stored_checkpoints
 from snrbench.plan.study import JOB_KINDS, Plan
+from snrbench.plan.suite import RunsJob
 from snrbench.plan.trial import TrialRunJob
 from snrbench.store.stale import stale_notice
 from snrbench.workflow.sizes import Sizes
@@ -58,6 +59,8 @@ def job_title(job: Job) -> str:
             return f"training of {job.training.name} on {job.training.setup.backend}"
         case EvaluateJob():
             return f"scores of {job.trained.name} on {job.trained.training.setup.backend}"
+        case RunsJob():
+            return f"{job.rule} of {', '.join(job.estimators)} in {job.setup.data.experiment}"
     return f"{job.rule} for {job.output}"
 
 
@@ -79,7 +82,7 @@ def status_text(planned: Plan) -> str:
     runs = []
     for name, grid in planned.grids.items():
         # A trial has many runs, so only those that are running or have failed are listed.
-        jobs = grid.train_jobs() + [
+        jobs = [job for job in grid.train_jobs() if job.output in found] + [
             job
             for path, job in planned.jobs.items()
             if isinstance(job, TrialRunJob)

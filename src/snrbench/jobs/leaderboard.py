@@ -1,0 +1,113 @@
+"""The job that joins the suite's results, computed and stored, into leaderboard.nc."""
+
+import json
+import math
+from collections.abc import Sequence
+
+import xarray as xr
+
+from snrbench.core.errors import UserError
+from snrbench.plan.job import Job
+from snrbench.plan.suite import LeaderboardJob, TaskPlan
+from snrbench.stats.missing import with_reasons
+from snrbench.store.collect import collect
+from snrbench.store.files import read_attributes, read_dataset
+from snrbench.store.layout import describe
+from snrbench.store.provenance import combined_provenance
+from snrbench.suite.board import best_rates, ranked
+from snrbench.suite.check import disagreement
+from snrbench.suite.layout import LEADERBOARD_VARIABLES
+from snrbench.suite.stored import stored_results
+from snrbench.suite.tasks import BATCH_SIZE, VERSION, split_label
+
+_OF_STORED = ("versions", "git_commit", "device", "kernel")
+_TIMES = ["seconds", "seconds_q1", "seconds_q3"]
+
+
+def collect_leaderboard(job: LeaderboardJob) -> xr.Dataset:
+    return leaderboard(job, job.tasks)
+
+
+def leaderboard(job: LeaderboardJob, tasks: Sequence[TaskPlan]) -> xr.Dataset:
+    """Of those tasks, whose jobs must have run."""
+    used = job.stored if any(task.stored for task in tasks) else None
+    stored = stored_results(used.fingerprint) if used else xr.Dataset()
+    parts = [ranked(_results(task, stored)).expand_dims(task=[task.name]) for task in tasks]
+    board = xr.concat(parts, "task", coords="minimal", compat="equals", join="exact")
+    board["yours"] = board["estimator"].isin(job.suite.estimators)
+    made = [read_attributes(one.output) for task in tasks for one in task.jobs]
+    task = tasks[0].task
+    attributes = combined_provenance(job.to_json(), job.config.seed, made) | {
+        "suite": json.dumps(_as_typed(job)),
+        "suite_version": VERSION,
+        "batch_size": BATCH_SIZE,
+        "replicates": task.replicates,
+        "evaluation_samples": task.test_samples,
+        "tuning_seeds": len(task.tuning_seeds),
+    }
+    attributes |= {f"stored_{key}": stored.attrs[key] for key in _OF_STORED if used}
+    return with_reasons(describe(board.drop_attrs(), LEADERBOARD_VARIABLES)).assign_attrs(
+        attributes
+    )
+
+
+def _as_typed(job: LeaderboardJob) -> dict[str, object]:
+    return {"size": job.suite.size} | job.suite.model_dump(exclude_defaults=True)
+
+
+def _collected(plan: TaskPlan, jobs: Sequence[Job], labels: Sequence[str]) -> xr.Dataset:
+    parts, task = [read_dataset(one.output) for one in jobs], plan.task
+    axes = {
+        "estimator": labels,
+        "split": [split_label(*one) for one in task.splits],
+        "rate": task.rates,
+        "tuning_seed": task.tuning_seeds,
+        "seed": task.seeds,
+    }
+    present = {dim: one for dim, one in axes.items() if any(dim in part.dims for part in parts)}
+    return collect(parts, present, "", 0)  # type: ignore[arg-type]
+
+
+def _results(plan: TaskPlan, stored: xr.Dataset) -> xr.Dataset:
+    """A task's measurements, scores and times."""
+    parts, shift, task = [], math.nan, plan.task
+    if computed := [one for one in plan.labels if one not in plan.reused]:
+        jobs = [one for one in plan.jobs if one not in (*plan.checks, plan.cost)]
+        parts.append(_tuned(_collected(plan, jobs, computed)))
+    if plan.stored:
+        kept = stored.sel(task=plan.name, drop=True).reset_coords(drop=True)
+        fresh = _collected(plan, plan.checks, [plan.baseline])
+        shift = _check(plan, kept.sel(estimator=plan.baseline), fresh.isel(estimator=0))
+        names = [*fresh, "declined", "learning_rate", "tuning_log_likelihood"]
+        parts.append(kept[names].sel(estimator=plan.reused))
+    found = xr.concat(parts, "estimator", join="exact").sel(estimator=list(plan.labels))
+
+    Ms, Ks = (xr.DataArray(list(one), dims="split") for one in zip(*task.splits, strict=True))
+    cost = read_dataset(plan.cost.output)[_TIMES].squeeze("backend", drop=True).sel(M=Ms, K=Ks)
+    return found.assign(cost.sel(estimator=list(plan.labels))).assign(
+        stored=found["estimator"].isin(plan.reused),
+        learning_rates=("rate", list(task.rates)),
+        baseline=plan.baseline,
+        settings=task.fingerprint,
+        check_shift=shift,
+    )
+
+
+def _tuned(found: xr.Dataset) -> xr.Dataset:
+    """With the chosen rates. Tasks have different rates, so `rate` keeps only their order."""
+    tuning = found["tuning_log_likelihood"]
+    return found.assign(
+        learning_rate=best_rates(tuning),
+        tuning_log_likelihood=tuning.mean("tuning_seed", skipna=False),
+    ).drop_vars(["rate", "tuning_seed"])
+
+
+def _check(plan: TaskPlan, stored: xr.Dataset, fresh: xr.Dataset) -> float:
+    """The largest change in a seed's likelihood. It raises unless the stored results hold here."""
+    if reason := disagreement(stored, fresh):
+        raise UserError(
+            f"the stored results don't hold on this machine. {plan.baseline} was run again on the "
+            f"task {plan.name}, and {reason}. To compute every estimator here, add "
+            "`stored: false` under `suite` in the config, and run the same command again"
+        )
+    return float(abs(fresh["seed_log_likelihood"] - stored["seed_log_likelihood"]).max())

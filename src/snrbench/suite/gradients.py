@@ -1,0 +1,41 @@
+"""What the leaderboard keeps of a measured cell."""
+
+import numpy as np
+import xarray as xr
+
+from snrbench.core.models import ROLES
+from snrbench.stats.tidy import ROUNDING, relative, with_interval
+from snrbench.suite.tasks import split_label
+
+# θ should follow the likelihood. That doesn't depend on φ, which can only follow the bound.
+_TARGETS = {"theta": "log_p", "phi": "L_K"}
+_ENDS = {"value": "", "low": "_low", "high": "_high"}
+
+
+def summary(cell: xr.Dataset) -> xr.Dataset:
+    """Along `estimator`, `split` and `role`."""
+    M, K = cell["M"].item(), cell["K"].item()
+    cell = cell.squeeze(["backend", "M", "K"], drop=True)
+    roles = []
+    for role in ROLES:
+        part, target = cell.sel(part=role, drop=True), _TARGETS[role]
+        intervals = {
+            "snr": with_interval(part, "snr_mean"),
+            "snr_total": with_interval(part, "snr_total_mean"),
+            "bias": relative(part, "bias", "L_K"),
+            "cosine": with_interval(part.sel(target=target, drop=True), "cosine"),
+            "error": relative(part, "mse", target),
+        }
+        found = {
+            name + end: one[field]
+            for name, one in intervals.items()
+            for field, end in _ENDS.items()
+        }
+        own = part.sel(target="L_K", drop=True)
+        found["biased"] = (own["bias_low"] > 0) & (own["bias"] > ROUNDING * own["target_norm"])
+        exact = cell["snr_exact"].values[:, cell["role"].values == role]
+        found["snr_exact"] = xr.DataArray(np.mean(exact, 1), dims="estimator")
+        roles.append(xr.Dataset(found).expand_dims(role=[role], axis=-1))
+    joined = xr.concat(roles, "role").assign(unmeasured=cell["declined"])
+    joined["pareto_k"] = cell["pareto_k"].broadcast_like(cell["estimator"])
+    return joined.expand_dims(split=[split_label(M, K)], axis=1).drop_attrs()
