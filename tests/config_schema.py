@@ -12,6 +12,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from snrbench.config.data import NAMES
 from snrbench.config.schema import Config
 from snrbench.core.estimator_records import BUILT_IN
+from snrbench.suite.tasks import TASKS
 
 SCHEMA = ROOT / "config" / "schema.json"
 # Under which heading of the README, and under which paragraph of it, a class's keys stand.
@@ -32,15 +33,17 @@ PLACES = {
     "Evaluate": "## `evaluate`",
     "Advice": "## `advice`",
     "TrialSection": "`trial` has",
+    "Suite": "## The keys",
 }
+PAGES = {"Suite": "docs/suite.md"}  # the others are in config/README.md
 MODELS = [name for name in PLACES if name.endswith("Model")]
 # YAML 1.1 leaves 1e-3 as text, and no YAML reads 2/3 as a number.
 NUMBER = {"type": "string", "pattern": r"^[-+]?\.?[0-9]"}
 
 
-def descriptions(start):
+def descriptions(start, page="config/README.md"):
     """Each key's meaning and default, from the first table after `start`."""
-    text = (ROOT / "config" / "README.md").read_text(encoding="utf-8").split(f"\n{start}", 1)[1]
+    text = (ROOT / page).read_text(encoding="utf-8").split(f"\n{start}", 1)[1]
     before, table = re.match(r"(?s)(.*?)\n\n(\|.*?)\n\n", text).groups()
     found = {"name": start + before.replace("\n", " ")} if start.startswith("`name") else {}
     for row in table.splitlines()[2:]:
@@ -69,7 +72,9 @@ def as_typed(schema, key):
     if schema.get("type") == "array":
         item = as_typed(schema["items"], key)
         return either(item, {"type": "array", "items": item})
-    if key in ("estimator", "estimators"):
+    if key == "tasks":
+        return {"enum": list(TASKS)}
+    if key in ("estimator", "estimators", "against"):
         return either({"enum": list(BUILT_IN)}, {"type": "string"})
     if key in ("fields", "binarize", "divide_by"):  # one value, or one for each field
         plain = {"fields": [], "binarize": ["boolean", "array"], "divide_by": ["number", "string"]}
@@ -89,7 +94,8 @@ def build():
     sections = root.pop("$defs")
     del sections["Code"], sections["JsonValue"]
     for name, section in {"Config": root, **sections}.items():
-        meanings = descriptions(PLACES[name])
+        meanings = descriptions(PLACES[name], PAGES.get(name, "config/README.md"))
+        meanings.setdefault("suite", "The benchmark suite, in place of experiments: docs/suite.md")
         for word in ("title", "description", "required"):
             section.pop(word, None)
         section["additionalProperties"] = name == "OwnModel"
@@ -98,7 +104,7 @@ def build():
             schema = {} if key in ("code", "args") else as_typed(given, key)
             if name in MODELS and given.get("type") in ("integer", "number"):
                 schema = either(schema, {"type": "array", "items": schema})  # a sweep
-            if key in ("data", "snr", "train", "evaluate", "advice"):
+            if key in ("data", "snr", "train", "evaluate", "advice", "suite"):
                 schema = either(schema, {"type": "string" if key == "data" else "null"})
             if key == "trial":
                 schema = either(schema, {"enum": [None, True]})

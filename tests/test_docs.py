@@ -117,7 +117,7 @@ def test_a_pages_configs_plan(page, tmp_path, monkeypatch):
             options = get_argument_parser().format_help()
             assert not [key for key in given if f"--{key}" not in options]
             continue
-        assert "reports/index.html" in Plan(study).targets
+        assert {"reports/index.html", "reports/leaderboard.html"} & {*Plan(study).targets}
 
 
 @pytest.mark.parametrize(

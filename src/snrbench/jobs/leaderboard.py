@@ -41,7 +41,6 @@ def leaderboard(job: LeaderboardJob, tasks: Sequence[TaskPlan]) -> xr.Dataset:
         "suite": json.dumps(_as_typed(job)),
         "suite_version": VERSION,
         "batch_size": BATCH_SIZE,
-        "replicates": task.replicates,
         "evaluation_samples": task.test_samples,
         "tuning_seeds": len(task.tuning_seeds),
     }
@@ -89,6 +88,8 @@ def _results(plan: TaskPlan, stored: xr.Dataset) -> xr.Dataset:
         learning_rates=("rate", list(task.rates)),
         baseline=plan.baseline,
         settings=task.fingerprint,
+        epochs=task.epochs,
+        replicates=task.replicates,
         check_shift=shift,
     )
 

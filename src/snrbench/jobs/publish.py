@@ -12,7 +12,9 @@ import yaml
 from snrbench.config.export import Settings, as_yaml, experiment_of, swept
 from snrbench.config.load import Study
 from snrbench.plan.results import IndexJob, PageJob, SweepPageJob, dataset_jobs
+from snrbench.plan.suite import BOARD, LeaderboardPageJob
 from snrbench.report import pages
+from snrbench.report.leaderboard import leaderboard_page
 from snrbench.report.pages import Page, Results
 from snrbench.store.files import TEMPORARY, atomic, read_dataset, write_dataset, write_text
 
@@ -75,6 +77,20 @@ def render_sweep(job: SweepPageJob) -> str:
 
 def render_index(job: IndexJob) -> str:
     return pages.index_page((_published(*item) for item in job.datasets.items()), job.sweeps)
+
+
+def render_leaderboard(job: LeaderboardPageJob) -> str:
+    page = leaderboard_page(BOARD, read_dataset(job.board.output))
+    return _export(page, _REPORTS / BOARD, [job.board.output])
+
+
+def write_partial_leaderboard(
+    folder: Path, board: xr.Dataset, missing: Sequence[tuple[str, str, str]]
+) -> Path:
+    html = _export(leaderboard_page(BOARD, board, missing), folder / BOARD)
+    write_dataset(board, _copy(BOARD, BOARD, folder))
+    write_text(html, page := folder / f"{BOARD}.html")
+    return page
 
 
 def write_partial(

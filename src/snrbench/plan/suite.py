@@ -1,7 +1,7 @@
 """The jobs of the suite. A light task's job trains many runs, since one is shorter than a start."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
@@ -151,16 +151,14 @@ class TaskPlan:
         return [self._gradients(labels) for labels in (self._shared, *self._apart) if labels]
 
     def _runs(
-        self, labels: Sequence[str], long: bool = False, tuned_here: bool = True
+        self, labels: Sequence[str], task: Task, tuned_here: bool = True
     ) -> Iterator[TunedRunsJob]:
-        task = self.task
-
         def parts(values: tuple[Any, ...]) -> list[tuple[Any, ...]]:
-            return [(one,) for one in values] if long else [values]
+            return [(one,) for one in values] if task.long else [values]
 
         for splits in parts(task.splits):
             settings = self._settings(labels, not tuned_here) | {"splits": splits}
-            settings |= {"epochs": task.epochs, "batch_size": BATCH_SIZE, "long": long}
+            settings |= {"epochs": task.epochs, "batch_size": BATCH_SIZE, "long": task.long}
             settings |= {"validation_samples": task.validation_samples}
             tuning = tuple(
                 TuningJob(**settings, rates=rates, seeds=seeds)
@@ -174,21 +172,24 @@ class TaskPlan:
 
     @cached_property
     def runs(self) -> list[TunedRunsJob]:
-        """The built-ins that are sure to decline share one job, which stores their reasons."""
-        discrete, long = self.grid.experiment.model.record.discrete, self.task.long
+        task, discrete = self.task, self.grid.experiment.model.record.discrete
         unable = [one for one in self._shared if discrete and labelled(one).record.needs_path]
         able = [one for one in self._shared if one not in unable]
-        size = 1 if long else _ESTIMATORS_IN_A_JOB
+        size = 1 if task.long else _ESTIMATORS_IN_A_JOB
         groups = [*(able[i : i + size] for i in range(0, len(able), size)), *self._apart]
-        jobs = [job for labels in groups for job in self._runs(labels, long)]
-        return jobs + list(self._runs(unable) if unable else ())
+        jobs = [job for labels in groups for job in self._runs(labels, task)]
+        # Those that are sure to decline share the least of jobs, which stores their reasons.
+        least = replace(task, epochs=1, rates=task.rates[:1], seeds=task.seeds[:1], long=False)
+        return jobs + list(self._runs(unable, least) if unable else ())
 
     @cached_property
     def checks(self) -> list[TaskJob]:
         """The baseline's jobs that show whether the stored results hold on this machine."""
         labels = [self.baseline]
         return (
-            [self._gradients(labels), *self._runs(labels, tuned_here=False)] if self.stored else []
+            [self._gradients(labels), *self._runs(labels, self.task, tuned_here=False)]
+            if self.stored
+            else []
         )
 
     @cached_property

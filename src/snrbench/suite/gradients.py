@@ -4,6 +4,7 @@ import numpy as np
 import xarray as xr
 
 from snrbench.core.models import ROLES
+from snrbench.stats import laws
 from snrbench.stats.tidy import ROUNDING, relative, with_interval
 from snrbench.suite.tasks import split_label
 
@@ -15,6 +16,7 @@ _ENDS = {"value": "", "low": "_low", "high": "_high"}
 def summary(cell: xr.Dataset) -> xr.Dataset:
     """Along `estimator`, `split` and `role`."""
     M, K = cell["M"].item(), cell["K"].item()
+    bad = bool((laws.collapsed(cell) | laws.heavy_tailed(cell)).any())
     cell = cell.squeeze(["backend", "M", "K"], drop=True)
     roles = []
     for role in ROLES:
@@ -37,5 +39,5 @@ def summary(cell: xr.Dataset) -> xr.Dataset:
         found["snr_exact"] = xr.DataArray(np.mean(exact, 1), dims="estimator")
         roles.append(xr.Dataset(found).expand_dims(role=[role], axis=-1))
     joined = xr.concat(roles, "role").assign(unmeasured=cell["declined"])
-    joined["pareto_k"] = cell["pareto_k"].broadcast_like(cell["estimator"])
+    joined["bad_weights"] = "estimator", np.full(cell.sizes["estimator"], bad)
     return joined.expand_dims(split=[split_label(M, K)], axis=1).drop_attrs()

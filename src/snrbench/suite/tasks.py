@@ -52,10 +52,11 @@ _SMALL = {
     "gaussian-far": Task(_gaussian(20, 1), None, 12, _WIDE),
     "gaussian-wide": Task(_gaussian(100, 0.1), None, 10, _WIDE),
     "mixture": Task(
-        {"name": "gmm", "components": 5, "points": 1000, "offset": 1},
+        {"name": "gmm", "components": 5, "points": 1000, "offset": 0.5},
         None,
         12,
-        (3e-3, 1e-2, 3e-2, 1e-1, 3e-1),
+        _WIDE,
+        replicates=5000,  # with fewer, the rare large weights go unseen
     ),
     "vae": Task({"name": "vae", "latent": 8, "hidden": [64]}, _DIGITS, 20, _NARROW),
     "vae-two-layers": Task(
@@ -103,7 +104,7 @@ def _full(name: str, small: Task) -> Task:
         tuning_seeds=(0, 6),
         validation_samples=1024,
         test_samples=5000,
-        replicates=5000,
+        replicates=10 * small.replicates,
         reference_K=5000,
     )
     return replace(larger, **_LARGER.get(name, {}))
