@@ -86,6 +86,8 @@ def choices(task: xr.Dataset) -> tuple[pd.DataFrame, pd.DataFrame]:
     same = np.isclose(snr[:, None], snr[None], rtol=1e-4, atol=0).all(-1)
     frame = frame[~(np.tril(same, -1).any(1) | pd.Series(keys).duplicated().to_numpy())]
     seeds = task["seed_log_likelihood"].to_series().unstack("seed").loc[frame.index]
+    # Many estimators share θ's gradient or have no bias, and rounding must not break those ties.
+    frame = frame.round(5)
     return frame.reset_index(drop=True), seeds.fillna(-np.inf).reset_index(drop=True)
 
 
