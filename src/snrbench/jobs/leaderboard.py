@@ -64,7 +64,7 @@ def _collected(plan: TaskPlan, jobs: Sequence[Job], labels: Sequence[str]) -> xr
         "seed": task.seeds,
     }
     present = {dim: one for dim, one in axes.items() if any(dim in part.dims for part in parts)}
-    return collect(parts, present, "", 0)  # type: ignore[arg-type]
+    return collect(parts, present, "", 0)
 
 
 def _results(plan: TaskPlan, stored: xr.Dataset) -> xr.Dataset:

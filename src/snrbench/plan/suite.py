@@ -157,9 +157,9 @@ class TaskPlan:
             return [(one,) for one in values] if task.long else [values]
 
         for splits in parts(task.splits):
-            settings = self._settings(labels, not tuned_here) | {"splits": splits}
+            settings = self._settings(labels, not tuned_here)
             settings |= {"epochs": task.epochs, "batch_size": BATCH_SIZE, "long": task.long}
-            settings |= {"validation_samples": task.validation_samples}
+            settings |= {"splits": splits, "validation_samples": task.validation_samples}
             tuning = tuple(
                 TuningJob(**settings, rates=rates, seeds=seeds)
                 for rates, seeds in product(parts(task.rates), parts(task.tuning_seeds))

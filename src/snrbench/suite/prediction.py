@@ -109,7 +109,8 @@ def noise_ceiling(seeds: pd.DataFrame) -> float:
             for half in halves
         ]
     )
-    return float(np.sqrt(2 * max(agreement, 0) / (1 + max(agreement, 0))))
+    reliability = max(float(agreement), 0)
+    return float(np.sqrt(2 * reliability / (1 + reliability)))
 
 
 def correlations(board: xr.Dataset) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
