@@ -72,7 +72,7 @@ def _chart(best: pd.DataFrame, order: list[str]) -> Chart:
     left = alt.Axis(**axis, labelFontWeight=weight, labelLimit=110, labelExpr=short)
     grid = alt.Chart(cells).encode(
         x=alt.X("task:N", sort=tasks, axis=alt.Axis(**axis, orient="top", labelAngle=-40)),
-        y=alt.Y("estimator:N", sort=order, axis=left),
+        y=alt.Y("estimator:N", sort=order, title="estimator", axis=left),
         tooltip=["estimator:N", "task:N", "standing:N", alt.Tooltip("gain:Q", format="+.3f")],
     )
     legend = alt.Legend(title=None, orient="bottom", columns=3, symbolStrokeColor="#999")
@@ -82,7 +82,9 @@ def _chart(best: pd.DataFrame, order: list[str]) -> Chart:
         grid.mark_rect(stroke="#fff").encode(fill=fill),
         grid.mark_text(fontSize=11, fontWeight=heavy).encode(text="place:N"),
     ).properties(width=_COLUMN_WIDTH * len(tasks), height=_ROW_HEIGHT * len(order))
-    title = alt.TitleParams("Place by trained likelihood", fontSize=12, anchor="start")
+    title = alt.TitleParams(
+        alt.ExprRef("'Place by trained likelihood'"), fontSize=12, anchor="start"
+    )
     config = alt.Config(view={"stroke": None}, legend=alt.LegendConfig(labelFontSize=12))
     return alt.HConcatChart(hconcat=[panel], title=title, config=config)
 

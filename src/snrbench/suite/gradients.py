@@ -38,6 +38,8 @@ def summary(cell: xr.Dataset) -> xr.Dataset:
         exact = cell["snr_exact"].values[:, cell["role"].values == role]
         found["snr_exact"] = xr.DataArray(np.mean(exact, 1), dims="estimator")
         roles.append(xr.Dataset(found).expand_dims(role=[role], axis=-1))
-    joined = xr.concat(roles, "role").assign(unmeasured=cell["declined"])
+    joined = xr.concat(roles, "role").assign(
+        unmeasured=cell["declined"], fit_steps=cell["fit_steps"]
+    )
     joined["bad_weights"] = "estimator", np.full(cell.sizes["estimator"], bad)
     return joined.expand_dims(split=[split_label(M, K)], axis=1).drop_attrs()
