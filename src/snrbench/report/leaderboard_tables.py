@@ -14,9 +14,7 @@ from snrbench.report.entries import (
     Entry,
     Table,
     absent,
-    between,
     plain,
-    snr_entry,
     with_error,
 )
 from snrbench.suite.board import DECLINED, DIVERGED
@@ -41,14 +39,17 @@ def entries(board: xr.Dataset) -> pd.DataFrame:
     return rows
 
 
+def _stacked(value: float, low: float, high: float, sign: str = "") -> Entry:
+    """A value over the longer half of its interval, which keeps a table narrow."""
+    text = with_error(value, max(high - value, value - low), sign).replace(" ±", "\n±")
+    return Entry("0" if low == high == 0 else text, value=value, low=low, high=high)
+
+
 def _nats(row: Any, name: str, sign: str = "") -> Entry:
     if row["state"]:
         return absent(row["state"])
     value, low, high = (row[name + end] for end in _ENDS)
-    if math.isnan(value):
-        return BLANK
-    text = "0" if value == high == 0 else with_error(value, high - value, sign)
-    return Entry(text, value=value, low=low, high=high)
+    return BLANK if math.isnan(value) else _stacked(value, low, high, sign)
 
 
 def _bias(row: Any, role: str) -> Entry:
@@ -56,7 +57,7 @@ def _bias(row: Any, role: str) -> Entry:
     if row["unmeasured"]:
         return BLANK
     if row[f"biased_{role}"]:
-        return between(value, low, high) if math.isfinite(value) else Entry("found", value="found")
+        return _stacked(value, low, high) if math.isfinite(value) else Entry("found", value="found")
     if math.isnan(value):
         return absent(UNRESOLVED)
     return Entry("0" if high < 1e-4 else f"< {high:.2g}", value=value, low=low, high=high)
@@ -64,7 +65,9 @@ def _bias(row: Any, role: str) -> Entry:
 
 def _snr(row: Any, role: str) -> Entry:
     value, low, high = (row[f"snr{end}_{role}"] for end in _ENDS)
-    return BLANK if math.isnan(value) else snr_entry(value, low, high)
+    if low == 0:
+        return Entry(f"< {high:.2g}", value=value, low=low, high=high, state=UNRESOLVED)
+    return BLANK if math.isnan(value) else _stacked(value, low, high)
 
 
 def _note(row: Any, seeds: int) -> str:

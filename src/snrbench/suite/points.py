@@ -6,11 +6,15 @@ import numpy as np
 
 
 def tumours() -> dict[str, Any]:
-    """The ten mean measurements of scikit-learn's breast cancer data, with half of them missing."""
+    """The roots of ten columns of scikit-learn's breast cancer data, with half the values missing.
+
+    The perimeter and area are left out. They follow from the radius, and a likelihood that sharp
+    varies more between seeds than between estimators.
+    """
     from sklearn.datasets import load_breast_cancer  # slow to import
 
     random = np.random.default_rng(0)
-    x = random.permutation(load_breast_cancer().data[:, :10])
+    x = random.permutation(np.sqrt(load_breast_cancer().data[:, [0, 1, *range(4, 12)]]))
     x = ((x - x.mean(0)) / x.std(0)).round(4).astype(np.float32)  # the same on every processor
     x[random.random(x.shape) < 0.5] = np.nan
     return {"train": x[:440], "test": x[440:]}
