@@ -147,8 +147,8 @@ WORDS = [
     Word(
         "baseline",
         "baseline",
-        "The plain choice that a trial's others must beat: iwae, or vimco for discrete latents, "
-        "with every sample in one group.",
+        "The plain choice that the others must beat: iwae, or vimco for discrete latents. In a "
+        "trial it has every sample in one group.",
     ),
     Word("gain", "gains?", "A choice's log p(x) for each data point, less that of the baseline."),
     Word(
