@@ -132,7 +132,8 @@ def forecast_text(planned: Plan, speeds: Speeds | None, cores: int) -> str:
     rows = [row(kind.rule, by_rule[kind.rule]) for kind in JOB_KINDS if kind.rule in by_rule]
     rows.append(row("total", list(planned.jobs.values())))
     lines = [table([*headers, *(("time", "longest") if speeds else ())], rows), ""]
-    lines += as_read(grid.setups[0].data for grid in planned.grids.values())
+    suite = planned.study.config.suite
+    lines += as_read(grid.setups[0].data for grid in planned.grids.values() if not suite)
 
     bundles = set(requests.bundles.values())
     local = len(by_rule[DataJob.rule])
@@ -153,6 +154,10 @@ def forecast_text(planned: Plan, speeds: Speeds | None, cores: int) -> str:
             "That is with a fresh process for each job, and no stacks. On one machine, a study of "
             "many light jobs takes less."
         )
+        if suite:
+            lines.append(
+                "The suite's light tasks stack the built-ins, which is several times faster."
+            )
         if planned.study.config.gpu and speeds.devices == ["cpu"]:
             lines.append(
                 "This machine has no GPU. For a GPU's hours, run this command on its node."
