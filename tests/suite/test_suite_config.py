@@ -78,6 +78,12 @@ def test_init_makes_the_suite_the_default(capsys):
     assert "train_tuned" in forecast_text(planned, None, 2)
 
 
+def test_declining_a_task_is_no_mistake(capsys):
+    Path("my.yaml").write_text(f"suite: {{estimators: '{MINE}', tasks: mixture}}")
+    cli.app(["check", "my.yaml"], standalone_mode=False)
+    assert "twin has the same mean\nNo mistake" in capsys.readouterr().out
+
+
 def test_a_newcomer_needs_its_own_jobs_and_the_baselines():
     assert computed(estimators=MINE) == {MINE, "iwae"}
     assert computed(TuningJob, estimators=[MINE, "ciwae:beta=0.5"]) == {MINE}

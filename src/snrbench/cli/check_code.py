@@ -36,11 +36,16 @@ def check_target(target: str, data: str | None, guide: str | None = None) -> Non
         section = _experiment(target, data_section(data), guide)
         with naming_keys(data):
             config = load_study({"experiments": {"check": section}}).config
-    for line in as_read(Grid(config.only(name)).setups[0].data for name in config.experiments):
-        print(line)
-    for name, experiment in config.experiments.items():
-        if experiment.code or experiment.model.record.users_code:
-            _check_experiment(Grid(config.only(name)))
+    grids = [Grid(config.only(name)) for name in config.experiments]
+    if config.suite:  # its models are not the user's, and an estimator may decline some of them
+        for job in grids[0].estimator_checks():
+            check_estimator(job)
+    else:
+        for line in as_read(grid.setups[0].data for grid in grids):
+            print(line)
+        for grid in grids:
+            if grid.experiment.code or grid.experiment.model.record.users_code:
+                _check_experiment(grid)
     print("No mistake was found.")
 
 
