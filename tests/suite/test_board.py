@@ -7,7 +7,7 @@ import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 
-from snrbench.suite.board import best_rates, places, ranked
+from snrbench.suite.board import beats, best_rates, places, ranked
 from snrbench.suite.check import disagreement
 from snrbench.suite.prediction import CHOOSING, HELD_OUT, RULES, chosen_rule, noise_ceiling
 from snrbench.suite.tasks import TASKS
@@ -69,6 +69,8 @@ def test_places_follow_the_means_whatever_the_order(seed, count):
     found, order = places(scores), random.permutation(count)
     assert (places(scores[order] + LUCK) == found[order]).all()
     assert (np.diff(found[np.argsort(-scores.mean(1))]) >= 0).all()
+    for first, second in zip(*np.nonzero(found[:, None] == found), strict=True):
+        assert not beats(scores[first], scores[second])
     assert all(place == 1 + (found < place).sum() for place in found)
 
 

@@ -18,9 +18,9 @@ from snrbench.report.pages import Page, _render
 from snrbench.suite.board import AHEAD, BEHIND, DECLINED, DIVERGED, LEVEL
 
 _LOOKS = {
-    AHEAD: ("better", "#7fb9e0"),
+    AHEAD: ("beats the baseline", "#7fb9e0"),
     LEVEL: ("ties with the baseline", "#e9eef1"),
-    BEHIND: ("worse", "#f2c078"),
+    BEHIND: ("loses to the baseline", "#f2c078"),
     DIVERGED: ("diverged", "#e58a7d"),
     DECLINED: ("declined", "#ffffff"),
 }

@@ -37,15 +37,15 @@ def beats(first: Array, second: Array) -> bool:
 def places(scores: Array) -> Array:
     """Each row's place, from its scores [rows, seeds], or 0 if it has a NaN.
 
-    In order of their means, rows share a leader's place until one is clearly behind that leader.
-    That row leads the next place. So a row can't gain a place by being noisy.
+    In order of their means, rows share a place until one of them beats the next row, which starts
+    another. So no row shares a place with one that beats it, or passes one by being noisy.
     """
-    found, means = np.zeros(len(scores), int), scores.mean(1)
-    leader = None
+    found, means, sharing = np.zeros(len(scores), int), scores.mean(1), list[int]()
     for count, row in enumerate(np.argsort(-means, kind="stable")[: np.isfinite(means).sum()], 1):
-        if leader is None or beats(scores[leader], scores[row]):
-            leader, place = row, count
-        found[row] = place
+        if any(beats(scores[other], scores[row]) for other in sharing):
+            sharing = []
+        found[row] = count - len(sharing)
+        sharing.append(row)
     return found
 
 
