@@ -92,8 +92,9 @@ def choices(task: xr.Dataset) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 
 def _spearman(first: pd.Series, second: pd.Series) -> float:
-    with np.errstate(invalid="ignore", divide="ignore"):  # a constant has no correlation
-        return float(first.corr(second, method="spearman"))
+    both = pd.concat([first, second], axis=1).dropna()
+    varies = (both.nunique() > 1).all()  # a constant has no correlation
+    return float(first.corr(second, method="spearman")) if varies else np.nan
 
 
 def noise_ceiling(seeds: pd.DataFrame) -> float:
