@@ -42,13 +42,14 @@ def test_validation_picks_the_split_and_the_seeds_pair_up():
             barely=[(1, 0.005), (0, 0)],
             worse=[(1, -0.1), (0, 0)],
             fragile=[(9, 9 + one_lost), (0, -0.1)],
+            erratic=[(1, np.array([0, 0, -900, 0, 0])), (0, 0)],
             diverging=[lost, (0, one_lost)],
             declining=[lost, lost],
         )
     )
-    assert board.chosen.sel(split="grouped").values.tolist() == [0, 1, 0, 0, 1, 0, 0]
-    assert board.place.values.tolist() == [2, 1, 2, 4, 4, 0, 0]
-    standings = "level ahead level behind behind diverged declined"
+    assert board.chosen.sel(split="grouped").values.tolist() == [0, 1, 0, 0, 1, 0, 0, 0]
+    assert board.place.values.tolist() == [2, 1, 2, 4, 4, 4, 0, 0]
+    standings = "level ahead level behind behind unstable diverged declined"
     assert board.standing.values.tolist() == standings.split()
     assert board.diverged_seeds.sel(estimator="diverging").values.tolist() == [5, 1]
     assert board.at_edge.sel(estimator="base").values.tolist() == [False, True]

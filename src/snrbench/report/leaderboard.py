@@ -15,12 +15,13 @@ from snrbench.report import leaderboard_tables, tables
 from snrbench.report.citations import cited
 from snrbench.report.menus import Chart
 from snrbench.report.pages import Page, _render
-from snrbench.suite.board import AHEAD, BEHIND, DECLINED, DIVERGED, LEVEL
+from snrbench.suite.board import AHEAD, BEHIND, DECLINED, DIVERGED, LEVEL, UNSTABLE, WIDEST_TIE
 
 _LOOKS = {
     AHEAD: ("beats the baseline", "#7fb9e0"),
     LEVEL: ("ties with the baseline", "#e9eef1"),
     BEHIND: ("loses to the baseline", "#f2c078"),
+    UNSTABLE: ("unstable", "#cdb8e6"),
     DIVERGED: ("diverged", "#e58a7d"),
     DECLINED: ("declined", "#ffffff"),
 }
@@ -34,7 +35,7 @@ def _order(best: pd.DataFrame) -> list[str]:
         "yours": best["yours"],
         "first": best["place"] == 1,
         "ahead": best["standing"] == AHEAD,
-        "kept up": ~best["standing"].isin([BEHIND, DIVERGED]),
+        "kept up": ~best["standing"].isin([BEHIND, UNSTABLE, DIVERGED]),
     }
     counts = pd.DataFrame(keys).groupby(best["estimator"], sort=False).sum()
     return list(counts.sort_values(list(keys), ascending=False, kind="stable").index)
@@ -125,6 +126,7 @@ def leaderboard_page(
         fit_steps=dict(rows[rows["fit_steps"] > 0].groupby("estimator")["fit_steps"].max()),
         exactness=_exactness(board),
         negligible=NEGLIGIBLE,
+        widest_tie=WIDEST_TIE,
         chart=_chart(best, order),
         gains=leaderboard_tables.gains_table(best, order),
         by_task=leaderboard_tables.task_tables(best, seeds),

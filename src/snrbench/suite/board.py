@@ -7,13 +7,9 @@ from scipy.special import stdtrit
 from snrbench.advice.race import NEGLIGIBLE
 from snrbench.core.models import Array
 
-AHEAD, LEVEL, BEHIND, DECLINED, DIVERGED = STANDINGS = (
-    "ahead",
-    "level",
-    "behind",
-    "declined",
-    "diverged",
-)
+AHEAD, LEVEL, BEHIND = "ahead", "level", "behind"
+UNSTABLE, DECLINED, DIVERGED = "unstable", "declined", "diverged"
+WIDEST_TIE = 1  # nats. A gain with a wider half interval is no tie: some seed has blown up
 
 
 def best_rates(tuning: xr.DataArray) -> xr.DataArray:
@@ -71,7 +67,9 @@ def ranked(task: xr.Dataset) -> xr.Dataset:
             return DIVERGED if ran else DECLINED
         if baseline.isnull().any() or beats(scores, baseline.values):
             return AHEAD
-        return BEHIND if beats(baseline.values, scores) else LEVEL
+        if beats(baseline.values, scores):
+            return BEHIND
+        return UNSTABLE if half_width(scores - baseline.values) > WIDEST_TIE else LEVEL
 
     rate, grid = task["learning_rate"], task["learning_rates"]
     means = _with_ends("log_likelihood", seeds) | _with_ends("gain", seeds - baseline)

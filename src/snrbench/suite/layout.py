@@ -37,5 +37,8 @@ LEADERBOARD_VARIABLES = VARIABLES | {
     "gain": ("log_likelihood less that of the baseline's chosen split, paired by seed", _NATS),
     "chosen": ("whether this is the estimator's best split on the validation points", "1"),
     "place": ("place by the chosen split's log_likelihood, shared in a tie, or 0 if none", "1"),
-    "standing": ("ahead of, level with or behind the baseline, or declined or diverged", "1"),
+    "standing": (
+        "ahead of, level with or behind the baseline, or unstable, declined or diverged",
+        "1",
+    ),
 }
