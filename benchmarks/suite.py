@@ -89,7 +89,7 @@ def chart() -> str:
     shown = {"the seeds' ceiling": limits.loc["ceiling"]} | shown
     values = pd.concat([pd.DataFrame(shown).T, quantities.rename(index=in_words)])
     cells = values.rename_axis("row").reset_index().melt("row", var_name="task").dropna()
-    scale = alt.Scale(domain=[-1, 1], range=["#e69f00", "#ffffff", "#56a0d8"], domainMid=0)
+    scale = alt.Scale(domain=[-1, 0, 1], range=["#e69f00", "#ffffff", "#56a0d8"], interpolate="rgb")
 
     def panel(title: str, tasks: tuple[str, ...], labels: bool) -> alt.LayerChart:
         left = alt.Axis(title=None, labels=labels, ticks=False, labelLimit=300)

@@ -20,7 +20,7 @@ def disagreement(stored: xr.Dataset, fresh: xr.Dataset) -> str:
     for name in ("snr", "snr_total"):
         room = (stored[f"{name}_high"] - stored[f"{name}_low"]) / 2 + _ROUNDING * stored[name]
         if not (abs(fresh[name] - stored[name]) <= room).all():
-            return "its SNR is outside the stored interval"
+            return "its SNR differs from the stored one"
     shifts = fresh["seed_log_likelihood"] - stored["seed_log_likelihood"]
     for shift in shifts.transpose("split", "seed").values:
         if len(shift := shift[np.isfinite(shift)]) < shifts.sizes["seed"] - 1:
