@@ -5,7 +5,7 @@ from typing import Any
 
 from snrbench.backends import framework
 from snrbench.backends.given import Given
-from snrbench.backends.live import check_choice
+from snrbench.backends.live import TURN, check_choice
 
 
 def loss(model: Any, x: Any = None, estimator: Given = "dreg", M: int = 1, K: int = 8) -> Any:
@@ -13,7 +13,7 @@ def loss(model: Any, x: Any = None, estimator: Given = "dreg", M: int = 1, K: in
 
     Its value is minus the estimator's bound, and its gradient minus the estimator's, both averaged
     over the rows of `x`. It draws from the framework's global generator. The first call on a model
-    checks it, and so takes longer.
+    checks it, and so takes longer. If the model gives a row no density, the value is infinite.
 
     Args:
         model: As for `measure`.
@@ -25,4 +25,5 @@ def loss(model: Any, x: Any = None, estimator: Given = "dreg", M: int = 1, K: in
     """
     check_choice(estimator, M, K)
     live = import_module(f"snrbench.backends.{framework(model)}.live")
-    return live.loss(model, x, estimator, int(M), int(K))
+    with TURN:
+        return live.loss(model, x, estimator, int(M), int(K))

@@ -9,6 +9,7 @@ import xarray as xr
 from snrbench.backends import backend_class, framework
 from snrbench.backends.estimator_checks import elbo_only
 from snrbench.backends.given import Given, batch_data, given_estimators, given_labels
+from snrbench.backends.live import TURN
 from snrbench.backends.own_model import borrowed, check_size, data_of
 from snrbench.config.fields import Device, Dtype, Section, Seed
 from snrbench.config.schema import REFERENCE_K, Snr
@@ -79,7 +80,7 @@ def measure(
     labels = [one.label for one in chosen]
     settings = snr.model_dump(exclude_none=True) | {"estimators": labels}
     config = json.dumps(options.model_dump() | {"model": type(model).__name__, "snr": settings})
-    with borrowed(backend, model, data) as (_, own):
+    with TURN, borrowed(backend, model, data) as (_, own):
         check_size(own)
         data = data_of(own, data)
         if (snr.batch_size or 0) > (count := len(data.train)):

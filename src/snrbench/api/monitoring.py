@@ -9,7 +9,7 @@ import xarray as xr
 
 from snrbench.backends import backend_beside, framework
 from snrbench.backends.given import Given, batch_data, check_counts
-from snrbench.backends.live import check_choice, runnable
+from snrbench.backends.live import TURN, check_choice, runnable
 from snrbench.backends.own_model import borrowed, check_size, data_of
 from snrbench.core.errors import UserError
 from snrbench.core.streams import stream_key
@@ -71,8 +71,8 @@ class Monitor:
                 monitor counts its calls.
 
         Returns:
-            Numbers for a logger: `snr_theta` and `snr_phi` with their intervals, and the effective
-                sample size `ess`. The dict is empty if no measurement is due.
+            Numbers for a logger: `snr_theta` and `snr_phi` with their intervals, the effective
+                sample size `ess`, the `bound`, and the share of `zero_weights`. The dict is empty if no measurement is due.
         """
         step, self._calls = self._calls if step is None else int(step), self._calls + 1
         if step % self._every:
@@ -85,12 +85,19 @@ class Monitor:
             # The model ran before, so it has diverged, and the monitor must not end its run.
             warnings.warn(f"the monitor has no numbers at step {step:,}: {error}", stacklevel=2)
             self._rows[step] = dict.fromkeys(next(iter(self._rows.values())), math.nan)
-        return dict(self._rows[step])
+        if (found := self._rows[step])["bound"] == -math.inf:
+            warnings.warn(
+                f"at step {step:,} the bound is −∞: the model gives no density to "
+                f"{found['zero_weights']:.0%} of the samples, and to all those of some rows. The "
+                "SNRs are those of the other rows",
+                stacklevel=2,
+            )
+        return dict(found)
 
     def _measure(self, x: Any, step: int) -> dict[str, float]:
         backend = backend_beside(self._model, x)
         data, (M, K) = batch_data(backend.live_batch(x)), self._cell[:2]
-        with borrowed(backend, self._model, data, check=not self._rows) as (_, own):
+        with TURN, borrowed(backend, self._model, data, check=not self._rows) as (_, own):
             check_size(own)
             estimator = runnable(backend, own, self._estimator, M, K, own.features)
             data = data_of(own, data)

@@ -8,7 +8,7 @@ from pyro.infer import ELBO
 from torch import Tensor
 
 from snrbench.backends.given import Given
-from snrbench.backends.live import check_choice
+from snrbench.backends.live import TURN, check_choice
 from snrbench.backends.torch.pyro.live import remembered
 from snrbench.backends.torch.pyro.survey import Arguments
 from snrbench.plugins.estimators import parse_estimator
@@ -38,8 +38,9 @@ class PyroLoss(ELBO):
     def differentiable_loss(
         self, model: Callable[..., Any], guide: Callable[..., Any], *args: Any, **kwargs: Any
     ) -> Tensor:
-        program = remembered(PyroPair(model, guide))
-        bound, points = program.bound(Arguments(args, kwargs), self.estimator, self.M, self.K)
+        with TURN:
+            program = remembered(PyroPair(model, guide))
+            bound, points = program.bound(Arguments(args, kwargs), self.estimator, self.M, self.K)
         return -points * bound
 
     @torch.no_grad()

@@ -7,13 +7,16 @@ from snrbench.backends.noise import Noise
 from snrbench.backends.protocol import Backend
 from snrbench.core.errors import UserError
 from snrbench.core.estimators import Estimator
-from snrbench.core.models import Array, Model, Parameters
+from snrbench.core.models import DISCRETE, Array, Model, Parameters
 from snrbench.core.partitions import MOST_REGROUPED
 from snrbench.core.streams import stream
 
 _SURROGATE_VALUES = 2**27  # a surrogate objective holds all the activations of a point at once
 _TRIAL_FEATURES = 3
-_NO_PATH = "it differentiates through z, which discrete latents don't allow"
+_MOVING = (
+    "φ moves the edge of q's support, as it does that of a uniform q, and that voids the identity "
+    "on which it rests"
+)
 _COUPLED = (
     "a point's weights depend on the other points' samples, as under batch normalisation, and "
     "that voids the identity on which it rests"
@@ -25,9 +28,15 @@ def elbo_only(model: Model, K: int) -> str:
     return f"it has no bound at K > 1: {why}" if K > 1 and (why := model.traits.only_elbo) else ""
 
 
+def _no_path(model: Model) -> str:
+    return f"it differentiates through z, {model.traits.no_path or DISCRETE}"
+
+
 def _unmet(model: Model, needs_score: bool, needs_independent_rows: bool) -> str:
     if needs_score and model.traits.no_score:
         return f"it needs q's density at a fixed z, and {model.traits.no_score}"
+    if needs_score and model.traits.moving_support:
+        return _MOVING
     return _COUPLED if needs_independent_rows and model.traits.coupled else ""
 
 
@@ -50,7 +59,7 @@ def declined(
         return reason
     if own is None:
         if record.needs_path and model.discrete:
-            return _NO_PATH
+            return _no_path(model)
         if record.least_K > K:
             return f"it needs K ≥ {record.least_K}"
         if record.regroups and M * K > MOST_REGROUPED:
@@ -83,7 +92,7 @@ def declined(
     if not np.isfinite(coefficients).all():
         return f"its coefficients are not finite at K = {K}"
     if model.discrete and coefficients[1].any():
-        return _NO_PATH
+        return _no_path(model)
     # Where p = −s it is a plain derivative of the log weights, which needs nothing of the model.
     more = bool((coefficients[1] + coefficients[2]).any())
     return _unmet(model, more, more)

@@ -1,6 +1,7 @@
 """What a Python call is given: its batch, its estimators and its counts."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any, TypeAlias
@@ -9,7 +10,7 @@ import numpy as np
 
 from snrbench.backends.estimator_checks import check_coefficients
 from snrbench.backends.protocol import Backend
-from snrbench.core.batches import as_arrays, pack
+from snrbench.core.batches import as_arrays, is_text, map_arrays, named_arrays, pack
 from snrbench.core.errors import UserError, check_limit
 from snrbench.core.estimator_records import BUILT_IN
 from snrbench.core.estimators import Estimator
@@ -33,10 +34,17 @@ def check_samples(M: int, K: int) -> None:
 
 
 def batch_data(x: Any) -> Data:
-    layout, (points,) = pack(as_arrays(x))
+    """A list that holds a tensor is a DataLoader's list of fields, whatever their shapes."""
+    if isinstance(x, list) and any(hasattr(one, "numpy") for one in x):
+        x = tuple(x)
+    arrays = named_arrays(batch := as_arrays(x))
+    texts = {name: one for name, one in arrays.items() if one.ndim and is_text(one)}
+    if len(texts) < len(arrays):  # text alone is a mistake, which `pack` names
+        batch = map_arrays(lambda k, one: np.arange(len(one)) if k in texts else one, batch)
+    layout, (points,) = pack(batch)
     if np.isinf(points).any():
         raise UserError("x must hold only finite numbers, or NaN for a missing value")
-    return Data(points, points[:0], binarize=False, fields=layout)
+    return Data(points, points[:0], binarize=False, fields=replace(layout, texts=texts))
 
 
 def given_estimators(backend: Backend, given: list[Given]) -> list[Estimator]:

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from snrbench.backends.model_traits import find_traits
+from snrbench.backends.model_conditions import wrong_transforms
+from snrbench.backends.model_traits import find_traits, jittered
 from snrbench.backends.protocol import Wrapped
 from snrbench.core.errors import UserError, listed
 from snrbench.core.models import ROLES, Array
@@ -12,17 +13,18 @@ from snrbench.plugins.calls import users_code
 
 _TOLERANCE = 2e-5
 _COUPLES = "couples the samples, as a term that is summed over the batch does. Sum each row apart"
-_MASK = "The data have missing values. Put a number in place of each NaN before any arithmetic"
+MASK = "The data have missing values. Put a number in place of each NaN before any arithmetic"
 
 
-def check_wrapped(wrapped: Wrapped) -> None:
-    """Raise an error with a line for each mistake, if there is one."""
+def check_wrapped(wrapped: Wrapped, trains: bool = True) -> None:
+    """Raise an error with a line for each mistake. One that `trains` must run at other values."""
     with users_code("the model", str(wrapped.layout)):
         z = wrapped.sample(wrapped.x)
         problems = (
             _value_problems(wrapped, z)
             or _row_problems(wrapped.evaluated(), z)
-            or _gradient_problems(wrapped.evaluated())
+            or [*wrong_transforms(wrapped.evaluated())]
+            or _gradient_problems(wrapped.evaluated(), trains)
             or _role_problems(wrapped)
         )
     if problems:
@@ -30,16 +32,16 @@ def check_wrapped(wrapped: Wrapped) -> None:
 
 
 def _value_problems(wrapped: Wrapped, z: list[Any]) -> list[str]:
-    x, missing = wrapped.x, np.isnan(wrapped.x).any()
+    x, missing = wrapped.x, wrapped.missing
     log_q, log_p = wrapped.densities(x, z)
     if not np.isfinite(log_q).all() or not (log_p < np.inf).all():
-        cause = _MASK if missing else "Is a scale not positive?"
+        cause = MASK if missing else "Is a scale not positive?"
         return [f"log q or {wrapped.names[1]} is NaN or infinite at samples of q. {cause}"]
     if not np.isfinite(log_p).all():  # outside a support, a density of zero is right
         return []
     slopes = (pair for found in wrapped.gradients(x) for pair in found.items()) if missing else ()
     if lost := {name for name, slope in slopes if np.isnan(slope).any()}:
-        return [f"the gradient of {listed(lost)} is NaN. {_MASK}: masking afterwards is too late"]
+        return [f"the gradient of {listed(lost)} is NaN. {MASK}: masking afterwards is too late"]
     complaint = wrapped.complaint(x, z)
     return [f"a distribution is used outside its domain: {complaint}"] if complaint else []
 
@@ -82,12 +84,13 @@ def _rounding(wrapped: Wrapped, x: Array, z: list[Any]) -> list[float]:
     return [float(change[np.isfinite(change)].max(initial=0)) for change in changes]
 
 
-def _gradient_problems(wrapped: Wrapped) -> list[str]:
-    if not (names := wrapped.disagreements()):
+def _gradient_problems(wrapped: Wrapped, trains: bool) -> list[str]:
+    if not (names := wrapped.disagreements(jittered(wrapped.parameters()) if trains else {})):
         return []
     return [
         f"our gradient of {listed(names)} is not the one that the model itself gives. Keep each "
-        "as an attribute of the model, and compute what depends on it anew in each call"
+        "as an attribute of the model, compute what depends on it anew in each call, and don't "
+        "read it in a backward pass of your own"
     ]
 
 

@@ -24,15 +24,18 @@ def find_roles(wrapped: Wrapped) -> dict[str, str]:
     return {name: role(name) for name in wrapped.parameters()}
 
 
-def jittered(parameters: Parameters) -> Parameters:
-    """Values near the model's own. A weight of exactly zero would hide what lies behind it."""
-    return {
-        name: value
-        + 0.05
-        * np.where(value == 0, 1, value)
-        * stream(0, "jitter", name).standard_normal(value.shape)
-        for name, value in parameters.items()
-    }
+def jittered(parameters: Parameters, least: float = 0) -> Parameters:
+    """Values near the model's own. A weight of exactly zero would hide what lies behind it.
+
+    Each moves by about 5% of itself, plus 5% of `least` times a layer's usual weight.
+    """
+
+    def moved(name: str, value: Array) -> Array:
+        usual = (value.size / len(value)) ** -0.5 if value.ndim > 1 and value.size else 1
+        size = np.where(value == 0, 1, abs(value)) + least * usual
+        return np.asarray(value + 0.05 * size * stream(0, "jitter", name).normal(size=value.shape))
+
+    return {name: moved(name, value) for name, value in parameters.items()}
 
 
 def differ(first: Array, second: Array, tolerance: float = 2e-5) -> bool:
@@ -84,6 +87,8 @@ def notes(model: Model, evaluated: Model) -> tuple[str, ...]:
         "The model has no mode without those, so its scores have them too.": scored,
         "A parameter that both densities reach has the role shared, and gets the sum of θ's and "
         "φ's gradients.": SHARED in roles,
+        "Training applies the hooks on the parameters' gradients. Measurements are of the "
+        "gradient before them.": traits.hooked,
         "No parameter belongs to θ alone, so θ has no SNR.": "theta" not in roles,
         "No parameter belongs to φ alone, so φ has no SNR.": "phi" not in roles,
         "The model takes its data whole, as one point: each bound is that of all the data.": (

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from snrbench.backends.model_checks import check_wrapped
+from snrbench.backends.model_conditions import jumps, moving_support
 from snrbench.backends.model_traits import find_roles, find_traits, notes
 from snrbench.backends.protocol import Backend, Wrapped
 from snrbench.core import limits
@@ -23,7 +24,6 @@ from snrbench.plugins.data import seed_globals
 from snrbench.plugins.pyro import PyroPair, as_pair
 
 TRIAL_ROWS = 7  # how many rows of x a model is tried on
-MOST_NOISE_UNITS = 10**6  # the standard normals that one sample may take
 METHODS_NEEDED: tuple[str, str] = ("q", "log_joint")
 # Names that datasets use for other things, so that a parameter can't be stored under them.
 _TAKEN = {*ROLES, "bound", "epoch", "parameter", "distance", "declined", "short_groups"}
@@ -91,10 +91,10 @@ def borrowed(
     try:
         with backend.preserved(model):
             wrapped = wrap_model(backend, model, data)
-        with backend.preserved(model):  # again, since Keras has only now made its variables
-            if check:
-                check_wrapped(wrapped)
-            yield wrapped, _described(wrapped)
+            with backend.preserved(model):  # again, since lazy layers have only now taken shape
+                if check:
+                    check_wrapped(wrapped, trains=False)
+                yield wrapped, _described(wrapped)
     finally:
         random.setstate(python)
         np.random.set_state(numpy)  # noqa: NPY002
@@ -129,6 +129,11 @@ def _described(wrapped: Wrapped, start: Callable[[int], Parameters] | None = Non
             )
             for one in (wrapped, wrapped.evaluated())
         )
+        traits = own.traits._replace(moving_support=moving_support(wrapped.evaluated()))
+        steady = not (evaluated.traits.random or evaluated.traits.whole_batch)
+        if steady and not traits.no_path and jumps(wrapped.evaluated()):
+            traits = traits._replace(no_path=f"which misses a jump that {wrapped.names[1]} has")
+        own = replace(own, traits=traits, discrete=bool(traits.no_path))
     if SHARED in shapes and SHARED in roles.values():
         raise UserError(f"a parameter is called {SHARED}, and so is a role. Rename the parameter")
     return replace(

@@ -124,8 +124,16 @@ class Facts(NamedTuple):
     runner: Any
     noise_units: int
     units: int
-    discrete: bool
     traits: Traits
+
+
+class Change(NamedTuple):
+    """One of q's transforms, at a sample for each of some rows."""
+
+    name: str
+    claimed: Array  # [rows], the log-determinant that it gives
+    units: int
+    pulled: Callable[[Array], Array]  # from v [units] to vᵀJ [rows, units], by autograd
 
 
 Drawn: TypeAlias = Callable[[int], Tensor]  # from a seed to the flat normals that it gives
@@ -149,6 +157,8 @@ class Wrapped(Protocol):
     layout: Layout
     points: Array | None  # as in `Own`
     names: tuple[str, str]  # what the user calls q and log_joint
+    missing: bool  # whether its data have a NaN
+    half_precision: bool  # whether it computes anything in 16 bits
 
     def parameters(self) -> Parameters:
         """The values of the parameters that train."""
@@ -167,7 +177,7 @@ class Wrapped(Protocol):
     def evaluated(self) -> "Wrapped":
         """The same model in evaluation mode."""
 
-    def sample(self, x: Array) -> list[Any]:
+    def sample(self, x: Array) -> list[Array]:
         """A sample of each latent, with a row for each row of x."""
 
     def densities(
@@ -178,8 +188,14 @@ class Wrapped(Protocol):
     def gradients(self, x: Array) -> list[Parameters]:
         """For each parameter that q reaches, a gradient, and then for those that log p does."""
 
-    def disagreements(self) -> list[str]:
-        """The parameters whose gradient isn't what the framework gives on the untouched model."""
+    def edges(self, z: list[Array], parameters: Parameters) -> list[Array]:
+        """Where each latent's support ends, given the earlier ones in z. Finite values count."""
+
+    def transforms(self, parameters: Parameters) -> list[Change]:
+        """Those of q that keep the number of units."""
+
+    def disagreements(self, parameters: Parameters) -> list[str]:
+        """The parameters whose gradient we would get wrong, if we gave the model those values."""
 
     def normalisers(self) -> list[str]:
         """The layers that use the batch's statistics."""

@@ -9,6 +9,7 @@ import json
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from dataclasses import field as attribute
 from itertools import accumulate, pairwise, starmap
 from typing import Any, NamedTuple, Self
 
@@ -39,6 +40,8 @@ class Field(NamedTuple):
 class Layout:
     tree: Any  # the batch, with the place of a field standing for each array
     fields: tuple[Field, ...]
+    # A Python call's batch may have text. Its field then holds each row's place in these arrays.
+    texts: Mapping[str, Array] = attribute(default_factory=dict, compare=False)
 
     @classmethod
     def flat(cls, features: int, pixels: bool = False) -> Self:
@@ -56,9 +59,13 @@ class Layout:
         return next((field for field in self.fields if field.name == "x"), self.fields[0])
 
     def unpack(
-        self, x: Any, reshape: Callable[[Any, list[int]], Any], cast: Callable[[Any, str], Any]
+        self,
+        x: Any,
+        reshape: Callable[[Any, list[int]], Any],
+        cast: Callable[[Any, str], Any],
+        gather: Callable[[Array, Any], Any] = np.take,
     ) -> Any:
-        """The batch in the matrix x, by a framework's own `reshape` and `cast`."""
+        """The batch in the matrix x, by a framework's own `reshape`, `cast` and `gather`."""
 
         def array(field: Field, columns: slice) -> Any:
             values = x[:, columns]
@@ -66,7 +73,8 @@ class Layout:
                 whole = cast(values, "int64")
                 values = sum(whole[:, i::_DIGITS] * _BASE**i for i in range(_DIGITS))
             values = reshape(values, [-1, *field.shape])
-            return cast(values, field.dtype) if field.dtype else values
+            values = cast(values, field.dtype) if field.dtype else values
+            return gather(self.texts[field.name], values) if field.name in self.texts else values
 
         arrays = [*map(array, self.fields, self.columns)]
         return map_arrays(lambda _, place: arrays[place], self.tree)
@@ -96,13 +104,21 @@ class Layout:
 
 
 def map_arrays(work: Callable[[str, Any], Any], tree: Any, name: str = "") -> Any:
-    """`tree` with `work(name, array)` in place of each array. A list is taken for an array."""
+    """`tree` with `work(name, array)` in place of each array. A list is taken for an array.
+
+    None and a string hold for the whole batch, and stay.
+    """
     if isinstance(tree, Mapping):
         return {k: map_arrays(work, v, f"{name}.{k}".lstrip(".")) for k, v in tree.items()}
     if isinstance(tree, tuple):
         items = [map_arrays(work, v, f"{name or 'x'}[{i}]") for i, v in enumerate(tree)]
         return getattr(type(tree), "_make", tuple)(items)
-    return None if tree is None else work(name or "x", tree)
+    return tree if tree is None or isinstance(tree, str) else work(name or "x", tree)
+
+
+def is_text(array: Array) -> bool:
+    objects = array.dtype == object and all(isinstance(one, str | bytes) for one in array.flat)
+    return objects or array.dtype.kind in "US"
 
 
 def named_arrays(tree: Any) -> dict[str, Any]:
@@ -113,17 +129,18 @@ def named_arrays(tree: Any) -> dict[str, Any]:
 
 def count_rows(batch: Any) -> Any:
     """The rows of a batch of tensors. None has one. In a TensorFlow graph it may be unknown."""
-    counts = {name: tuple(one.shape)[:1] for name, one in named_arrays(batch).items()}
-    if len(set(counts.values()) - {(None,)}) > 1 or {(), (0,)} & set(counts.values()):
-        shapes = ", ".join(f"{k} is {list(v.shape)}" for k, v in named_arrays(batch).items())
-        raise UserError(f"each array of a batch must have a row for each point, but {shapes}")
-    return next(iter(counts.values()), (1,))[0]
+    shapes = {name: list(np.shape(one)) for name, one in named_arrays(batch).items()}
+    counts = [tuple(shape[:1]) for shape in shapes.values()] or [(1,)]
+    if len(set(counts) - {(None,)}) > 1 or {(), (0,)} & set(counts):
+        found = ", ".join(f"{name} is {shape}" for name, shape in shapes.items())
+        raise UserError(f"each array of a batch must have a row for each point, but {found}")
+    return counts[0][0]
 
 
 def as_arrays(batch: Any) -> Any:
-    """The batch with a NumPy array for each tensor, table or list of numbers."""
+    """The batch with a NumPy array for each tensor, table or list."""
     if isinstance(batch, Mapping):
-        return {key: as_arrays(value) for key, value in batch.items()}
+        return {k: one if isinstance(one, str) else as_arrays(one) for k, one in batch.items()}
     if isinstance(batch, tuple | list) and _holds_fields(batch):
         return getattr(type(batch), "_make", tuple)(map(as_arrays, batch))
     if hasattr(batch, "detach"):  # PyTorch's, which may be on a GPU or in bfloat16

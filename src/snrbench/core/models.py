@@ -21,6 +21,7 @@ Shapes: TypeAlias = dict[str, tuple[int, ...]]
 
 ROLES = ("theta", "phi")
 SHARED = "shared"  # the role of a parameter that both densities reach. It gets both gradients
+DISCRETE = "which discrete latents don't allow"  # it follows "it differentiates through z,"
 
 
 class Traits(NamedTuple):
@@ -31,7 +32,11 @@ class Traits(NamedTuple):
     batch_q: bool = False  # a row's q depends on the other rows, as under batch normalisation
     batch_p: bool = False
     coupled: bool = False  # a row's weights depend on the other rows' samples
+    no_path: str = ""  # why a gradient can't pass through z, as in `DISCRETE`
     no_score: str = ""  # why log q can't be differentiated at a fixed z
+    moving_support: bool = False  # φ moves an edge of q's support
+    form: tuple[str, ...] = ()  # each latent's kind of distribution, with its transforms
+    hooked: bool = False  # a parameter has a hook on its gradient
     only_elbo: str = ""  # why a weight is noisy, and so right only in the ELBO
     least_points: int = 1  # it computes this many points, however few it is asked for
     whole_point: bool = False  # a point's samples can't be cut into pieces
@@ -54,7 +59,7 @@ class Model:
     users_code: ClassVar[bool] = False
     full_support: ClassVar[bool] = True  # log p(x, z) is finite at every z
     least_block_bytes: ClassVar[int] = 0
-    discrete: bool = False  # some latent can't be reparameterised
+    discrete: bool = False  # a gradient can't pass through some latent
     traits: Traits = Traits()
     buffers: tuple[str, ...] = ()  # state that changes as it trains. It travels with the parameters
     notes: tuple[str, ...] = ()  # what a reader of its results must know
@@ -86,7 +91,8 @@ class Model:
     @property
     def stackable(self) -> bool:
         """Whether several runs can take a step together. Dropout and buffers are each run's own."""
-        return not (self.traits.random or self.traits.whole_batch or self.buffers)
+        traits = self.traits
+        return not (traits.random or traits.whole_batch or traits.hooked or self.buffers)
 
     def unchanging(self) -> Parameters:
         """Its frozen parameters and fixed buffers, which another instance may have drawn anew."""
@@ -337,6 +343,11 @@ class Own(Model):
 
     def initial(self, train: Array, seed: int) -> Parameters:
         return self.start(seed)
+
+
+def no_path(distribution: str, discrete: bool) -> str:
+    """`Traits.no_path`, for a latent whose sample has no gradient."""
+    return DISCRETE if discrete else f"and the samples of q's {distribution} have no gradient"
 
 
 def _glorot(shapes: Shapes, seed: int) -> Parameters:

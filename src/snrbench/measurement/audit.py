@@ -8,7 +8,7 @@ import numpy as np
 
 from snrbench.backends.estimator_checks import declined
 from snrbench.backends.noise import Noise
-from snrbench.backends.protocol import Backend, Loss
+from snrbench.backends.protocol import WEIGHT_SUMMARIES, Backend, Loss
 from snrbench.core.errors import UserError, listed
 from snrbench.core.estimator_records import BUILT_IN
 from snrbench.core.estimators import IWAE, Estimator
@@ -99,6 +99,11 @@ class Audit:
         drawn = [one for members in self.families.values() for one in members]
         replicates = Replicates(self.problem, self._noise, drawn, self.M, self.K)
         for block in replicates.blocks(self.theirs.count, stop):
+            if block.weights[:, WEIGHT_SUMMARIES.index("dead")].any():
+                raise UserError(
+                    "log p(x, z) is −∞ at some samples of q. So L_K is −∞, and has no gradient to "
+                    "compare the loss with. Keep q within the model's support"
+                )
             calls = range(self.theirs.count, self.theirs.count + len(block.gradients))
             results = [
                 self.loss.differentiate(seed_of(self._key, i), self.problem.kept) for i in calls

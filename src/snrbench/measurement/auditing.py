@@ -10,6 +10,7 @@ import xarray as xr
 from snrbench.backends import backend_beside
 from snrbench.backends.estimator_checks import elbo_only
 from snrbench.backends.given import batch_data, check_counts, check_samples
+from snrbench.backends.live import TURN
 from snrbench.backends.own_model import borrowed, check_size, data_of
 from snrbench.core.errors import UserError, check_limit
 from snrbench.core.limits import REPLICATES
@@ -48,7 +49,7 @@ def audit_loss(
         with users_code("the loss", "It is called as loss(model, x)."):
             return loss(model, x)
 
-    with borrowed(backend, model, data) as (wrapped, own):
+    with TURN, borrowed(backend, model, data) as (wrapped, own):
         check_size(own)
         if reason := elbo_only(own, K):
             raise UserError(f"audit this model at K = 1, or don't subsample: {reason}")

@@ -14,6 +14,7 @@ from snrbench.measurement.sampling import Measurement
 MEANINGS = {f"snr_{role}": (f"mean SNR of {role}", "1") for role in (*ROLES, SHARED)} | {
     "ess": ("effective sample size of a group's K weights", "1"),
     "bound": ("L_K on the batch, per point", "nats"),
+    "zero_weights": ("share of the samples to which the model gives no density", "1"),
     "step": ("training steps taken", "1"),
 }
 
@@ -31,4 +32,5 @@ def glance(
                 zip((f"snr_{role}{end}" for end in ("", "_low", "_high")), ends, strict=True)
             )
         weights = dict(zip(WEIGHT_SUMMARIES, measured.weights.summary().mean, strict=True))
-    return {k: float(v) for k, v in (found | {k: weights[k] for k in ("ess", "bound")}).items()}
+    found |= {"ess": weights["ess"], "bound": -np.inf if measured.unbounded else weights["bound"]}
+    return {k: float(v) for k, v in (found | {"zero_weights": weights["dead"]}).items()}

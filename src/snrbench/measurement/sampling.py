@@ -76,6 +76,7 @@ class Measurement:
         self.weights = Moments((len(WEIGHT_SUMMARIES),))
         self.short = np.zeros(len(self._drawn), np.int64)
         self._not_finite = np.zeros(len(self._drawn), np.int64)
+        self.unbounded = False  # whether a group had no weight at all, so that L_K is −∞
         self.stopped_by = "count" if cell.precision is None else "cap"
 
         work, E = cell.replicates * len(problem.x), len(estimators)
@@ -88,6 +89,7 @@ class Measurement:
                     missing = replicates.missing(block)
                     self.gradients.add(block.gradients, missing)
                     self.weights.add(block.weights)
+                    self.unbounded |= bool(np.isneginf(block.weights).any())
                     self.short += block.short.sum(0).astype(np.int64)
                     self._not_finite += (~np.isfinite(block.gradients).all(-1) & ~missing).sum(0)
                     if stage:

@@ -48,12 +48,12 @@ def find_twin(backend: Backend, problem: Problem, estimator: Estimator, M: int, 
         if estimator.record.unbiased:
             quietest = unbiased_estimator(discrete=True, K=K)
             return Twin(estimator if estimator.key == quietest.key else quietest)
-        return Twin(None, "on discrete latents, only the unbiased estimators have one")
+        return Twin(None, "with no path through z, only the unbiased estimators have one")
     if twin == estimator:
         return Twin(None, f"{_kind(estimator)} has one only if it declares it")
     if own.twin is None:
         if problem.model.discrete:
-            return Twin(None, "on discrete latents, it has one only if it declares it")
+            return Twin(None, "with no path through z, it has one only if it declares it")
         if len(problem.x) * M * K**2 > DERIVATION_LIMIT:
             return Twin(None, "deriving it would take too long at this K. Declare it")
     if reason := declined(backend, problem.model, problem.parameters, twin, M, K):

@@ -15,11 +15,15 @@ from tensorflow_probability.python.distributions.transformed_distribution import
     _TransformedDistribution,
 )
 
+from snrbench.backends.tfp.transforms import parts
+from snrbench.core.models import no_path
+
 # TFP's public classes miss a distribution with a part that isn't a composite tensor, such as a
 # RealNVP or the user's own bijector. These private ones are their parents.
 _WRAPPERS = (_BatchBroadcast, _Independent, _Sample, _TransformedDistribution)
 _BY_QUANTILE = (tfd.Cauchy, tfd.Exponential, tfd.Laplace, tfd.Uniform)
 _CHOICES = (tfd.Categorical, tfd.OneHotCategorical)
+_COUNTS = (tfd.Binomial, tfd.Geometric, tfd.Multinomial, tfd.NegativeBinomial, tfd.Poisson)
 
 Take = Callable[[tf.TensorShape], tf.Tensor]  # normals for a batch, from the shape of an event
 
@@ -30,14 +34,15 @@ def uniform(eps: tf.Tensor) -> tf.Tensor:
 
 
 class LatentSampler:
-    """Samples each latent from the next units of eps [s, rows, L], and notes if any is discrete.
+    """Samples each latent from the next units of eps [s, rows, L].
 
     A graph may not know a latent's shape. The first run is eager, and fills `shapes`.
     """
 
     def __init__(self, eps: tf.Tensor, shapes: list[list[int]]):
         self.eps, self.shapes, self.taken = eps, shapes, 0
-        self.used, self.discrete = 0, False
+        self.used, self.no_path = 0, ""  # the second is as in `Traits`
+        self.latents: list[tuple[tfd.Distribution, tf.Tensor]] = []  # each q, and its sample
         self.has_rows = True  # whether the batch shape of the next latent starts with the rows
 
     def take(self, shape: tf.TensorShape) -> tf.Tensor:
@@ -50,7 +55,14 @@ class LatentSampler:
         return tf.reshape(self.eps[..., start : self.used], [s, rows, *units])
 
     def sample(self, q: tfd.Distribution) -> tf.Tensor:
-        return self._sample(q, lambda event: self.take(q.batch_shape + event))
+        z = self._sample(q, lambda event: self.take(q.batch_shape + event))
+        self.latents.append((q, z))
+        return z
+
+    @property
+    def form(self) -> tuple[str, ...]:
+        """As in `Traits`."""
+        return tuple(" ".join(_kinds(q)) for q, _ in self.latents)
 
     def _sample(self, q: tfd.Distribution, take: Take) -> tf.Tensor:
         """`take` gives the whole batch, to which an inner distribution's own may only broadcast."""
@@ -72,8 +84,9 @@ class LatentSampler:
         if isinstance(q, _Sample) and _known(q):
             return self._repeated(q, take)
 
-        discrete = q.reparameterization_type != tfd.FULLY_REPARAMETERIZED
-        self.discrete |= discrete
+        if pathless := q.reparameterization_type != tfd.FULLY_REPARAMETERIZED:
+            discrete = kind in (tfd.Bernoulli, *_CHOICES) or isinstance(q, _COUNTS)
+            self.no_path = self.no_path or no_path(kind.__name__.lstrip("_"), discrete)
         if kind is tfd.Bernoulli:
             chance = tf.cast(q.probs_parameter(), tf.float64)
             return tf.cast(uniform(take(event)) < chance, q.dtype)
@@ -86,7 +99,7 @@ class LatentSampler:
         noise = self.take(tf.TensorShape([None] * self.has_rows + [2]))
         seed = tf.bitcast(tf.cast(noise[0, 0], tf.float32), tf.int32)
         z = q.sample(tf.shape(self.eps)[: 2 - self.has_rows], seed=seed)
-        return tf.stop_gradient(z) if discrete else z
+        return tf.stop_gradient(z) if pathless else z
 
     def _repeated(self, q: _Sample, take: Take) -> tf.Tensor:
         """Its axes lie between the batch and the event. In front, the parameters broadcast."""
@@ -99,6 +112,13 @@ class LatentSampler:
 
         z = self._sample(q.distribution, lambda rest: moved(take(added + rest), rest, False))
         return moved(z, q.distribution.event_shape, True)
+
+
+def _kinds(q: tfd.Distribution) -> list[str]:
+    """The names of q's class, and of its bijectors' and its inner distributions'."""
+    bijectors = parts(q.bijector) if isinstance(q, _TransformedDistribution) else ()
+    inner = _kinds(q.distribution) if isinstance(q, _WRAPPERS) else []
+    return [type(one).__name__ for one in (q, *bijectors)] + inner
 
 
 def _added_axes(q: tfd.Distribution) -> tf.TensorShape:

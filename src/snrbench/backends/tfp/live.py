@@ -1,5 +1,6 @@
 """`snrbench.loss` on a caller's TFP model, under the caller's `GradientTape` or `tf.function`."""
 
+import math
 from collections.abc import Hashable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -9,12 +10,12 @@ import numpy as np
 import tensorflow as tf
 
 from snrbench.backends.given import Given, batch_data
-from snrbench.backends.live import Known, modes_of
+from snrbench.backends.live import Known, Memory, memory_of, require_form
 from snrbench.backends.own_model import TRIAL_ROWS, borrowed
 from snrbench.backends.tfp.backend import TfpBackend
 from snrbench.backends.tfp.estimators import SURROGATES, iwae
 from snrbench.backends.tfp.gradients import Step, step_gradients
-from snrbench.backends.tfp.own_runner import OwnRunner
+from snrbench.backends.tfp.own_runner import Inferred, OwnRunner
 from snrbench.backends.tfp.variables import find_layers, find_variables
 from snrbench.backends.tfp.weights import LogWeights
 from snrbench.core.batches import count_rows, map_arrays, named_arrays
@@ -32,23 +33,42 @@ class _LiveRunner(OwnRunner):
     def batch(self, x: tf.Tensor) -> Any:
         return map_arrays(lambda _, values: tf.gather(values, x[:, 0]), self.held)
 
+    def infer(self, x: tf.Tensor, eps: tf.Tensor, score: bool, centres: bool = False) -> Inferred:
+        found = super().infer(x, eps, score, centres)
+        require_form(self.traits, found.sampler.form)
+        return found
+
 
 @tf.autograph.experimental.do_not_convert
 def loss(model: Any, x: Any, estimator: Given, M: int, K: int) -> tf.Tensor:
-    modes = modes_of(model)
-    if (known := modes.get(_mode(model))) is None:
+    def examine(check: bool) -> Known:
         # Graphs and tapes belong to a thread. `init_scope` would pause the check's own tapes too.
         with ThreadPoolExecutor(1) as outside:
-            known = outside.submit(_examined, model, x, check=not modes).result()
-        modes[_mode(model)] = known  # Keras may only now have made its variables
-    x = known.backend.live_batch(x)
+            return outside.submit(_examined, model, x, check).result()
+
+    def work(known: Known) -> tf.Tensor:
+        return _loss(known, memory, model, known.backend.live_batch(x), estimator, M, K)
+
+    memory = memory_of(model)
+    return memory.call(work, examine, _has_missing(x), _mode(model))
+
+
+def _has_missing(x: Any) -> bool:
+    """Whether it has a NaN. A graph's input has no values to ask."""
+    known = [one for one in tf.nest.flatten(x) if not tf.is_symbolic_tensor(one)]
+    return any(one.dtype.kind == "f" and np.isnan(one).any() for one in map(np.asarray, known))
+
+
+def _loss(
+    known: Known, memory: Memory, model: Any, x: Any, estimator: Given, M: int, K: int
+) -> tf.Tensor:
     n = count_rows(x) or tf.shape(next(iter(named_arrays(x).values())))[0]
     with tf.init_scope():
-        chosen, facts = known.estimator(estimator, M, K), known.facts
+        chosen, facts = known.estimator(estimator, M, K, 0), known.facts
     shown = _matrix(x, n) if chosen.learns else None
     if shown is not None:
         with tf.init_scope():
-            chosen = known.learning(chosen, M, K, shown.shape[-1])
+            chosen = memory.learning(known, estimator, M, K, shown.shape[-1])
     runner = _LiveRunner(**vars(known.more) | {"model": model}, held=x)
     dtype = next(iter(runner.trained.values())).dtype
     eps = tf.random.normal([1, n, M * K, facts.noise_units], dtype=dtype)
@@ -56,10 +76,11 @@ def loss(model: Any, x: Any, estimator: Given, M: int, K: int) -> tf.Tensor:
     step = step_gradients(
         lambda: runner.log_terms({}, rows, eps), facts, runner.trained, chosen, M, K, shown
     )
+    some = tf.math.is_finite(step.scale)  # whether any group is not short
     # θ and φ climb different surrogates, so the caller's tape gets their gradients as constants.
     linear = tf.add_n(
         [
-            tf.reduce_sum(tf.stop_gradient(step.gradients[name]) * variable)
+            tf.reduce_sum(tf.stop_gradient(tf.where(some, step.gradients[name], 0)) * variable)
             for name, variable in runner.trained.items()
         ]
     )
@@ -68,26 +89,23 @@ def loss(model: Any, x: Any, estimator: Given, M: int, K: int) -> tf.Tensor:
 
 
 def _matrix(batch: Any, n: Any) -> tf.Tensor:
-    arrays = named_arrays(batch).values() or [tf.zeros([1, 1])]
+    arrays = [one for one in named_arrays(batch).values() if one.dtype != tf.string]
+    arrays = arrays or [tf.zeros([1, 1])]
     columns = (tf.reshape(one, [n, one.shape[1:].num_elements()]) for one in arrays)
     return tf.concat([tf.cast(one, tf.float64) for one in columns], 1)[None]
 
 
 def _bound(step: Step, estimator: Estimator) -> tf.Tensor:
-    """The mean of the estimator's bound over the groups that aren't short."""
-    plain = estimator.own or estimator.learns
+    """The mean of the estimator's bound. Unlike the gradient, it counts the short groups."""
+    pooled = estimator.record.pools_groups
+    plain = estimator.own or estimator.learns or pooled
     build, options = (iwae, {}) if plain else (SURROGATES[estimator.name], estimator.options)
-    if estimator.record.pools_groups:
-        values = build(step.log_w).theta
-        return (
-            tf.reduce_mean(
-                tf.where(tf.math.is_nan(values) & (step.scale > 1), 0 * step.scale, values)
-            )
-            * step.scale
-        )
-    alone = LogWeights(*(tf.reshape(v, [1, -1, 1, v.shape[-1]]) for v in step.log_w))
-    kept = 1 - tf.reshape(step.short, [1, -1])
-    return tf.reduce_mean(tf.math.multiply_no_nan(build(alone, **options).theta, kept)) * step.scale
+    M, K = step.log_w.total.shape[-2:]
+    alone = LogWeights(*(tf.reshape(v, [1, -1, 1, M * K if pooled else K]) for v in step.log_w))
+    values = build(alone, **options).theta
+    short = tf.reshape(tf.reduce_max(step.short, -1) if pooled else step.short, [1, -1]) > 0
+    lost = short & ~tf.math.is_finite(values)
+    return tf.reduce_mean(tf.where(lost, tf.constant(-math.inf, values.dtype), values))
 
 
 def _mode(model: Any) -> Hashable:
@@ -109,4 +127,4 @@ def _made_up(values: Any) -> tf.Tensor:
     if not tf.TensorShape(values.shape[1:]).is_fully_defined():
         raise UserError("x has sizes that are unknown. Call snrbench.loss once outside tf.function")
     bits = stream(0, "made-up rows").integers(2, size=(TRIAL_ROWS, *values.shape[1:]))
-    return tf.cast(np.asarray(bits), values.dtype)
+    return tf.as_string(bits) if values.dtype == tf.string else tf.cast(bits, values.dtype)

@@ -12,12 +12,12 @@ import tensorflow as tf
 
 from snrbench.backends.own_model import (
     METHODS_NEEDED,
-    MOST_NOISE_UNITS,
     TRIAL_ROWS,
     role_value,
     stored_name,
 )
-from snrbench.backends.protocol import Facts
+from snrbench.backends.protocol import Change, Facts
+from snrbench.backends.tfp.conditions import changes, support_edges
 from snrbench.backends.tfp.own_runner import Inferred, OwnRunner, by_row
 from snrbench.backends.tfp.their_loss import TheirLoss
 from snrbench.backends.tfp.transforms import stand_in_log_prob
@@ -32,6 +32,7 @@ from snrbench.core.errors import UserError
 from snrbench.core.models import Array, Parameters, Traits
 from snrbench.data import Data
 
+MOST_NOISE_UNITS = 10**6  # the standard normals that one sample may take
 _MARKED_ROWS = 37  # an unusual size, by which `facts` finds the tensors with a row a sample
 
 
@@ -47,6 +48,9 @@ class TfpWrapped:
         with restored(variable for _, variable, _ in find_variables(model)):
             self.evaluated()._both(self.tensor(self.x))  # Keras makes its variables on first use
         self._check_dtype(dtype)
+        self.missing = bool(np.isnan(self.x).any())
+        policies = (str(getattr(one, "compute_dtype", "")) for one in find_layers(model, set()))
+        self.half_precision = any("float16" in name for name in policies)
         self.state = {name: v for name, v, _ in find_variables(model)}
         self.trained = {name: v for name, v, trains in find_variables(model) if trains}
         before = {name: variable.numpy() for name, variable in self.state.items()}
@@ -134,7 +138,7 @@ class TfpWrapped:
         found = self._trial(x, score)
         return self.runner.log_joint(x, found.z, found.single)
 
-    def sample(self, x: Array) -> list[Any]:
+    def sample(self, x: Array) -> list[Array]:
         with self._unchanged():
             return [z.numpy() for z in self._trial(self.tensor(x)).z]
 
@@ -182,7 +186,21 @@ class TfpWrapped:
             for one in slopes
         ]
 
-    def disagreements(self) -> list[str]:
+    def edges(self, z: list[Array], parameters: Parameters) -> list[Array]:
+        latents, found = [*map(tf.constant, z)], []
+        with self._unchanged(parameters):
+            for i, layer in enumerate(self.runner.layers(self.tensor(self.x))[0]):
+                found += support_edges(
+                    layer(*latents[:i]) if callable(layer) else layer, latents[i]
+                )
+        return found
+
+    def transforms(self, parameters: Parameters) -> list[Change]:
+        with self._unchanged(parameters):
+            latents = self._trial(self.tensor(self.x)).sampler.latents
+            return [one for q, z in latents for one in changes(q, z)]
+
+    def disagreements(self, parameters: Parameters) -> list[str]:
         """We differentiate the user's own variables, so only one that we missed can differ."""
         with self._unchanged(), tf.GradientTape() as tape:
             found = self._trial(points := self.tensor(self.x))
@@ -204,7 +222,9 @@ class TfpWrapped:
         runs.runner = replace(self.runner, traits=traits._replace(whole_point=traits.random))
         with self._unchanged():
             sampler, no_score = runs._trial(points).sampler, self._no_score(points)
-        runs.runner.traits = runs.runner.traits._replace(no_score=no_score)
+        runs.runner.traits = runs.runner.traits._replace(
+            no_score=no_score, no_path=sampler.no_path, form=sampler.form
+        )
         spec = tf.TensorSpec([_MARKED_ROWS, points.shape[1]], points.dtype)
         both = tf.function(lambda x: self._both(x, not no_score), autograph=False)
         graph = both.get_concrete_function(spec).graph
@@ -218,7 +238,7 @@ class TfpWrapped:
         ]
         # A layer's product, bias and activation are three tensors.
         units = max(sum(sizes) // 3, points.shape[1])
-        return Facts(runs.runner, sampler.used, units, sampler.discrete, runs.runner.traits)
+        return Facts(runs.runner, sampler.used, units, runs.runner.traits)
 
     def _no_score(self, x: tf.Tensor) -> str:
         try:

@@ -81,7 +81,7 @@ class OwnRunner(Runner):
                 one.training = True
 
     def batch(self, x: tf.Tensor) -> Any:
-        return self.layout.unpack(x, tf.reshape, tf.cast)
+        return self.layout.unpack(x, tf.reshape, tf.cast, tf.gather)
 
     def _call(self, method: str, x: tf.Tensor, *z: Any) -> Any:
         with users_code(method, self.layout), self._mode():

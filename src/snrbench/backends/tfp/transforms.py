@@ -29,7 +29,7 @@ def held_log_prob(q: tfd.Distribution, held: tfd.Distribution, z: tf.Tensor) -> 
     return [*_terms(q, held, z, tf.stop_gradient(z))]
 
 
-def _is_transformed(q: Any) -> bool:
+def is_transformed(q: Any) -> bool:
     """Whether its density is that of a continuous base, carried through a true bijection."""
     return bool(
         type(q)._log_prob is _TRANSFORMED._log_prob
@@ -41,8 +41,8 @@ def _is_transformed(q: Any) -> bool:
 def _terms(q: Any, held: Any, z: tf.Tensor, y: tf.Tensor) -> Iterator[tf.Tensor]:
     if isinstance(q, independent._Independent):
         yield from _terms(q.distribution, held.distribution, z, y)
-    elif _is_transformed(q):
-        for cached, bijector in zip(_parts(q.bijector), _parts(held.bijector), strict=True):
+    elif is_transformed(q):
+        for cached, bijector in zip(parts(q.bijector), parts(held.bijector), strict=True):
             z = cached.inverse(z)
             y = _inverse(bijector, y, tf.stop_gradient(z))
             growth = bijector.forward_log_det_jacobian(y, event_ndims=y.shape.rank - 2)
@@ -52,11 +52,11 @@ def _terms(q: Any, held: Any, z: tf.Tensor, y: tf.Tensor) -> Iterator[tf.Tensor]
         yield held.log_prob(y)
 
 
-def _parts(bijector: Any) -> Iterator[Any]:
+def parts(bijector: Any) -> Iterator[Any]:
     """From the one that acts last."""
     if isinstance(bijector, chain._Chain):
         for one in bijector.bijectors:
-            yield from _parts(one)
+            yield from parts(one)
     else:
         yield bijector
 
@@ -93,10 +93,10 @@ def stand_in_log_prob(q: tfd.Distribution, z: tf.Tensor) -> tf.Tensor:
     """
     while isinstance(q, independent._Independent):
         q = q.distribution
-    if not _is_transformed(q):
+    if not is_transformed(q):
         return q.log_prob(z)
     rows, bijectors = tf.shape(z)[0], list[Any]()
-    while _is_transformed(q):
+    while is_transformed(q):
         q, bijectors = q.distribution, [q.bijector, *bijectors]
     shape, to_support = tf.shape(z), q.experimental_default_event_space_bijector()
     for bijector in [*bijectors[::-1], to_support]:

@@ -10,8 +10,10 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from snrbench.backends.devices import device_block_bytes, use_cuda
+from snrbench.backends.given import batch_data
 from snrbench.backends.needs import Need
 from snrbench.backends.protocol import CHUNK, DEVICE_CHUNK, Choice, TrainingState, Wrapped
 from snrbench.backends.torch.callers import live_batch, state_of, tensor_like, unwrapped
@@ -32,8 +34,8 @@ from snrbench.backends.torch.paths import forward
 from snrbench.backends.torch.resident import ResidentData
 from snrbench.backends.torch.sampler import TorchSampler
 from snrbench.backends.torch.stack import TorchStack
+from snrbench.backends.torch.state import modules_kept
 from snrbench.backends.torch.trainer import TorchTrainer
-from snrbench.backends.torch.wrapped import attributes_kept
 from snrbench.core.errors import UserError
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import Array, Model, Parameters
@@ -71,6 +73,7 @@ class TorchBackend:
             device = first_gpu() if use_cuda(device, torch.cuda.is_available(), "PyTorch") else CPU
         self._device, self._cuda = device, device.type != "cpu"
         self._dtype: torch.dtype = getattr(torch, dtype)
+        self._callers_dtype = self._dtype  # a 16-bit model is measured in float32
         self._generator = self._new_generator(device)
         if cuda := self._cuda:
             check_kernels(device)
@@ -95,17 +98,22 @@ class TorchBackend:
         like = tensor_like(model, x)
         if like.device.type == "mps":
             raise UserError("the weights are computed in float64, which mps lacks. Use cpu or cuda")
-        return cls(like.device, "float64" if like.dtype == torch.float64 else "float32")
+        backend = cls(like.device, "float64" if like.dtype == torch.float64 else "float32")
+        backend._callers_dtype = like.dtype
+        return backend
 
     def take_process(self) -> None:
         if self._cuda:
             choose_kernels(deterministic=True)
 
     def live_batch(self, x: Any) -> Any:
-        return live_batch(x, self.tensor(np.zeros(())))
+        return live_batch(x, self.tensor(np.zeros(())).to(self._callers_dtype))
 
     def live_state(self, model: Any, x: Any) -> dict[str, Tensor]:
         if not (pair := as_pair(model)):
+            if x is not None and any(map(is_lazy, model.parameters())):
+                with self.preserved(model):
+                    self.wrap(model, batch_data(x))
             return state_of(unwrapped(model))
         from snrbench.backends.torch.pyro.survey import live_state
 
@@ -195,6 +203,6 @@ class TorchBackend:
             deterministic_kernels() if self._cuda else nullcontext(),
             # A compiled layer would be compiled again for each shape and mode that we try.
             torch.compiler.set_stance("force_eager") if compiler_loaded else nullcontext(),
-            attributes_kept(modules),
+            modules_kept(modules),
         ):
             yield

@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 from torch.utils._pytree import tree_leaves
 
 from snrbench.backends.own_model import stored_name
-from snrbench.core.batches import as_arrays, map_arrays
+from snrbench.core.batches import as_arrays, is_text, map_arrays
 from snrbench.core.errors import UserError
 
 
@@ -24,7 +25,7 @@ def unwrapped(model: Any) -> Any:
 
 def state_of(model: nn.Module) -> dict[str, Tensor]:
     tensors = chain(model.named_parameters(), model.named_buffers())
-    return {stored_name(name): value for name, value in tensors}
+    return {stored_name(name): value for name, value in tensors if not is_lazy(value)}
 
 
 def tensor_like(model: Any, x: Any) -> Tensor:
@@ -42,16 +43,18 @@ def tensor_like(model: Any, x: Any) -> Tensor:
 def live_batch(x: Any, like: Tensor) -> Any:
     """x as tensors on `like`'s device, with real numbers in its dtype. They keep their graph."""
     if isinstance(x, Mapping):
-        return {key: live_batch(value, like) for key, value in x.items()}
+        return {k: one if isinstance(one, str) else live_batch(one, like) for k, one in x.items()}
     if isinstance(x, Tensor):
         dtype = like.dtype if x.is_floating_point() else x.dtype
         return x.to(like.device, dtype, non_blocking=not like.is_cpu)
     if isinstance(x, tuple | list) and any(isinstance(one, Tensor | Mapping) for one in x):
         return getattr(type(x), "_make", tuple)(live_batch(one, like) for one in x)
-    return map_arrays(lambda _, array: live_batch(_tensor(array), like), as_arrays(x))
 
+    def converted(name: str, array: Any) -> Any:
+        if is_text(array):
+            return array.tolist()
+        if array.dtype.kind not in "biuf":
+            raise UserError(f"{name} holds {array.dtype} values, not real numbers")
+        return live_batch(torch.tensor(array), like)
 
-def _tensor(array: Any) -> Tensor:
-    if array.dtype.kind not in "biuf":
-        raise UserError(f"x holds {array.dtype} values, not real numbers")
-    return torch.tensor(array)
+    return map_arrays(converted, as_arrays(x))

@@ -16,7 +16,8 @@ import torch
 from torch import Tensor
 from torch import distributions as td
 
-from snrbench.backends.torch.transforms import held_log_density, log_density, unfolded
+from snrbench.backends.torch.transforms import has_path, held_log_density, log_density, unfolded
+from snrbench.core.models import no_path
 from snrbench.core.streams import stream_key
 
 _BY_QUANTILE = (td.Cauchy, td.Exponential, td.Laplace, td.Uniform)
@@ -41,22 +42,46 @@ class Axes(NamedTuple):
         return values.reshape(full).movedim(1, self.row)
 
 
+class Latent(NamedTuple):
+    q: td.Distribution
+    steps: list[Tensor]  # a sample of q's innermost distribution, then each transform's result
+    axes: Axes
+
+
 class LatentSampler:
-    """Samples each latent from the next units of eps [s, rows, L], and notes if any is discrete.
+    """Samples each latent from the next units of eps [s, rows, L].
 
     With `given`, it replays the `drawn` values of another sampler.
     """
 
     def __init__(self, eps: Tensor, given: Sequence[Tensor] | None = None):
-        self.eps, self.used, self.discrete = eps, 0, False
+        self.eps, self.used = eps, 0
         self.count, self.axes = eps.shape[0] * eps.shape[1], Axes(eps.shape[:1])
-        self.given, self._drawn = given, list[tuple[Tensor, Axes]]()
+        self.given, self.latents = given, list[Latent]()
         self.replay_failed = False
 
     @property
     def drawn(self) -> list[Tensor]:
         """Each latent's innermost sample, as [s·rows, units]."""
-        return [axes.by_row(value, self.count) for value, axes in self._drawn]
+        return [axes.by_row(steps[0], self.count) for _, steps, axes in self.latents]
+
+    @property
+    def form(self) -> tuple[str, ...]:
+        """As in `Traits`."""
+        return tuple(
+            " ".join([*(type(one).__name__ for one in (base, *transforms)), str(q.has_rsample)])
+            for q, *_ in self.latents
+            for base, transforms in [unfolded(q)]
+        )
+
+    @property
+    def no_path(self) -> str:
+        """As in `Traits`."""
+        for base in (unfolded(q)[0] for q, *_ in self.latents if not has_path(q)):
+            with suppress(NotImplementedError, AttributeError):  # it need not give its support
+                return no_path(type(base).__name__, base.support.is_discrete)  # type: ignore[union-attr]
+            return no_path(type(base).__name__, False)
+        return ""
 
     def take(self, shape: torch.Size) -> Tensor:
         """The next normals, as [*lead, *shape]."""
@@ -75,13 +100,14 @@ class LatentSampler:
         """A sample of q's innermost distribution, and then each transform's result. z is last."""
         self.axes, (base, transforms) = axes, unfolded(q)
         if self.given is None:
-            steps = [self._sample(base)]
+            steps = [self._sample(base, has_path(q))]
         else:
             shape = base.batch_shape + base.event_shape
-            steps = [axes.arranged(self.given[len(self._drawn)], shape)]
-        self._drawn.append((steps[0], axes))
+            steps = [axes.arranged(self.given[len(self.latents)], shape)]
         for transform in transforms:
             steps.append(transform(steps[-1]))
+        steps = steps if has_path(q) else [step.detach() for step in steps]
+        self.latents.append(Latent(q, steps, axes))
         return steps
 
     def log_probs(
@@ -94,7 +120,7 @@ class LatentSampler:
         base, z = unfolded(q)[0], steps[-1]
         if self.given is not None:
             return [self._replayed(q, steps)] * 2
-        if type(base) is td.Normal and len(steps) == len(self.axes.lead) == 1:
+        if type(base) is td.Normal and q.has_rsample and len(steps) == len(self.axes.lead) == 1:
             # Normal is the commonest q, and this takes a third of the passes of its own log_prob.
             self.used -= math.prod(z.shape[2:])
             moving = _normal_log_prob(self.take(z.shape[1:]), base.scale)
@@ -114,13 +140,13 @@ class LatentSampler:
             self.replay_failed = True
             return self.eps.new_zeros([*self.axes.lead, *q.batch_shape])
 
-    def _sample(self, q: td.Distribution) -> Tensor:
+    def _sample(self, q: td.Distribution, path: bool) -> Tensor:
         """z as [*lead, ...]. A subclass that overrides sampling isn't treated as its parent."""
         rsample, sample, shape = type(q).rsample, type(q).sample, q.batch_shape + q.event_shape
         if rsample is td.Independent.rsample:
-            return self._sample(q.base_dist)  # type: ignore[attr-defined]
+            return self._sample(q.base_dist, path)  # type: ignore[attr-defined]
         if isinstance(q, td.TransformedDistribution) and _inherits(q, td.TransformedDistribution):
-            z = self._sample(q.base_dist)
+            z = self._sample(q.base_dist, path)
             for transform in q.transforms:
                 z = transform(z)
             return z
@@ -131,10 +157,6 @@ class LatentSampler:
         if _inherits(q, *_BY_QUANTILE):
             edge = torch.finfo(self.eps.dtype).eps
             return q.icdf(self.uniform(shape).clamp(edge, 1 - edge).to(self.eps.dtype))
-
-        # A straight-through distribution is discrete too: its rsample has a biased gradient.
-        discrete = not q.has_rsample or isinstance(q, td.OneHotCategorical)
-        self.discrete |= discrete
         if isinstance(q, td.Bernoulli) and sample is td.Bernoulli.sample:
             return (self.uniform(shape) < q.probs).to(self.eps.dtype)
         if isinstance(q, td.Categorical | td.OneHotCategorical):
@@ -143,7 +165,7 @@ class LatentSampler:
             classes = torch.arange(edges.shape[-1], device=edges.device)
             return (index[..., None] == classes).to(self.eps.dtype) if q.event_shape else index
         self.used += 2  # enough to seed a generator
-        return (q.sample if discrete else q.rsample)(torch.Size(self.axes.lead))
+        return (q.rsample if path else q.sample)(torch.Size(self.axes.lead))
 
 
 def _normal_log_prob(standard: Tensor, scale: Tensor) -> Tensor:

@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
 
 from snrbench.backends import learning
 from snrbench.backends.protocol import TrainingState
 from snrbench.backends.torch.adam import adam
 from snrbench.backends.torch.nvil import Nvil
+from snrbench.backends.torch.state import slots_of, substituted
 from snrbench.core.errors import UserError
 from snrbench.core.estimators import Estimator
 from snrbench.plugins.calls import users_code
@@ -59,7 +59,8 @@ class Learner:
     def __call__(self, *inputs: Any) -> Any:
         """It runs on copies. So it can't change its state, nor a later step change its gradient."""
         held = {name: value.detach().clone() for name, value in self._tensors().items()}
-        return functional_call(self.module.eval(), held, inputs)
+        with substituted(slots_of(self.module, self._tensors()), held):
+            return self.module.eval()(*inputs)
 
     def learn(self, *inputs: Any) -> None:
         """One step on its loss. The caller must be outside inference mode."""

@@ -3,16 +3,19 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from snrbench.backends.given import Given, batch_data
-from snrbench.backends.live import Known, modes_of
+from snrbench.backends.live import Known, memory_of, require_form
 from snrbench.backends.own_model import borrowed
 from snrbench.backends.torch.backend import TorchBackend
 from snrbench.backends.torch.callers import live_batch, state_of, tensor_like, unwrapped
-from snrbench.backends.torch.objective import in_turn, mean_bound
+from snrbench.backends.torch.densities import Asked, Inferred
+from snrbench.backends.torch.objective import has_missing, in_turn, mean_bound
 from snrbench.backends.torch.own_model import Members
+from snrbench.backends.torch.wrapped import texts_at
 from snrbench.core.batches import count_rows, map_arrays, named_arrays
 from snrbench.plugins.pyro import as_pair
 
@@ -28,11 +31,22 @@ class _LiveMembers(Members):
     def batch(self, x: Tensor) -> Any:
         if x is self._rows:
             return self._batch
-        return map_arrays(lambda _, values: values.index_select(0, x[:, 0]), self._batch)
+
+        def rows(_: str, values: Any) -> Any:
+            if isinstance(values, Tensor):
+                return values.index_select(0, x[:, 0])
+            return texts_at(np.array(values), x[:, 0])
+
+        return map_arrays(rows, self._batch)
 
     def matrix(self) -> Tensor:
-        arrays = named_arrays(self._batch).values()
-        return torch.cat([one.reshape(len(one), -1) for one in arrays or [self._rows]], 1)
+        tensors = [one for one in named_arrays(self._batch).values() if isinstance(one, Tensor)]
+        return torch.cat([one.reshape(len(one), -1) for one in tensors or [self._rows]], 1)
+
+    def infer(self, x: Tensor, eps: Tensor, asked: Asked) -> Inferred:
+        found = super().infer(x, eps, asked)
+        require_form(self.traits, found.sampler.form)
+        return found
 
 
 # One compiled graph around z and log p would lose the hook at z, and so dreg's gradient.
@@ -49,24 +63,28 @@ def loss(model: Any, x: Any, estimator: Given, M: int, K: int) -> Tensor:
 
         return -remembered(pair).bound(x, estimator, M, K)[0]
 
-    modules, modes = list(model.modules()), modes_of(model)
-    trains = [one.requires_grad for one in model.parameters()]
-    mode = (like.device, like.dtype, *(one.training for one in modules), *trains)
-    if mode not in modes:
+    modules, memory = list(model.modules()), memory_of(model)
+
+    def examine(check: bool) -> Known:
         backend, data = TorchBackend.beside(model, x), batch_data(x)
-        with borrowed(backend, model, data, check=not modes) as (_, own):
-            modes[mode] = Known(backend, own, data.layout)
-    known = modes[mode]
-    chosen, facts = known.estimator(estimator, M, K), known.facts
-    densities = _LiveMembers(model, known.more, facts.traits, (), partial(in_turn, modules))
-    rows = densities.hold(x, like)
-    facts.require_batch(len(rows))
-    if chosen.learns:
-        chosen = known.learning(chosen, M, K, densities.matrix().shape[1])
-    dtype = torch.promote_types(like.dtype, torch.float32)
-    eps = torch.randn(len(rows), M, K, facts.noise_units, dtype=dtype, device=like.device)
-    state = partial(state_of, model)
-    return -mean_bound(facts, densities, rows, eps, chosen, state, densities.matrix)
+        with borrowed(backend, model, data, check) as (_, own):
+            return Known(backend, own, data.layout)
+
+    def bound(known: Known) -> Tensor:
+        chosen, facts = known.estimator(estimator, M, K, 0), known.facts
+        densities = _LiveMembers(model, known.more, facts.traits, (), partial(in_turn, modules))
+        rows = densities.hold(x, like)
+        facts.require_batch(len(rows))
+        if chosen.learns:
+            chosen = memory.learning(known, estimator, M, K, densities.matrix().shape[1])
+        eps = torch.randn(len(rows), M, K, facts.noise_units, dtype=like.dtype, device=like.device)
+        state = partial(state_of, model)
+        return mean_bound(facts, densities, rows, eps, chosen, state, densities.matrix)
+
+    structure = has_missing(x), *(type(one) for one in modules)
+    trains = (one.requires_grad for one in model.parameters())
+    mode = like.device, like.dtype, *(one.training for one in modules), *trains
+    return -memory.call(bound, examine, structure, mode)
 
 
 def _through(parallel: nn.parallel.DistributedDataParallel, x: Any, forward: Any) -> Tensor:

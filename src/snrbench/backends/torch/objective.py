@@ -7,10 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from snrbench.backends.torch.densities import Asked, Densities
 from snrbench.backends.torch.device import is_on_host, may_hold
 from snrbench.backends.torch.latents import seeds_from, validating
+from snrbench.backends.torch.state import without_hooks
 from snrbench.backends.torch.surrogate import Draw, objectives
 from snrbench.backends.torch.weights import bounds, coefficients, own_bounds
 from snrbench.core.estimators import Estimator
@@ -48,29 +50,40 @@ def mean_bound(
     estimator: Estimator,
     parameters: Callable[[], Mapping[str, Tensor]],
     shown: Callable[[], Tensor],
+    factors: Tensor | None = None,
 ) -> Tensor:
     """The estimator's bound with the gradient Δ, both averaged over x. eps is [n, M, K, L].
 
     A surrogate objective needs the `parameters` by name, and is `shown` a matrix as `draw.x`. An
     estimator that learns is shown it too, and takes its own step unless gradients are off.
+    Each row's bound is multiplied by its entry of `factors`.
     """
+    dtype = torch.promote_types(eps.dtype, torch.float32)
+    factors = eps.new_ones((1, 1), dtype=dtype) if factors is None else factors.to(dtype)[:, None]
     seed = None if is_on_host(eps) else int(torch.randint(2**62, (), device="cpu"))
     with validating(False), seeds_from(seed):  # validation waits for the device
         if not estimator.surrogate:
-            return _from_coefficients(model, densities, x, eps, estimator, shown)
+            return _from_coefficients(model, densities, x, eps, estimator, shown, factors)
         draw = Draw(densities, x, eps)
         draw.x = shown()
         *targets, log_w = objectives(model, estimator, draw)
+        together = targets[0] is targets[1]
         if estimator.learns and torch.is_grad_enabled():
             estimator.learner.learn(draw)
-    value = bounds(log_w).mean().to(eps.dtype)
-    if targets[0] is targets[1] or not torch.is_grad_enabled():
-        return _with_slopes(value, [(targets[0].mean(), torch.ones_like(value))])
+    value, targets = _mean(bounds(log_w), factors), [_mean(one, factors) for one in targets]
+    if together or not torch.is_grad_enabled():
+        return _with_slopes(value, [(targets[0], torch.ones_like(value))])
     terms, named = list[Term](), parameters()
     for role, target in zip(ROLES, targets, strict=True):
         own = [named[name] for name in model.moved_by(role)]
-        terms += zip(own, _slopes_at(own, target.mean(), None), strict=True)
+        with without_hooks(own):
+            terms += zip(own, _slopes_at(own, target, None), strict=True)
     return _with_slopes(value, terms)
+
+
+def _mean(values: Tensor, factors: Tensor) -> Tensor:
+    """Of values [n, M]. A row whose factor is zero counts as zero, even if its value is −∞."""
+    return (values.masked_fill(factors == 0, 0) * factors).mean().to(factors.dtype)
 
 
 def _slopes_at(inputs: Sequence[Tensor], output: Tensor, slope: Tensor | None) -> Sequence[Tensor]:
@@ -86,6 +99,7 @@ def _from_coefficients(
     eps: Tensor,
     estimator: Estimator,
     shown: Callable[[], Tensor],
+    factors: Tensor,
 ) -> Tensor:
     (n, M, K, _), record, first = eps.shape, estimator.record, eps[:1, :1, :1]
     score = record.needs_score and not model.traits.no_score and torch.is_grad_enabled()
@@ -106,15 +120,19 @@ def _from_coefficients(
         live = torch.where(
             log_p.isneginf(), log_p.argmax(), torch.arange(n * M * K, device=x.device)
         )
-        log_p = densities.log_p(x[live % n], [z[live] for z in cuts], found.single, first)
+        lost = is_on_host(log_p) and bool(log_p.isneginf().all())  # there is no best sample
+        with torch.set_grad_enabled(not lost):
+            log_p = densities.log_p(x[live % n], [z[live] for z in cuts], found.single, first)
 
     points = shown() if estimator.learns else None
-    stacked, ((short,),) = coefficients([estimator], log_w[None], eps.dtype, points)
+    stacked, ((short,),) = coefficients([estimator], log_w[None], factors.dtype, points)
     if estimator.learns and torch.is_grad_enabled():
         estimator.learner.learn(*estimator.learner.inputs(log_w[None], points))
-    groups = n * M - short.sum()
-    a, p, s = (stacked[:, 0, 0] * (M / groups.to(eps.dtype))).transpose(1, 2).flatten(1)
-    value = own_bounds(estimator, log_w).masked_fill(short, 0).sum() / groups
+    # The gradient leaves the short groups out. The value doesn't, or it would gain by them.
+    groups = (n * M - short.sum()).clamp(min=1)
+    a, p, s = (stacked[:, 0, 0] * (factors * M / groups)).transpose(1, 2).flatten(1)
+    values = own_bounds(estimator, log_w)
+    value = _mean(values.masked_fill(short & ~values.isfinite(), -math.inf), factors)
     terms = [(log_p, a), (found.log_q, -p), (found.score, p + s)]
     paths = [(z, cut) for z, cut, moves in zip(found.z, cuts, moving, strict=True) if moves]
     if own_pass:
@@ -124,7 +142,7 @@ def _from_coefficients(
         ratio = torch.where(a == p, 1, p / a)
         for _, cut in paths:
             cut.register_hook(partial(_rescaled, ratio))
-    return _with_slopes(value.to(eps.dtype), terms)
+    return _with_slopes(value, terms)
 
 
 def _rescaled(ratio: Tensor, slope: Tensor | None) -> Tensor | None:
@@ -138,6 +156,12 @@ def _may_be_dead(model: Model, log_p: Tensor) -> bool:
     if model.traits.batch_p or model.points is not None or not log_p.requires_grad:
         return False  # no row can stand in for another
     return (is_on_host(log_p) or model.traits.has_zeros) and may_hold(log_p.amin() == -math.inf)
+
+
+def has_missing(batch: Any) -> bool:
+    """Whether it has a NaN. A GPU can't be asked without a wait."""
+    tensors = (one.detach() for one in tree_leaves(batch) if isinstance(one, Tensor))
+    return any(is_on_host(one) and one.sum().isnan() for one in tensors)
 
 
 def in_turn(

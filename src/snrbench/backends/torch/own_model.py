@@ -1,40 +1,30 @@
 """A user's `nn.Module`, with its members q and log_joint."""
 
 import pickle
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import nullcontext
-from copy import copy
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from snrbench.backends.own_model import METHODS_NEEDED, TRIAL_ROWS, role_value, stored_name
-from snrbench.backends.torch.callers import state_of
-from snrbench.backends.torch.densities import EachSample, Plain
+from snrbench.backends.torch.callers import state_of, tensor_like
+from snrbench.backends.torch.densities import Asked, EachSample, Plain
+from snrbench.backends.torch.latents import validating
 from snrbench.backends.torch.network import Tensors
-from snrbench.backends.torch.swap import Captured, Swapped
-from snrbench.backends.torch.wrapped import TorchWrapped, log_weight_sum, slopes, unpacked
+from snrbench.backends.torch.state import evaluation, modules_kept, slots_of, substituted
+from snrbench.backends.torch.wrapped import TorchWrapped, unpacked
 from snrbench.core.batches import Layout
 from snrbench.core.errors import UserError
 from snrbench.core.models import Array, Traits
 from snrbench.data import Data
 from snrbench.plugins.calls import users_code
 
-T = TypeVar("T")
-
-
-class _Caller(nn.Module):
-    """Lets `functional_call`, which only calls forward, reach the model's q and log_joint."""
-
-    def __init__(self, model: nn.Module):
-        super().__init__()
-        self.model = model
-
-    def forward(self, call: Callable[[], Any]) -> Any:
-        return call()
+_FIRST_BATCH = 128  # the most rows from which a layer may set its starting values
 
 
 class Members(Plain):
@@ -71,59 +61,37 @@ class Members(Plain):
 
 class WrappedModule(TorchWrapped):
     names = METHODS_NEEDED
-    _captured: list[tuple[Tensor, Callable[[Mapping[str, Tensor]], Tensor]]]
-    _finding: Captured | None
 
     def __init__(self, tensor: Callable[[Array], Tensor], model: Any, data: Data):
         if not isinstance(model, nn.Module):
             raise UserError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
         super().__init__(tensor, data.layout, data.trial_rows(TRIAL_ROWS))
-        self.model, self._caller, self.modules = model, _Caller(model), dict(model.named_modules())
-        tensors = [*model.named_parameters(), *model.named_buffers()]
+        self.first_batch = data.trial_rows(min(max(len(data.train), TRIAL_ROWS), _FIRST_BATCH))
+        self.model, self.modules = model, dict(model.named_modules())
+        if any(map(is_lazy, (*model.parameters(), *model.buffers()))):
+            self._shape_lazy_layers()
         self.originals = state_of(model)
-        self._paths = {stored_name(name): f"model.{name}" for name, _ in tensors}
+        self._slots = slots_of(model, self.originals)
         self.copy_state()
 
-    def _using(self, tensors: Tensors, call: Callable[[], T]) -> T:
-        def reaching_captured() -> T:
-            # Swapping slows every operation, so only a model that needs it has it.
-            pairs = [(held, make(self._state | tensors)) for held, make in self._captured]
-            with self._finding or Swapped(pairs) if pairs or self._finding else nullcontext():
-                return call()
-
-        named = {self._paths[name]: value for name, value in tensors.items()}
-        found: T = torch.func.functional_call(self._caller, named, (reaching_captured,))
-        return found
-
-    def _find_captured(self) -> None:
-        copies = {name: value.clone() for name, value in self._state.items()}
-        finding = Captured(self.originals, copies, self.tensor(np.zeros(())))
-        self._captured, self._finding = [], finding
-        try:
-            self._run(self.x, {}, lambda *_: None)
-        finally:
-            self._captured, self._finding = finding.found, None
-
-    def disagreements(self) -> list[str]:
-        return super().disagreements() or self._unlike_the_untouched()
-
-    def _unlike_the_untouched(self) -> list[str]:
-        """Compare with the model on its own parameters, if those have our device and dtype."""
-        own, leaves = {name: self.originals[name] for name in self._trained}, self._leaves()
-        if any(
-            (one.device, one.dtype) != (leaves[k].device, leaves[k].dtype) for k, one in own.items()
+    def _shape_lazy_layers(self) -> None:
+        """By a pass of the model itself, which may change nothing else."""
+        like, modules = tensor_like(self.model, None), self.modules.values()
+        x = torch.tensor(self.x).to(like)
+        made = {name: value.clone() for name, value in state_of(self.model).items()}
+        model, eps = self._densities({}, partial(self._each_sample, {})), x.new_zeros(len(x), 1, 1)
+        with (
+            torch.no_grad(),
+            validating(False),
+            evaluation(modules),
+            modules_kept(modules),
+            substituted(slots_of(self.model, state_of(self.model)), made),
         ):
-            return []
-        untouched = copy(self)
-        untouched._captured = []
-        ours = slopes(self._run(self.x, leaves, log_weight_sum), leaves)
-        theirs = slopes(untouched._run(self.x, own, log_weight_sum), own)
-        size = max((np.nan_to_num(abs(one)).max(initial=0) for one in theirs.values()), default=0)
-        return [
-            name
-            for name in own
-            if not np.allclose(ours.get(name, 0), theirs.get(name, 0), 1e-3, 1e-4 * size, True)
-        ]
+            found = model.infer(x, eps, Asked(eps, score=False))
+            model.log_p(x, found.z, found.single, eps)
+
+    def _using(self, tensors: Tensors) -> AbstractContextManager[None]:
+        return substituted(self._slots, tensors)
 
     def _densities(self, buffers: Tensors, each_sample: EachSample) -> Members:
         return Members(self.model, self.layout, self._traits, buffers, each_sample)

@@ -37,9 +37,13 @@ class Runner:
     """Applies a function to a model that has the given parameters."""
 
     def __init__(
-        self, bind: Callable[[Callable[[Densities], Any], Tensors], Any], vmap: bool = True
+        self,
+        bind: Callable[[Callable[[Densities], Any], Tensors], Any],
+        vmap: bool = True,
+        hooks: Sequence[tuple[str, Callable[[Tensor], Tensor | None]]] = (),
     ):
-        self.bind, self._vmap = bind, vmap
+        """`hooks` are those on the parameters' gradients, each with its parameter's name."""
+        self.bind, self._vmap, self.hooks = bind, vmap, hooks
         self._batchable: dict[object, bool] = {}
         self._drawing: set[object] = set()
 

@@ -17,7 +17,7 @@ _UNCHANGED = {"_cdata", "requires_grad", "grad", "is_leaf"}
 class Swapped(TorchFunctionMode):
     """Gives every operation the second tensor of a pair in place of the first.
 
-    `functional_call` needs one module that holds them all, which a Pyro program doesn't have.
+    `substituted` needs a module that holds each, which a Pyro program doesn't have.
     """
 
     def __init__(self, pairs: Iterable[tuple[Tensor, Tensor]]):
@@ -42,7 +42,7 @@ class Captured(Swapped):
     """Finds the tensors that a model holds outside its parameters and buffers.
 
     `Normal(self.mean, 1)` in a constructor holds a parameter, or a view of one, which
-    `functional_call` doesn't replace. `Normal(zeros, 1)` holds a constant that `to` doesn't move.
+    `substituted` doesn't replace. `Normal(zeros, 1)` holds a constant that `to` doesn't move.
     """
 
     def __init__(self, originals: Mapping[str, Tensor], copies: Mapping[str, Tensor], like: Tensor):
@@ -60,6 +60,12 @@ class Captured(Swapped):
                 self.found.append((value, make))
                 self._by_id[id(value)] = make(self._copies)
         return super()._swapped(value)
+
+    @property
+    def half_precision(self) -> bool:
+        """Whether an operation gave 16-bit numbers."""
+        made = (one for one in self._made if isinstance(one, Tensor) and id(one) not in self._by_id)
+        return any(one.is_floating_point() and one.itemsize < 4 for one in made)
 
     def _note(self, value: Any) -> None:
         self._made.append(value)
@@ -79,7 +85,10 @@ class Captured(Swapped):
                 return itemgetter(name)
             if (places := _places(held, own)) is not None:
                 return partial(_view, name, places.to(self._like.device), held.requires_grad)
-        if held.device == self._like.device or held.requires_grad or held.dtype == torch.uint8:
+        # A matrix product, unlike a sum, refuses two dtypes.
+        narrow = held.is_floating_point() and held.dim() and held.itemsize < self._like.itemsize
+        fits = held.device == self._like.device and not narrow
+        if fits or held.requires_grad or held.dtype == torch.uint8:
             return None  # a generator's state is bytes, and must stay on the host
         moved = held.to(self._like if held.is_floating_point() else self._like.device)
         return lambda _: moved

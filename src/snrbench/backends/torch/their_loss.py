@@ -12,6 +12,12 @@ from torch import Tensor, nn
 from snrbench.backends.protocol import Drawn
 from snrbench.backends.torch.latents import random_state, seed_generators
 from snrbench.backends.torch.network import Tensors
+from snrbench.backends.torch.state import (
+    attributes_kept,
+    values_kept,
+    without_hooks,
+    without_recomputing,
+)
 from snrbench.core.errors import UserError
 from snrbench.core.models import Array
 
@@ -22,12 +28,13 @@ _MOST_GROUPS, _MOST_NORMALS = 64, 10**7  # that a loss is tried for
 class TheirLoss:
     loss: Callable[[], Tensor]
     originals: Tensors
-    modules: Iterable[nn.Module]  # those whose buffers a call may change
+    start: Tensors  # the values from which each call starts, of those that a call may change
+    modules: Iterable[nn.Module]  # those that hold them
     like: Tensor
 
     def differentiate(self, seed: int, kept: dict[str, Array]) -> tuple[float, Array]:
         own = [self.originals[name] for name in kept]
-        with self._buffers_kept():
+        with self._from_the_start(), without_hooks(own):
             seed_generators(self.like, seed)
             value = self.loss()
             if not isinstance(value, Tensor) or value.numel() != 1:
@@ -46,7 +53,7 @@ class TheirLoss:
             seed_generators(like, seed)
             return torch.cat([like.new_empty(size).normal_() for size in sizes])
 
-        with self._buffers_kept():
+        with self._from_the_start():
             seed_generators(like, 0)
             self.loss()
         after = random_state(like)[-1]
@@ -63,15 +70,9 @@ class TheirLoss:
         return found
 
     @contextmanager
-    def _buffers_kept(self) -> Iterator[None]:
-        before = [
-            (module._buffers, name, value, value.clone())
-            for module in self.modules
-            for name, value in module.named_buffers(recurse=False)
-        ]
-        try:
+    def _from_the_start(self) -> Iterator[None]:
+        changing = [self.originals[name] for name in self.start]
+        with attributes_kept(self.modules), values_kept(changing), without_recomputing():
+            for own, value in zip(changing, self.start.values(), strict=True):
+                own.data.copy_(value)
             yield
-        finally:
-            for buffers, name, value, old in before:
-                buffers[name] = value  # the model may have assigned another tensor
-                value.data.copy_(old)

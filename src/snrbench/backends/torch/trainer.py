@@ -20,6 +20,7 @@ from snrbench.backends.torch.surrogate import Draw, surrogate_gradients
 from snrbench.backends.torch.weights import bounds, coefficients
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import Array, Model
+from snrbench.plugins.calls import users_code
 
 
 class TorchTrainer:
@@ -88,7 +89,12 @@ class TorchTrainer:
         if self.buffers:
             advance_buffers(self.model, self._state, x, eps)
         values, first, second = self._adam
-        gradients = [parts[k].reshape(v.shape).contiguous() for k, v in self.parameters.items()]
+        parts = {name: parts[name].reshape(v.shape) for name, v in self.parameters.items()}
+        for name, hook in runner_of(self.model).hooks:  # each expects the gradient of a mean loss
+            with users_code(f"the hook on {name}"):
+                if (changed := hook(parts[name] / -len(x))) is not None:
+                    parts[name] = (changed * -len(x)).to(x)
+        gradients = [part.contiguous() for part in parts.values()]
         rate = self._rate if self._graphed is None else self._graph_rate
         adam(values, gradients, first, second, self._count, rate)
         bound = bounds(log_w[0]).masked_fill_(short, 0).sum() / (share * self.M)

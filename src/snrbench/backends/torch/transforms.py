@@ -27,6 +27,13 @@ def unfolded(q: td.Distribution) -> tuple[td.Distribution, list[td.Transform]]:
     return q, []
 
 
+def has_path(q: td.Distribution) -> bool:
+    """It goes by q itself: `RelaxedBernoulli` has the flag that its base lacks, and Pyro's users
+    turn it off. A straight-through distribution has it, but with a biased gradient.
+    """
+    return q.has_rsample and not isinstance(unfolded(q)[0], td.OneHotCategorical)
+
+
 def _parts(transforms: Sequence[td.Transform]) -> Iterator[td.Transform]:
     for one in transforms:
         if isinstance(one, td.ComposeTransform):
@@ -40,7 +47,9 @@ def _parts(transforms: Sequence[td.Transform]) -> Iterator[td.Transform]:
 def log_density(q: td.Distribution, steps: Sequence[Tensor]) -> Tensor:
     """log q of `steps[-1]`. `steps` has the innermost sample, and each transform's result."""
     base, transforms = unfolded(q)
-    terms = [*map(_log_shrink, transforms, steps, steps[1:])]
+    if transforms and not has_path(q):
+        return held_log_density(q, steps)
+    terms = [*map(log_shrink, transforms, steps, steps[1:])]
     return _summed(q, steps[-1], [base.log_prob(steps[0]), *terms])
 
 
@@ -49,12 +58,12 @@ def held_log_density(q: td.Distribution, steps: Sequence[Tensor]) -> Tensor:
     (base, transforms), y, terms = unfolded(q), steps[-1].detach(), []
     for transform, before in zip(transforms[::-1], steps[-2::-1], strict=True):
         x = _inverse(transform, y, before.detach())
-        terms.append(_log_shrink(transform, x, y))
+        terms.append(log_shrink(transform, x, y))
         y = x
     return _summed(q, steps[-1], [base.log_prob(y), *terms])
 
 
-def _log_shrink(transform: td.Transform, x: Tensor, y: Tensor) -> Tensor:
+def log_shrink(transform: td.Transform, x: Tensor, y: Tensor) -> Tensor:
     shape = x.shape[: x.dim() - transform.domain.event_dim]
     return x.new_zeros(shape) - transform.log_abs_det_jacobian(x, y)
 

@@ -3,8 +3,8 @@
 It only ever runs on copies of its tensors, so it stays as it was.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from copy import copy
 from functools import partial
 from pathlib import Path
@@ -14,18 +14,22 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from snrbench.backends.own_model import MOST_NOISE_UNITS
-from snrbench.backends.protocol import Facts
+from snrbench.backends.protocol import Change, Facts
+from snrbench.backends.torch.conditions import changes, support_edges
 from snrbench.backends.torch.densities import Asked, Densities, EachSample, Inferred
 from snrbench.backends.torch.device import CPU, Defaulting, full_precision
-from snrbench.backends.torch.latents import (
-    random_state,
-    seeded,
-    set_random_state,
-    validating,
-)
+from snrbench.backends.torch.latents import random_state, seeded, set_random_state, validating
 from snrbench.backends.torch.network import Tensors
 from snrbench.backends.torch.runner import PaddingSeen, Runner, stacked
+from snrbench.backends.torch.state import (
+    evaluation,
+    gradient_hooks,
+    same,
+    without_cudnn,
+    without_hooks,
+    without_recomputing,
+)
+from snrbench.backends.torch.swap import Captured, Swapped
 from snrbench.backends.torch.their_loss import TheirLoss
 from snrbench.core.batches import Layout
 from snrbench.core.errors import UserError
@@ -39,7 +43,13 @@ def unpacked(layout: Layout, x: Tensor) -> Any:
         x,
         lambda values, shape: values.reshape(shape).contiguous(),
         lambda values, dtype: values.to(getattr(torch, dtype)),
+        texts_at,
     )
+
+
+def texts_at(texts: Array, rows: Tensor) -> list[Any]:
+    """As a list, which is how a DataLoader gives them."""
+    return list(texts[rows.tolist()].tolist())
 
 
 class TorchWrapped:
@@ -51,13 +61,14 @@ class TorchWrapped:
 
     def __init__(self, tensor: Callable[[Array], Tensor], layout: Layout, x: Array):
         self.tensor, self.layout, self.x = tensor, layout, x
+        self.first_batch, self.missing = x, bool(np.isnan(x).any())
         self.modules: dict[str, nn.Module] = {}
         self.originals: Tensors = {}  # the user's own parameters and buffers, by `stored_name`
         self._traits, self._evaluating, self._changing = Traits(), False, list[str]()
         self._looping: set[str] = set()  # the work that vmap has refused
 
-    def _using(self, tensors: Tensors, call: Callable[[], T]) -> T:
-        """Call, with the model reading `tensors` in place of its own."""
+    def _using(self, tensors: Tensors) -> AbstractContextManager[Any]:
+        """Within this, the model reads `tensors` in place of its own."""
         raise NotImplementedError
 
     def _densities(self, buffers: Tensors, each_sample: EachSample) -> Densities:
@@ -72,9 +83,6 @@ class TorchWrapped:
     def _trains(self, name: str) -> bool:
         return self.originals[name].requires_grad
 
-    def _find_captured(self) -> None:
-        """Find the tensors that the model holds where `_using` would not reach them."""
-
     def copy_state(self) -> None:
         like = self.tensor(np.zeros(()))
         self._device = like.device
@@ -86,10 +94,26 @@ class TorchWrapped:
         self._trained = [*filter(self._trains, self.originals)]
         buffers = {id(one) for module in self.modules.values() for one in module.buffers(False)}
         self._changing = [name for name, value in self.originals.items() if id(value) in buffers]
-        self._find_captured()
-        if self._changing:
-            after = self._run(self.x, {}, lambda model, *_: model.buffers())
-            self._changing = [k for k, v in after.items() if not _same(v, self._state[k])]
+        self._first_pass()
+
+    def _first_pass(self) -> None:
+        """Find q's form, and the tensors that `_using` misses. A layer may set itself up now."""
+        found: list[Captured] = []
+
+        def finding(tensors: Tensors) -> Captured:
+            found.append(Captured(self.originals, tensors, self.tensor(np.zeros(()))))
+            return found[0]
+
+        self._reaching: Callable[[Tensors], AbstractContextManager[Any]] = finding
+        self._noise_units = 1  # the sampler draws any more that it needs
+        first, sampler = self._run(self.first_batch, {}, lambda m, q, _: (m.buffers(), q.sampler))
+        self._noise_units, self.half_precision = max(sampler.used, 1), found[0].half_precision
+        self._of_q: dict[str, Any] = {"form": sampler.form, "no_path": sampler.no_path}
+        self._reaching = partial(_standing_in, found[0].found)
+        again = self._run(self.x, first, lambda model, *_: model.buffers()) if first else {}
+        self._changing = [k for k, v in first.items() if not same(v, self._state[k])]
+        # Unlike a running mean, what only a first call changes is a part of the model's start.
+        self._state |= {k: first[k] for k in self._changing if same(first[k], again[k])}
 
     def bind(self, work: Callable[[Densities], T], given: Tensors) -> T:
         buffers = {
@@ -98,14 +122,17 @@ class TorchWrapped:
             for own in [self._state[name]]
         }
         model = self._densities(buffers, partial(self._each_sample, buffers))
+        tensors = self._state | {k: v for k, v in given.items() if k in self._state} | buffers
         with (
-            _evaluation(self.modules.values()) if self._evaluating else nullcontext(),
-            _without_cudnn() if self._recurrent and self._in_evaluation() else nullcontext(),
+            evaluation(self.modules.values()) if self._evaluating else nullcontext(),
+            without_cudnn() if self._recurrent and self._in_evaluation() else nullcontext(),
             # The user's `torch.zeros(n)` must be where we have put the parameters.
             nullcontext() if self._device == CPU else Defaulting(self._device),
+            without_recomputing(),
+            self._reaching(tensors),
+            self._using(tensors),
         ):
-            known = {name: value for name, value in given.items() if name in self._state}
-            return self._using(self._state | known | buffers, partial(work, model))
+            return work(model)
 
     def _in_evaluation(self) -> bool:
         return not all(layer.training for layer in self._recurrent)
@@ -116,7 +143,8 @@ class TorchWrapped:
         """`work` on each slice of the inputs' first axis, with copies of the buffers for each."""
 
         def one(own: Tensors, *rows: Tensor) -> tuple[Tensor, ...]:
-            return tuple(self._using(own, lambda: work(*rows)) if own else work(*rows))
+            with self._using(own) if own else nullcontext():
+                return tuple(work(*rows))
 
         count = len(inputs[0])
         if count > 1 and key not in self._looping:
@@ -157,9 +185,9 @@ class TorchWrapped:
         ]
 
     def _noise(self, rows: int, samples: int = 1) -> Tensor:
-        # A sample's number of normals is not known yet, so each repeats one value many times.
+        """Each sample repeats one value, so that it is the same on any device."""
         values = self.tensor(np.linspace(-1, 1, rows * samples).reshape(rows, samples, 1))
-        return values.expand(-1, -1, MOST_NOISE_UNITS)
+        return values.expand(-1, -1, self._noise_units)
 
     @full_precision()
     def _run(
@@ -187,18 +215,37 @@ class TorchWrapped:
         with validating(validate), nullcontext() if seed is None else seeded(first, str(seed)):
             return self.bind(work, parameters)
 
-    def sample(self, x: Array) -> list[Any]:
-        return self._run(x, {}, lambda _, found, __: found.drawn, drawn=True)
+    def sample(self, x: Array) -> list[Array]:
+        drawn = self._run(x, {}, lambda _, found, __: found.drawn, drawn=True)
+        return [one.detach().cpu().numpy() for one in drawn]
+
+    def _replay(
+        self, x: Array, z: list[Any], parameters: Parameters, then: Callable[..., T], **options: Any
+    ) -> T:
+        given = [torch.as_tensor(one, device=self._device) for one in z]
+        return self._run(x, self._tensors(parameters), then, given=given, **options)
+
+    def _tensors(self, parameters: Parameters) -> Tensors:
+        return {name: self.tensor(value) for name, value in parameters.items()}
 
     def densities(
         self, x: Array, z: list[Any], parameters: Parameters | None = None, seed: int | None = None
     ) -> list[Array]:
-        given = {name: self.tensor(value) for name, value in (parameters or {}).items()}
-        both = self._run(x, given, lambda _, found, log_p: (found.log_q, log_p), seed=seed, given=z)
+        both = self._replay(x, z, parameters or {}, lambda _, q, p: (q.log_q, p), seed=seed)
         return [values.detach().cpu().numpy() for values in both]
 
-    def _leaves(self) -> Tensors:
-        return {name: self._state[name].detach().requires_grad_() for name in self._trained}
+    def edges(self, z: list[Array], parameters: Parameters) -> list[Array]:
+        return self._replay(self.x, z, parameters, lambda _, q, __: support_edges(q.sampler))
+
+    def transforms(self, parameters: Parameters) -> list[Change]:
+        def of(_: Densities, q: Inferred, __: Tensor) -> list[Change]:
+            return [one for z in q.sampler.latents for one in changes(z, q.sampler.count)]
+
+        return self._run(self.x, self._tensors(parameters), of)
+
+    def _leaves(self, parameters: Parameters | None = None) -> Tensors:
+        values = self._state | self._tensors(parameters or {})
+        return {name: values[name].detach().requires_grad_() for name in self._trained}
 
     def gradients(self, x: Array) -> list[Parameters]:
         def sums(_: Densities, found: Inferred, log_p: Tensor) -> list[Tensor]:
@@ -208,33 +255,51 @@ class TorchWrapped:
         totals = self._run(x, leaves, sums, cut=True)
         return [slopes(total, leaves) for total in totals]
 
-    def disagreements(self) -> list[str]:
-        """Our copies must get all of the gradient, and so the user's own parameters none."""
-        own = {name: self.originals[name] for name in self._trained}
-        return [*slopes(self._run(self.x, self._leaves(), log_weight_sum), own)]
+    def disagreements(self, parameters: Parameters) -> list[str]:
+        """Our copies must get all of the gradient, even once the model holds its own again."""
+        own, leaves = {k: self.originals[k] for k in self._trained}, self._leaves(parameters)
+        total = self._run(self.x, leaves, log_weight_sum)
+        with without_hooks(own.values()):
+            if reached := slopes(total, own):
+                return [*reached]
+        late = slopes(total, leaves)
+        at_once = self._run(self.x, leaves, lambda *both: slopes(log_weight_sum(*both), leaves))
+        size = max((np.nan_to_num(abs(one)).max(initial=0) for one in at_once.values()), default=0)
+        return [
+            name
+            for name in leaves
+            if not np.allclose(late.get(name, 0), at_once.get(name, 0), 1e-3, 1e-4 * size, True)
+        ]
 
     def loss_of(self, loss: Callable[[], Tensor]) -> TheirLoss:
-        changing = self.modules.values() if self._changing else ()
-        return TheirLoss(loss, self.originals, changing, self.tensor(np.zeros(())))
+        ours = {name: self._state[name].to(own) for name, own in self.originals.items()}
+        start = {
+            name: value
+            for name, value in ours.items()
+            if name in self._changing or not same(value, self.originals[name])
+        }
+        modules = self.modules.values() if start else ()
+        return TheirLoss(loss, self.originals, start, modules, self.tensor(np.zeros(())))
 
     def complaint(self, x: Array, z: list[Any]) -> str:
         try:
-            self._run(x, {}, lambda *_: None, validate=True, given=z)
+            self._replay(x, z, {}, lambda *_: None, validate=True)
         except ValueError as error:
             return str(error).partition(", but found")[0]
         return ""
 
     def facts(self, traits: Traits) -> Facts:
         runs = copy(self)
-        runs._traits = runs._completed(traits)
+        hooks = [(k, f) for k in self._trained for f in gradient_hooks(self.originals[k]).values()]
+        runs._traits = runs._completed(traits)._replace(**self._of_q, hooked=bool(hooks))
         with PaddingSeen() as padding:
             sampler = self._run(self.x, {}, lambda _, found, __: found.sampler)
-        runner = Runner(runs.bind, vmap=not padding.seen)
-        return Facts(runner, sampler.used, runs._units(), sampler.discrete, runs._traits)
+        runner = Runner(runs.bind, not padding.seen, hooks)
+        return Facts(runner, sampler.used, runs._units(), runs._traits)
 
     def _completed(self, traits: Traits) -> Traits:
         """With the reason, if there is one, why log q has no gradient at a fixed z."""
-        replayed = self._run(self.x, {}, lambda _, q, __: q.sampler, given=self.sample(self.x))
+        replayed = self._replay(self.x, self.sample(self.x), {}, lambda _, q, __: q.sampler)
         reason = "q knows the density of its own last sample only" * replayed.replay_failed
         try:
             pair = self._run(self.x, {}, lambda _, q, __: (q.log_q, q.score), score=True)
@@ -275,39 +340,8 @@ def log_weight_sum(_: Densities, found: Inferred, log_p: Tensor) -> Tensor:
     return (log_p - found.log_q).sum()
 
 
-@contextmanager
-def _without_cudnn() -> Iterator[None]:
-    """cuDNN refuses the backward pass of a recurrent layer that is in evaluation mode."""
-    before, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
-    try:
-        yield
-    finally:
-        torch.backends.cudnn.enabled = before
-
-
-def _same(first: Tensor, second: Tensor) -> bool:
-    return first.shape == second.shape and bool(((first == second) | (first != first)).all())
-
-
-@contextmanager
-def attributes_kept(objects: Iterable[Any]) -> Iterator[None]:
-    """Put back what a run changes, such as a flow's cache of its last sample."""
-    before = [(vars(one), dict(vars(one))) for one in objects]
-    try:
-        yield
-    finally:
-        for attributes, saved in before:
-            attributes.clear()
-            attributes.update(saved)
-
-
-@contextmanager
-def _evaluation(modules: Iterable[nn.Module]) -> Iterator[None]:
-    training = [module for module in modules if module.training]
-    for module in training:
-        module.training = False
-    try:
-        yield
-    finally:
-        for module in training:
-            module.training = True
+def _standing_in(
+    captured: Sequence[tuple[Tensor, Callable[[Mapping[str, Tensor]], Tensor]]], tensors: Tensors
+) -> AbstractContextManager[Any]:
+    """Swapping slows every operation, so only a model that needs it has it."""
+    return Swapped((held, make(tensors)) for held, make in captured) if captured else nullcontext()

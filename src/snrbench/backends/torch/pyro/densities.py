@@ -3,7 +3,7 @@
 Each runs under a plate of samples if it broadcasts over one, and else on one sample at a time.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -39,6 +39,7 @@ class Program:
     whole: Tensor | None = None  # all the data, if a call takes those. x then numbers the rows
     broadcasts: tuple[str, ...] = ()  # "guide" and "model", if they can run under a plate
     arguments: Arguments | None = None  # if given, every call gets these in place of the data
+    outlines: frozenset[Hashable] | None = None  # as in `Frame`
 
 
 class _Call(NamedTuple):
@@ -95,6 +96,7 @@ class PyroDensities:
                 one.picked,
                 first,
                 program.parameters,
+                program.outlines,
             )
         )
         with sites, pyro.plate("_samples", s, dim=-1 - program.depth) if s > 1 else nullcontext():

@@ -1,20 +1,27 @@
 """Handlers that give a Pyro program its noise, and sum its sites' densities for each row."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
-from pyro.distributions import Delta
+from pyro.distributions import Delta, MaskedDistribution
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
+from snrbench.backends.model_checks import MASK
+from snrbench.backends.torch.device import is_on_host
 from snrbench.backends.torch.latents import Axes, LatentSampler, centre, seed_from, seeded
-from snrbench.backends.torch.pyro.survey import Rows, has_density, refusal, subsampling
+from snrbench.backends.torch.pyro.survey import Rows, has_density, outline, refusal, subsampling
 from snrbench.backends.torch.transforms import held_log_density, log_density
+from snrbench.core.errors import UserError
 
 _CHANGES = "the sites change from one run to the next"
+
+
+class Outdated(UserError):
+    """A plate or a guide's site is not as the survey found it."""
 
 
 class Frame(NamedTuple):
@@ -27,6 +34,11 @@ class Frame(NamedTuple):
     picked: Tensor | None  # what a subsampled plate of rows yields. By default, the first n
     first: Tensor  # noise, which seeds the subsample of any other plate
     parameters: frozenset[str] | None  # those that the survey found, unless any will do
+    outlines: frozenset[Hashable] | None  # in a caller's loop, those that the survey found
+
+    def confirm(self, site: Any) -> None:
+        if self.outlines is not None and outline(site) not in self.outlines:
+            raise Outdated(*refusal(site["name"], _CHANGES).args)
 
     def axes(self, batch_axes: int) -> Axes:
         row = self.depth + 1 + self.rows.dim if self.rows else 1
@@ -61,12 +73,14 @@ class Sites(Messenger):
         self.frame, self.total = frame, frame.first.new_zeros(())
 
     def _pyro_sample(self, site: Any) -> None:
-        if site_is_subsample(site) and site["value"] is None:
-            site["value"] = self.frame.indices(
-                site["name"], site["fn"].size, site["fn"].subsample_size
-            )
-        elif has_density(site):
+        if has_density(site):
             self.visit(site)
+        elif site_is_subsample(site):
+            name, plate, rows = site["name"], site["fn"], self.frame.rows
+            if (rows and name in rows.names) or (plate.subsample_size or plate.size) < plate.size:
+                self.frame.confirm(site)
+            if site["value"] is None:
+                site["value"] = self.frame.indices(name, plate.size, plate.subsample_size)
 
     def _pyro_post_param(self, site: Any) -> None:
         if self.frame.parameters is not None and site["name"] not in self.frame.parameters:
@@ -92,6 +106,7 @@ class GuideSites(Sites):
         self.sites: dict[str, Any] = {}
 
     def visit(self, site: Any) -> None:
+        self.frame.confirm(site)
         if site["is_observed"]:
             return
         name, q = site["name"], site["fn"]
@@ -146,8 +161,25 @@ class ModelSites(Sites):
         if site["mask"] is not False:
             log_p = p.log_prob(site["value"], *site["args"], **site["kwargs"])
             self.total = self.total + self.frame.summed(site, log_p)
+            if self.frame.outlines and self.total.requires_grad and _hides_nan(site, self.total):
+                raise UserError(
+                    f"the gradient at the Pyro site {name!r} is NaN. {MASK}: masking afterwards "
+                    "is too late"
+                )
 
     def finish(self) -> Tensor:
         if self.unused:
             raise refusal(min(self.unused), _CHANGES)
         return self.total
+
+
+def _hides_nan(site: Any, total: Tensor) -> bool:
+    """Whether a mask hides a NaN from the value. It doesn't hide it from the gradient."""
+    p, masked = site["fn"], site["mask"] is not None
+    while isinstance(p, MaskedDistribution | torch.distributions.Independent):
+        if getattr(p, "_mask", None) is False:  # Pyro then computes nothing
+            return False
+        p, masked = p.base_dist, masked or isinstance(p, MaskedDistribution)
+    with torch.no_grad():
+        visible = not (masked and is_on_host(total)) or total.isnan().any()
+        return not visible and bool(p.log_prob(site["value"]).isnan().any())

@@ -2,8 +2,8 @@
 
 import inspect
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,9 +15,11 @@ from pyro.poutine.guide import GuideMessenger
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from snrbench.backends.own_model import stored_name
 from snrbench.backends.torch.network import Tensors
+from snrbench.backends.torch.state import values_kept
 from snrbench.core.errors import UserError
 from snrbench.plugins.calls import users_code
 from snrbench.plugins.pyro import PyroPair
@@ -65,6 +67,21 @@ def subsampling(site: Any) -> float:
     return math.prod((one.full_size or one.size) / one.size for one in site["cond_indep_stack"])
 
 
+def is_scaled(site: Any) -> bool:
+    """Whether `poutine.scale` acts on it."""
+    scale = site["scale"] / subsampling(site)
+    return bool(
+        (abs(scale - 1) > 1e-6).any() if isinstance(scale, Tensor) else abs(scale - 1) > 1e-6
+    )
+
+
+def outline(site: Any) -> Hashable:
+    """What a survey relies on, of a plate or of a guide's site."""
+    if site_is_subsample(site):
+        return site["name"], site["fn"].size, site["fn"].subsample_size
+    return site["name"], site["is_observed"], site["infer"].get("enumerate"), is_scaled(site)
+
+
 def refusal(site: str, why: str) -> UserError:
     return UserError(f"the Pyro site {site!r} can't be measured: {why}")
 
@@ -86,6 +103,7 @@ class Survey:
     registered: dict[str, tuple[Tensor, Any]] = field(default_factory=dict)
     modules: dict[str, nn.Module] = field(default_factory=dict)
     subsample_sizes: list[int] = field(default_factory=list)
+    outlines: frozenset[Hashable] = frozenset()
 
     @property
     def sites(self) -> list[Any]:
@@ -132,6 +150,8 @@ class Survey:
             {k: v for k, v in trace.nodes.items() if v["type"] == "sample" and has_density(v)}
             for trace in (guide, model)
         )
+        plates = (v for one in (guide, model) for v in one.nodes.values() if site_is_subsample(v))
+        self.outlines = frozenset(map(outline, (*plates, *self.guide.values())))
         if isinstance(pair.guide, GuideMessenger):  # it runs the model, with its observations
             self.guide = {
                 name: site for name, site in self.guide.items() if not site["is_observed"]
@@ -140,23 +160,19 @@ class Survey:
     @contextmanager
     def _finding_modules(self, pair: PyroPair) -> Iterator[None]:
         """Note each module that runs, and undo what the run does to its buffers."""
-        before: list[tuple[Tensor, Tensor]] = []
+        kept = ExitStack()
 
         def note(root: nn.Module, _: Any = None) -> None:
             prefix = f"{type(root).__name__}{len(self.modules) or ''}"
             for name, one in root.named_modules(set(self.modules.values()), prefix):
                 self.modules[name] = one
-                before.extend((buffer, buffer.clone()) for buffer in one.buffers(False))
+                kept.enter_context(values_kept(b for b in one.buffers(False) if not is_lazy(b)))
 
         owners = [getattr(one, "__self__", one) for one in (pair.model, pair.guide)]
         for owner in [one for one in owners if isinstance(one, nn.Module)]:
             note(owner)
-        try:
-            with nn.modules.module.register_module_forward_pre_hook(note):
-                yield
-        finally:
-            for buffer, value in before:
-                buffer.copy_(value)
+        with kept, nn.modules.module.register_module_forward_pre_hook(note):
+            yield
 
     def row_plates(self) -> Iterator[Rows]:
         """From the outermost."""
@@ -206,9 +222,7 @@ class Survey:
                 raise refusal(name, "its distribution is not one of torch.distributions")
             if name not in self.latents and not (derived and site["infer"].get("is_auxiliary")):
                 raise refusal(name, "the guide samples it, but the model doesn't")
-            if not torch.allclose(
-                torch.as_tensor(site["scale"] / subsampling(site)), torch.ones(())
-            ):
+            if is_scaled(site):
                 raise refusal(
                     name, "under poutine.scale, the guide's term is no density. Remove it"
                 )

@@ -1,7 +1,7 @@
 """A Pyro model and guide, as the checks question them."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, suppress
 from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,16 +13,20 @@ import torch
 from pyro.distributions import Delta
 from pyro.poutine.guide import GuideMessenger
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from snrbench.backends.model_traits import differ, jittered
 from snrbench.backends.own_model import TRIAL_ROWS, stored_name
+from snrbench.backends.torch.callers import tensor_like
 from snrbench.backends.torch.densities import EachSample
 from snrbench.backends.torch.latents import validating
 from snrbench.backends.torch.network import Tensors
 from snrbench.backends.torch.pyro.densities import Program, PyroDensities
 from snrbench.backends.torch.pyro.survey import Arguments, Rows, Survey, refusal, subsampling
+from snrbench.backends.torch.state import attributes_kept
 from snrbench.backends.torch.swap import Swapped
-from snrbench.backends.torch.wrapped import TorchWrapped, attributes_kept, unpacked
+from snrbench.backends.torch.wrapped import TorchWrapped, unpacked
+from snrbench.core.batches import Layout
 from snrbench.core.errors import UserError
 from snrbench.core.models import Array, Traits
 from snrbench.data import Data
@@ -46,15 +50,17 @@ class WrappedPyro(TorchWrapped):
         super().__init__(tensor, program.layout, x)
         self.program, self.survey, self.store = program, survey, pyro.get_param_store().get_state()
         self.model, self.modules, self.originals = program.pair, survey.modules, survey.tensors
+        given = [site["value"] for site in survey.model.values()]
+        given += tree_leaves([program.arguments, program.whole])
+        self.missing |= any(one.isnan().any() for one in given if isinstance(one, Tensor))
         self.broadcasts: dict[bool, tuple[str, ...]] = {}  # by whether it is evaluated
         self.copy_state()
 
     def _trains(self, name: str) -> bool:
         return name in map(stored_name, self.survey.registered) and super()._trains(name)
 
-    def _using(self, tensors: Tensors, call: Callable[[], T]) -> T:
-        with Swapped((self.originals[name], value) for name, value in tensors.items()):
-            return call()
+    def _using(self, tensors: Tensors) -> AbstractContextManager[Any]:
+        return Swapped((self.originals[name], value) for name, value in tensors.items())
 
     def bind(self, work: Callable[[Any], T], given: Tensors) -> T:
         on = torch.distributions.Distribution._validate_args
@@ -107,7 +113,7 @@ class WrappedPyro(TorchWrapped):
 
     def _agrees_with_single_samples(self, which: str) -> bool:
         parameters, n = jittered(self.parameters()), len(self.x)
-        given = {name: self.tensor(value) for name, value in parameters.items()}
+        given = self._tensors(parameters)
         try:
             found, log_p = self._run(self.x, given, _results, samples=_TRIED_SAMPLES, drawn=True)
         except (UserError, RuntimeError):
@@ -185,13 +191,34 @@ def wrap_pyro(tensor: Callable[[Array], Tensor], pair: PyroPair, data: Data) -> 
     return _on_whole(tensor, pair, data)
 
 
+def _survey(survey: Survey, pair: PyroPair, layout: Layout, x: Tensor) -> None:
+    """A survey runs on the program's own tensors, so x must have their device and dtype.
+
+    Those of a function's modules show only when it has tried to run them.
+    """
+
+    def places() -> Iterator[Tensor]:
+        yield tensor_like(pair, None)
+        yield from [one for one in survey.tensors.values() if one.is_floating_point()]
+        yield x
+
+    failures: dict[Any, UserError] = {}
+    for like in places():
+        if (place := (like.device, like.dtype)) not in failures:
+            try:
+                return survey.run(pair, unpacked(layout, x.to(*place)))
+            except UserError as error:
+                failures[place] = error
+    raise next(iter(failures.values()))
+
+
 def _on_batches(
     tensor: Callable[[Array], Tensor], pair: PyroPair, data: Data
 ) -> WrappedPyro | None:
     store = pyro.get_param_store()
 
     def tried(count: int, survey: Survey) -> Rows | None:
-        survey.run(pair, unpacked(data.layout, tensor(data.trial_rows(count))))
+        _survey(survey, pair, data.layout, tensor(data.trial_rows(count)))
         return next((rows for rows in survey.row_plates() if rows.size == count), None)
 
     # A plate with a subsample_size of its own fails on any fewer rows, but shows that size.
@@ -239,7 +266,10 @@ def _on_whole(
     arguments: Arguments | None = None,
 ) -> WrappedPyro:
     whole, survey = tensor(data.train), Survey()
-    survey.run(pair, arguments or unpacked(data.layout, whole))
+    if arguments:
+        survey.run(pair, arguments)
+    else:
+        _survey(survey, pair, data.layout, whole)
     program = whole_program(pair, data, survey, whole, arguments)
     points = np.arange(program.rows.full_size if program.rows else 1, dtype=np.float64)[:, None]
     wrapped = WrappedPyro(tensor, program, survey, points[:TRIAL_ROWS])
