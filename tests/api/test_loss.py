@@ -283,3 +283,104 @@ def test_bad_input_is_named(options, message):
     model, x = small()
     with pytest.raises(UserError, match=message):
         snrbench.loss(model, **{"x": x} | options)
+
+
+class Annealed(Vae):
+    kind = "relaxed"
+
+    def q(self, x):
+        logits = self.encoder(x)[:, :2]
+        if self.kind == "box":
+            return torch.distributions.Uniform(logits, logits + 1)
+        if self.kind == "hard":
+            return torch.distributions.OneHotCategorical(logits=logits)
+        return torch.distributions.RelaxedOneHotCategorical(torch.tensor(1.0), logits=logits)
+
+
+def test_the_kind_of_q_is_read_in_each_call():
+    model, x = small(kind=Annealed)
+    first = gradient(snrbench.loss, model, x)
+    for model.kind, message in {"box": "moves the edge", "hard": "discrete latents"}.items():
+        for _ in range(2):
+            with pytest.raises(UserError, match=message):
+                snrbench.loss(model, x)
+    scored = partial(snrbench.loss, estimator="vimco")
+    assert torch.equal(gradient(scored, model, x), gradient(scored, copy.deepcopy(model), x))
+    model.kind = "relaxed"
+    assert torch.equal(gradient(snrbench.loss, model, x), first)
+
+
+def test_a_layer_that_is_added_later_is_noticed():
+    model, x = small()
+    snrbench.loss(model, x)
+    model.decoder[1] = nn.BatchNorm1d(8, affine=False)
+    with pytest.raises(UserError, match="batch normalisation"):
+        snrbench.loss(model, x)
+
+
+def test_the_first_batch_with_a_missing_value_is_checked():
+    class Late(own_models.Linear):
+        def q(self, x):
+            return super().q(x.nan_to_num())
+
+        def log_joint(self, x, z):
+            return -(z + self.mu - x).square().nansum(1)
+
+    model, x = in_double(Late)
+    snrbench.loss(model, x)
+    x[2, 1] = math.nan
+    with pytest.raises(UserError, match="masking afterwards is too late"):
+        snrbench.loss(model, x)
+
+
+def test_nvil_keeps_its_baseline_when_k_or_the_mode_changes():
+    def noise(K):
+        with torch.no_grad():  # the baseline's mean starts at zero, far from L_K
+            model.decoder[2].bias.fill_(-10)
+        return gradient(partial(snrbench.loss, estimator="nvil", K=K), model, x)[:92].norm()
+
+    model, x = small(rows=200)
+    x[:] = x[0]
+    unfitted = noise(4)
+    for _ in range(5):
+        noise(4)
+    model.eval()
+    assert noise(5) < unfitted / 5
+
+
+class Captioned(Vae):
+    def q(self, batch):
+        assert batch["split"] == "train" and isinstance(batch["caption"], list)
+        return super().q(batch["image"])
+
+    def log_joint(self, batch, z):
+        lengths = torch.tensor([*map(len, batch["caption"])])
+        return super().log_joint(batch["image"], z) + lengths
+
+
+def test_text_in_a_batch_reaches_the_model_with_its_row():
+    (model, x), (plain, _) = small(kind=Captioned), small()
+    rows = [{"image": one, "caption": "a" * i} for i, one in enumerate(x)]
+    batch = next(iter(torch.utils.data.DataLoader(rows, 5))) | {"split": "train"}
+    for estimator in ("dreg", "nvil"):
+        loss, found = partial(snrbench.loss, estimator=estimator), []
+        for pair in ((model, batch), (plain, x)):
+            torch.manual_seed(0)
+            found.append(loss(*pair).item())
+        assert found[0] == pytest.approx(found[1] - 2)
+    measure = partial(snrbench.measure, K=2, replicates=20, reference_K=None)
+    assert measure(model, batch).bound.item() == pytest.approx(measure(plain, x).bound.item() + 2)
+
+
+def test_measure_reads_a_loaders_list_as_loss_does():
+    class Masked(Vae):
+        def q(self, batch):
+            return super().q(batch[0] * batch[-1])
+
+        def log_joint(self, batch, z):
+            return super().log_joint(batch[0], z)
+
+    (model, x), (plain, _) = small(kind=Masked), small()
+    measure = partial(snrbench.measure, K=2, replicates=20, reference_K=None)
+    for batch in ([x, torch.ones_like(x)], [x]):
+        assert_close(measure(model, batch).grad_mean.values, measure(plain, x).grad_mean.values)

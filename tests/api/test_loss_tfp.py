@@ -7,8 +7,11 @@ import pytest
 import tensorflow as tf
 import torch
 from helpers import ALL, assert_close
+from tensorflow_probability import bijectors as tfb
+from tensorflow_probability import distributions as tfd
 
 import snrbench
+from snrbench.core.errors import UserError
 
 X = np.random.default_rng(0).normal(size=(4, 3))
 NAMES = ("mu", "A", "b")
@@ -40,12 +43,13 @@ def test_value_and_gradient_are_pytorchs_on_the_same_noise(monkeypatch, kind, es
         value = snrbench.loss(first, X, estimator, 2, 3)
         slopes = torch.autograd.grad(value, [getattr(first, name) for name in NAMES])
         expected = torch.cat([one.detach().flatten() for one in (value, *slopes)]).numpy()
-        assert_close(gradient(snrbench.loss, second, X, estimator, 2, 3).numpy(), expected, 1e-7)
+        found = gradient(snrbench.loss, second, X, estimator, 2, 3).numpy()
+        assert found[0] == pytest.approx(expected[0], 1e-7)  # it may be infinite
+        assert_close(found[1:], expected[1:], 1e-7)
 
 
 def keras_vae():
     import keras
-    from tensorflow_probability.python import distributions as tfd
 
     class Vae:
         def __init__(self):
@@ -114,3 +118,52 @@ def test_the_audit_finds_that_tfps_doubly_reparameterised_loss_is_wrong_for_thet
     found = snrbench.audit(model, X, doubly, K=4, replicates=1000)
     assert found.verdict.sel(part="theta") == "biased"
     assert found.verdict.sel(part="phi") != "biased"
+
+
+class Swappable(own_models_tfp.Linear):
+    def q(self, x):
+        return self.make(self.loc(x))
+
+
+def with_q(make):
+    (model := Swappable(dtype=tf.float64)).make = make
+    return model
+
+
+def test_the_kind_of_q_is_read_in_each_call_and_its_conditions_hold():
+    class Stretch(tfb.Bijector):
+        def __init__(self):
+            super().__init__(forward_min_event_ndims=0, name="stretch")
+
+        def _forward(self, u):
+            return 2 * u
+
+        def _forward_log_det_jacobian(self, u):
+            return tf.zeros_like(u) - np.log(2)
+
+    model = with_q(lambda loc: tfd.TransformedDistribution(tfd.Normal(loc, 1), tfb.Tanh()))
+    assert np.isfinite(gradient(snrbench.loss, model, X)).all()
+    refused = {
+        "discrete latents": lambda loc: tfd.Bernoulli(loc, dtype=tf.float64),
+        "moves the edge": lambda loc: tfd.Uniform(loc, loc + 1),
+        "transform Stretch": lambda loc: tfd.TransformedDistribution(tfd.Normal(loc, 1), Stretch()),
+    }
+    for message, model.make in refused.items():
+        with pytest.raises(UserError, match=message):
+            snrbench.loss(model, X)
+
+
+def test_a_row_with_no_density_makes_the_loss_infinite_and_text_passes():
+    class Excluding(own_models_tfp.Linear):
+        def q(self, batch):
+            return super().q(batch["x"])
+
+        def log_joint(self, batch, z):
+            allowed = tf.cast(batch["name"] != "out", z.dtype)
+            return super().log_joint(batch["x"], z) + tf.math.log(allowed)
+
+    model = Excluding(dtype=tf.float64)
+    for names in (["in"] * 4, ["in", "out"] * 2, ["out"] * 4):
+        for estimator in ("dreg", "jvi", "piwae"):
+            found = gradient(snrbench.loss, model, {"x": X, "name": names}, estimator, 2, 3).numpy()
+            assert (found[0] == np.inf) == ("out" in names) and np.isfinite(found[1:]).all()

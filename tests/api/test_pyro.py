@@ -1,11 +1,14 @@
 """Pyro models and guides, unchanged, against Pyro's own traces."""
 
+from functools import partial
+
 import numpy as np
 import pyro
 import pyro.distributions as dist
 import pytest
 import torch
 from plain_loop import assert_agrees, bound, distance, looped, measured
+from pretend import pretend_gpu
 from pyro import poutine
 from pyro.infer import autoguide
 from pyro.poutine.util import prune_subsample_sites
@@ -291,3 +294,17 @@ def test_a_delta_that_parameters_move_declines_dreg():
     snr = ours(local, guide, X[:, 0], ["iwae", "dreg"])
     assert "site 'z' from parameters" in snr.declined.sel(estimator="dreg").item()
     assert_agrees(snr, "iwae", loop(local, guide, X[:, 0]))
+
+
+@pytest.mark.parametrize("own", [torch.float32, torch.float64])
+def test_modules_on_the_cpu_are_measured_on_any_device_and_in_any_dtype(own):
+    vae, mixing = Vae().to(own), torch.eye(3, dtype=own)
+    vae.pick = lambda x, _: x @ mixing
+    measure = partial(ours, lambda x: vae.model(x), lambda x: vae.guide(x), X, replicates=20)
+    expected = measure(dtype="float64").grad_mean
+    pyro.clear_param_store()
+    with pretend_gpu():
+        found = measure(dtype="float64", device="cuda")
+    assert "pretend" in found.attrs["device"]
+    np.testing.assert_allclose(found.grad_mean, expected, rtol=1e-9)
+    assert all(one.is_cpu for _, one in pyro.get_param_store().named_parameters())

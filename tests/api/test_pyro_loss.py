@@ -15,6 +15,7 @@ from snrbench.backends.torch.nvil import Nvil
 from snrbench.core.errors import UserError
 
 X = torch.linspace(-2, 3, 12)
+PRIOR = dist.Normal(0.0, 1.0)
 
 
 @pytest.fixture(autouse=True)
@@ -157,3 +158,164 @@ def test_loss_and_audit_take_a_pyro_model():
     elbo = partial(Trace_ELBO().differentiable_loss, model, guide)
     found = snrbench.audit(pair, X, lambda _, x: elbo(x), K=4, replicates=400)
     assert (found.verdict.sel(part="phi"), found.scale) == ("biased", 12)
+
+
+def rows_model(x):
+    with pyro.plate("rows", len(x)):
+        pyro.sample("x", dist.Normal(pyro.sample("z", dist.Normal(0.0, 1.0)), 1.0), obs=x)
+
+
+def rows_guide(x, path=True):
+    with pyro.plate("rows", len(x)):
+        q = dist.Normal(pyro.param("a", torch.tensor(0.1)) * x, 0.7)
+        pyro.sample("z", q.has_rsample_(path))
+
+
+def step(loss, *program):
+    """The value and the gradient, on one noise. Both losses draw it as one array."""
+    pyro.set_rng_seed(1)
+    return draws(partial(loss.differentiable_loss, *program), 1)[0]
+
+
+ELBO = snrbench.PyroLoss("vae", K=1)
+
+
+@pytest.mark.parametrize(
+    "handler",
+    [
+        pyro.poutine.scale(scale=0.01),
+        pyro.poutine.scale(scale=X.exp()),
+        pyro.poutine.mask(mask=X > 0),
+    ],
+)
+def test_a_scale_or_a_mask_around_the_step_counts(handler):
+    plain = step(ELBO, rows_model, rows_guide, X)
+    with handler:
+        found, expected = (step(one, rows_model, rows_guide, X) for one in (ELBO, Trace_ELBO()))
+    assert found == pytest.approx(expected, 1e-4) and found != pytest.approx(plain, 0.01)
+
+
+def test_a_scale_around_the_step_stays_outside_the_log():
+    plain = step(snrbench.PyroLoss(), rows_model, rows_guide, X)
+    with pyro.poutine.scale(scale=0.01):
+        assert step(snrbench.PyroLoss(), rows_model, rows_guide, X) == pytest.approx(
+            plain / 100, 1e-4
+        )
+
+
+def test_another_handler_around_the_step_is_refused():
+    with pyro.condition(data={"x": -X}), pytest.raises(UserError, match="inside a Condition"):
+        ELBO.loss(rows_model, rows_guide, X)
+
+
+@pytest.mark.parametrize("size", [None, 3])
+def test_data_that_grow_or_shrink_are_all_drawn(size):
+    def closed(function):
+        def call():
+            with pyro.plate("rows", len(data), subsample_size=size) as rows:
+                seen.update(rows.tolist())
+                function(data[rows])
+
+        return call
+
+    pair = (
+        closed(lambda x: pyro.sample("x", dist.Normal(pyro.sample("z", PRIOR), 1e3), obs=x)),
+        closed(lambda x: pyro.sample("z", dist.Normal(pyro.param("a", torch.zeros(())), 1))),
+    )
+    for count in (6, 12, 4):
+        data, seen = X[:count], set()
+        ELBO.loss(*pair)
+        seen.clear()
+        found = [ELBO.loss(*pair) for _ in range(30)]
+        assert seen == set(range(count))
+        assert found == pytest.approx([count * np.log(1e3 * (2 * np.pi) ** 0.5)] * 30, 1e-4)
+
+
+def test_a_kl_weight_that_leaves_one_is_noticed():
+    def weighted(x):
+        with pyro.poutine.scale(scale=weight):
+            rows_guide(x)
+
+    weight = 1.0
+    snrbench.PyroLoss().loss(rows_model, weighted, X)
+    weight = 0.5
+    with pytest.raises(UserError, match=r"'z' .* poutine\.scale"):
+        snrbench.PyroLoss().loss(rows_model, weighted, X)
+
+
+def test_a_guide_that_turns_its_path_off_gets_the_score_functions_gradient():
+    def stepped(x):
+        with pyro.plate("rows", len(x)):
+            z = pyro.sample("z", PRIOR)
+            pyro.sample("x", dist.Normal(torch.where(z > 0, 2.0, -2.0), 1.0), obs=x)
+
+    def switched(x):
+        rows_guide(x, path)
+
+    path = True
+    ELBO.loss(rows_model, switched, X)
+    path = False
+    with pytest.raises(UserError, match="q's Normal have no gradient"):
+        ELBO.loss(rows_model, switched, X)
+    ours = partial(snrbench.PyroLoss("vargrad", K=2000).differentiable_loss, stepped, switched)
+    # A row's ELBO is 8·Φ(loc / 0.7) − loc² / 2 and a constant, where loc = 2a = 0.2.
+    exact = 2 * (8 * dist.Normal(0.0, 0.7).log_prob(torch.tensor(0.2)).exp().item() - 0.2)
+    assert -draws(partial(ours, torch.full((6,), 2.0)), 1)[0, 1] / 6 == pytest.approx(exact, 0.05)
+
+
+@pytest.mark.parametrize(
+    ("how", "passed"), [*product(["handler", "distribution"], [True, False]), ("by hand", True)]
+)
+def test_a_nan_that_is_masked_too_late_is_named_whenever_it_comes(how, passed):
+    def masked(x=None):
+        x = data if x is None else x
+        with pyro.plate("rows", len(x)):
+            p, seen = dist.Normal(pyro.sample("z", PRIOR), 1), ~x.isnan()
+            if how == "by hand":
+                return pyro.factor("x", torch.where(seen, -((p.loc - x) ** 2), 0))
+            with pyro.poutine.mask(mask=seen if how == "handler" else True):
+                pyro.sample("x", p.mask(seen) if how == "distribution" else p, obs=x)
+
+    svi = SVI(masked, lambda *_: rows_guide(X), pyro.optim.SGD({"lr": 0.01}), snrbench.PyroLoss())
+    data = X
+    with pyro.validation_enabled(False):
+        svi.step(*[data] * passed)
+        data = torch.where(X > 2.9, np.nan, X)
+        with pytest.raises(UserError, match="masking afterwards is too late"):
+            svi.step(*[data] * passed)
+    assert pyro.param("a").isfinite()
+
+
+def test_a_cleared_store_starts_a_new_fit():
+    made = []
+
+    class Counted(Nvil):
+        def __init__(self, features):
+            super().__init__(features)
+            self.steps = 0
+
+        def loss(self, log_w, x):
+            made.append(self.steps)
+            self.steps += 1
+            return super().loss(log_w, x)
+
+    for K in (2, 3):
+        snrbench.PyroLoss(Counted, K=K).loss_and_grads(rows_model, rows_guide, X)
+    pyro.clear_param_store()
+    snrbench.PyroLoss(Counted).loss_and_grads(rows_model, rows_guide, X)
+    assert made == [0, 1, 0]
+
+
+def test_the_first_step_makes_no_large_tensor():
+    class Largest(torch.overrides.TorchFunctionMode):
+        size = 0
+
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            found = func(*args, **(kwargs or {}))
+            if isinstance(found, torch.Tensor) and found.dtype == torch.float32:
+                self.size = max(self.size, found.numel())
+            return found
+
+    with Largest() as largest:
+        snrbench.PyroLoss(K=8).loss(rows_model, partial(rows_guide), torch.zeros(128))
+    assert largest.size == 3 * 128 * 8  # a sample's three coefficients

@@ -152,10 +152,10 @@ def test_keras_layers_are_measured_and_trained():
     assert checked(backend, Convolutional, dropout=True).model.traits.random_p
 
 
-def test_a_jump_in_the_model_takes_the_twin_away(torch32):
+def test_a_jump_beyond_the_checks_samples_takes_the_twin_away(torch32):
     class Stepped(own_models.Linear):
         def log_joint(self, x, z):
-            return super().log_joint(x, z) + 3 * (z > 0).sum(1)
+            return super().log_joint(x, z) + 3 * (z > 1.5).sum(1)
 
     for factory, refused in {own_models.Linear: False, Stepped: True}.items():
         cell = cell_of(torch32, checked(torch32, factory, np.zeros((2, 3))), ["vimco"], 1, 4, 2000)

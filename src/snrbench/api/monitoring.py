@@ -72,7 +72,8 @@ class Monitor:
 
         Returns:
             Numbers for a logger: `snr_theta` and `snr_phi` with their intervals, the effective
-                sample size `ess`, the `bound`, and the share of `zero_weights`. The dict is empty if no measurement is due.
+                sample size `ess`, the `bound`, and the share of `zero_weights`. The dict is empty
+                if no measurement is due.
         """
         step, self._calls = self._calls if step is None else int(step), self._calls + 1
         if step % self._every:

@@ -39,7 +39,8 @@ def _value_problems(wrapped: Wrapped, z: list[Any]) -> list[str]:
         return [f"log q or {wrapped.names[1]} is NaN or infinite at samples of q. {cause}"]
     if not np.isfinite(log_p).all():  # outside a support, a density of zero is right
         return []
-    slopes = (pair for found in wrapped.gradients(x) for pair in found.items()) if missing else ()
+    both = wrapped.gradients(x, through_z=True) if missing else []
+    slopes = (pair for found in both for pair in found.items())
     if lost := {name for name, slope in slopes if np.isnan(slope).any()}:
         return [f"the gradient of {listed(lost)} is NaN. {MASK}: masking afterwards is too late"]
     complaint = wrapped.complaint(x, z)

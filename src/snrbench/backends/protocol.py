@@ -185,7 +185,7 @@ class Wrapped(Protocol):
     ) -> list[Array]:
         """log q and log p. With one `seed`, a random layer gives the same values each time."""
 
-    def gradients(self, x: Array) -> list[Parameters]:
+    def gradients(self, x: Array, through_z: bool = False) -> list[Parameters]:
         """For each parameter that q reaches, a gradient, and then for those that log p does."""
 
     def edges(self, z: list[Array], parameters: Parameters) -> list[Array]:

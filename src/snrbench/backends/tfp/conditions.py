@@ -23,7 +23,7 @@ def support_edges(q: tfd.Distribution, z: tf.Tensor) -> list[Array]:
         return support_edges(
             q.components_distribution, q.components_distribution.sample(seed=(0, 0))
         )
-    with suppress(NotImplementedError, tf.errors.InvalidArgumentError):
+    with suppress(Exception):  # a q need not have one, and a bijector may refuse ∞
         if onto := q.experimental_default_event_space_bijector():
             far = tf.fill(onto.inverse_event_shape_tensor(tf.shape(z)), tf.cast(math.inf, z.dtype))
             return [np.sort([onto(-far), onto(far)], 0)]

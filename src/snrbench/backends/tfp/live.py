@@ -98,7 +98,7 @@ def _matrix(batch: Any, n: Any) -> tf.Tensor:
 def _bound(step: Step, estimator: Estimator) -> tf.Tensor:
     """The mean of the estimator's bound. Unlike the gradient, it counts the short groups."""
     pooled = estimator.record.pools_groups
-    plain = estimator.own or estimator.learns or pooled
+    plain = estimator.own or estimator.learns or pooled or estimator.record.regroups
     build, options = (iwae, {}) if plain else (SURROGATES[estimator.name], estimator.options)
     M, K = step.log_w.total.shape[-2:]
     alone = LogWeights(*(tf.reshape(v, [1, -1, 1, M * K if pooled else K]) for v in step.log_w))

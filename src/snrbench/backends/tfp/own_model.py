@@ -22,6 +22,7 @@ from snrbench.backends.tfp.own_runner import Inferred, OwnRunner, by_row
 from snrbench.backends.tfp.their_loss import TheirLoss
 from snrbench.backends.tfp.transforms import stand_in_log_prob
 from snrbench.backends.tfp.variables import (
+    find_constraints,
     find_layers,
     find_seeds,
     find_variables,
@@ -62,6 +63,7 @@ class TfpWrapped:
                 if not np.array_equal(variable.numpy(), before[name], equal_nan=True)
             }
         self.runner.trained, self.runner.seeds = self.trained, find_seeds(model)
+        self.runner.constraints = find_constraints(model)
 
     def _check_dtype(self, dtype: tf.DType) -> None:
         for name, variable, trains in find_variables(self.model):
@@ -77,6 +79,8 @@ class TfpWrapped:
         with restored(self.state.values()):
             for name, value in (parameters or {}).items():
                 self.trained[name].assign(self.tensor(value))
+            if parameters:
+                self.runner.constrain()
             yield
 
     def parameters(self) -> Parameters:
@@ -167,14 +171,13 @@ class TfpWrapped:
             )
         return [values.numpy() for values in found]
 
-    def gradients(self, x: Array) -> list[Parameters]:
+    def gradients(self, x: Array, through_z: bool = False) -> list[Parameters]:
         points = self.tensor(x)
         with self._unchanged():
             with tf.GradientTape(persistent=True) as tape:
                 found = self._trial(points)
-                log_p = self.runner.log_joint(
-                    points, [*map(tf.stop_gradient, found.z)], found.single
-                )
+                z = found.z if through_z else [*map(tf.stop_gradient, found.z)]
+                log_p = self.runner.log_joint(points, z, found.single)
             of_q = [found.log_q, *(z for z in found.z if z.dtype.is_floating)]
             slopes = [tape.gradient(values, self.trained) for values in (of_q, log_p)]
         return [

@@ -38,6 +38,7 @@ class OwnRunner(Runner):
     layout: Layout
     trained: Tensors = field(default_factory=dict)
     buffers: Tensors = field(default_factory=dict)
+    constraints: list[tuple[tf.Variable, Any]] = field(default_factory=list)
     seeds: list[tf.Variable] = field(default_factory=list)  # of Keras's random layers
     evaluating: list[Any] = field(default_factory=list)  # whose `training` is off during a call
     traits: Traits = field(default_factory=Traits)
@@ -49,6 +50,10 @@ class OwnRunner(Runner):
     def use(self, parameters: Tensors) -> None:
         for name, value in parameters.items():
             self.trained[name].assign(value)
+
+    def constrain(self) -> None:
+        for variable, constraint in self.constraints:
+            variable.assign(constraint(variable))
 
     def over_replicates(
         self, work: Work, parameters: Tensors, x: tf.Tensor, eps: tf.Tensor

@@ -25,6 +25,9 @@ class Runner(Protocol):
     def use(self, parameters: Tensors) -> None:
         """Called before `over_replicates`, outside any graph."""
 
+    def constrain(self) -> None:
+        """Apply the variables' constraints, after their values have changed."""
+
     def over_replicates(
         self, work: Work, parameters: Tensors, x: tf.Tensor, eps: tf.Tensor
     ) -> list[tf.Tensor]:
@@ -48,6 +51,9 @@ class BuiltIn:
         return {k: tf.Variable(tf.zeros(shape, dtype)) for k, shape in self.model.shapes.items()}
 
     def use(self, parameters: Tensors) -> None:
+        pass
+
+    def constrain(self) -> None:
         pass
 
     def over_replicates(

@@ -77,6 +77,7 @@ class TfpTrainer:
             x[None],
         )
         self._adam.descend(gradients, -learning_rate)  # negative, to climb
+        self.runner.constrain()
         bounds = tf.math.multiply_no_nan(tfm.reduce_logmeanexp(log_w.total, -1), 1 - left_out)
         return [tf.reduce_sum(bounds) * scale / self.M, tf.reduce_sum(left_out)]
 

@@ -32,7 +32,7 @@ def held_log_prob(q: tfd.Distribution, held: tfd.Distribution, z: tf.Tensor) -> 
 def is_transformed(q: Any) -> bool:
     """Whether its density is that of a continuous base, carried through a true bijection."""
     return bool(
-        type(q)._log_prob is _TRANSFORMED._log_prob
+        getattr(type(q), "_log_prob", None) is _TRANSFORMED._log_prob
         and q.bijector._is_injective
         and q.reparameterization_type == tfd.FULLY_REPARAMETERIZED
     )

@@ -1,6 +1,6 @@
 """Finding the variables of a user's TFP model, through its attributes."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -76,6 +76,16 @@ def find_seeds(model: Any) -> list[tf.Variable]:
     """The generators' states of its Keras layers that are random."""
     generators = (getattr(one, "seed_generator", None) for one in find_layers(model, set()))
     return [one.state.value for one in generators if one is not None]
+
+
+def find_constraints(model: Any) -> list[tuple[tf.Variable, Callable[[tf.Tensor], tf.Tensor]]]:
+    """What Keras's optimisers apply after a step. TFP's autoregressive masks are kept so."""
+    layers = (one for one in find_layers(model, set()) if hasattr(one, "trainable_weights"))
+    weights = (weight for one in layers for weight in one.trainable_weights)
+    of_keras = {id(w._value): w for w in weights if hasattr(w, "_value")}
+    trained = (one for _, one, trains in find_variables(model) if trains)
+    pairs = ((one, of_keras.get(id(one), one).constraint) for one in trained)
+    return [pair for pair in pairs if pair[1]]
 
 
 @contextmanager

@@ -115,14 +115,15 @@ def _from_coefficients(
     log_p = densities.log_p(x, cuts, found.single, first)
     log_w = (log_p.detach().double() - found.log_q.detach()).view(M, K, n).permute(2, 0, 1)
     log_w = log_w.contiguous()
-    if _may_be_dead(model, log_p):
+    terms = list[Term]()
+    if is_on_host(log_p) and log_p.amax() == -math.inf:  # no row has a gradient
+        log_p, terms = log_p.detach(), [(z, torch.zeros_like(z)) for z in found.z]
+    elif _may_be_dead(model, log_p):
         # The gradient where log p is −∞ may be NaN, so the best sample is decoded in its place.
         live = torch.where(
             log_p.isneginf(), log_p.argmax(), torch.arange(n * M * K, device=x.device)
         )
-        lost = is_on_host(log_p) and bool(log_p.isneginf().all())  # there is no best sample
-        with torch.set_grad_enabled(not lost):
-            log_p = densities.log_p(x[live % n], [z[live] for z in cuts], found.single, first)
+        log_p = densities.log_p(x[live % n], [z[live] for z in cuts], found.single, first)
 
     points = shown() if estimator.learns else None
     stacked, ((short,),) = coefficients([estimator], log_w[None], factors.dtype, points)
@@ -133,7 +134,7 @@ def _from_coefficients(
     a, p, s = (stacked[:, 0, 0] * (factors * M / groups)).transpose(1, 2).flatten(1)
     values = own_bounds(estimator, log_w)
     value = _mean(values.masked_fill(short & ~values.isfinite(), -math.inf), factors)
-    terms = [(log_p, a), (found.log_q, -p), (found.score, p + s)]
+    terms += [(log_p, a), (found.log_q, -p), (found.score, p + s)]
     paths = [(z, cut) for z, cut, moves in zip(found.z, cuts, moving, strict=True) if moves]
     if own_pass:
         slopes = _slopes_at([cut for _, cut in paths], log_p, p.to(log_p.dtype))

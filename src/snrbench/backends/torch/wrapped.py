@@ -247,12 +247,12 @@ class TorchWrapped:
         values = self._state | self._tensors(parameters or {})
         return {name: values[name].detach().requires_grad_() for name in self._trained}
 
-    def gradients(self, x: Array) -> list[Parameters]:
+    def gradients(self, x: Array, through_z: bool = False) -> list[Parameters]:
         def sums(_: Densities, found: Inferred, log_p: Tensor) -> list[Tensor]:
             return [sum((z.sum() for z in found.z), found.log_q.sum()), log_p.sum()]
 
         leaves = self._leaves()
-        totals = self._run(x, leaves, sums, cut=True)
+        totals = self._run(x, leaves, sums, cut=not through_z)
         return [slopes(total, leaves) for total in totals]
 
     def disagreements(self, parameters: Parameters) -> list[str]:

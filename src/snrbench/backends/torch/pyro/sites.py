@@ -120,7 +120,7 @@ class GuideSites(Sites):
             with seeded(self.sampler.eps, name) if self.shared_seed else nullcontext():
                 steps = self.sampler.steps(q, axes)
             log_q = log_density(q, steps)
-        self.steps[name], self.sites[name] = steps, site
+        self.steps[name], self.sites[name] = steps, dict(site)  # before outer handlers change it
         self.total = self.total + self.frame.summed(site, log_q)
         site["value"], site["done"] = steps[-1].reshape(q.shape()), True
 
