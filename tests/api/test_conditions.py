@@ -148,8 +148,14 @@ def test_a_jump_declines_a_gradient_through_z_and_a_steep_slope_doesnt(place, he
         ).isfinite()
 
 
-def test_a_decoder_that_rounds_to_16_bits_has_no_jump():
-    model = Model(td.Normal, lambda z: (z.bfloat16() - 300).float())
+def test_rounding_is_no_jump():
+    assert snrbench.loss(Model(td.Normal, lambda z: (z.bfloat16() - 300).float()), X).isfinite()
+
+    def saturated(z):
+        p = (z + model.gain).sigmoid()
+        return -nn.functional.binary_cross_entropy(p, torch.zeros_like(p), reduction="none")
+
+    nn.init.constant_((model := Model(td.Normal, saturated)).gain, 16.5)
     assert snrbench.loss(model, X).isfinite()
 
 

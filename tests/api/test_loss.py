@@ -318,6 +318,26 @@ def test_a_layer_that_is_added_later_is_noticed():
         snrbench.loss(model, x)
 
 
+def test_a_backward_pass_within_the_models_own_is_refused_and_writes_no_gradient():
+    class Recomputed(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, z):
+            ctx.z = z.detach().requires_grad_()
+            return model.decoder(z)
+
+        @staticmethod
+        @torch.enable_grad()
+        def backward(ctx, slope):
+            model.decoder(ctx.z).backward(slope)
+            return ctx.z.grad
+
+    model, x = small()
+    model.log_likelihood = lambda x, z: -(Recomputed.apply(z) - x).square().sum(1)
+    with pytest.raises(UserError, match=r"our gradient of decoder\.0\.bias"):
+        snrbench.measure(model, x)
+    assert all(one.grad is None for one in model.parameters())
+
+
 def test_the_first_batch_with_a_missing_value_is_checked():
     class Late(own_models.Linear):
         def q(self, x):

@@ -7,6 +7,7 @@ from functools import partial
 import losses
 import numpy as np
 import own_models
+import pyro
 import pytest
 import torch
 from losses import Vae
@@ -107,9 +108,27 @@ class Recurrent(Vae):
         return super().q(self.reader(x[..., None])[1][0])
 
 
+class InPyro(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.networks = TwoNames()
+        self.networks.encoder.insert(1, nn.BatchNorm1d(8))
+
+    def model(self, x):
+        pyro.module("networks", self.networks)
+        with pyro.plate("rows", len(x)):
+            z = pyro.sample("z", pyro.distributions.Normal(x.new_zeros(2), 1).to_event(1))
+            pyro.factor("x", self.networks.log_likelihood(x, z))
+
+    def guide(self, x):
+        with pyro.plate("rows", len(x)):
+            q = self.networks.q(x)
+            pyro.sample("z", pyro.distributions.Normal(q.loc, q.scale).to_event(1))
+
+
 MODELS = {
     one.__name__: one
-    for one in (TwoNames, Normalised, Hooked, Logging, Recomputed, Reentrant, Recurrent)
+    for one in (TwoNames, Normalised, Hooked, Logging, Recomputed, Reentrant, Recurrent, InPyro)
 } | {
     "flag in a buffer": partial(standardised, True),
     "flag in an attribute": partial(standardised, False),
@@ -146,6 +165,7 @@ def values(model):
 
 
 def made(name):
+    pyro.clear_param_store()
     torch.manual_seed(0)
     model = MODELS[name]()
     return model, X.to(next(model.parameters()).dtype), "vimco" if name == "Switched" else "iwae"
@@ -178,6 +198,8 @@ def test_loss_changes_what_one_forward_pass_would(name):
     assert identities(model) == before
     if isinstance(plain, Vae):
         plain.log_joint(x, plain.q(x).sample())
+    elif name == "InPyro":
+        plain.guide(x)
     sampled = {"decoder.1.running_mean", "decoder.1.running_var"}  # these depend on z
     found, expected = (
         {k: v for k, v in values(m).items() if k not in sampled} for m in (model, plain)

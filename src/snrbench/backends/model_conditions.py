@@ -24,19 +24,28 @@ def moving_support(wrapped: Wrapped) -> bool:
 
 
 def jumps(wrapped: Wrapped) -> bool:
-    """Whether log p(x, z) has a step on the line from each row's sample to another row's.
+    """Whether log p(x, z) has a step between two samples of some row.
 
-    It zooms in on the interval whose rise least fits the others'. Only a step keeps its height.
+    Rounding makes steps too: in 16 bits, and where a trained model's sigmoid has saturated. So a
+    step counts only if there is one at a quarter of the parameters as well.
     """
-    if wrapped.half_precision:  # its rounding is made of steps
+    if wrapped.half_precision:
         return False
-    starts, rows = wrapped.sample(wrapped.x), np.arange(len(wrapped.x))
+    smaller = {name: value / 4 for name, value in wrapped.parameters().items()}
+    return _has_step(wrapped, {}) and _has_step(wrapped, smaller)
+
+
+def _has_step(wrapped: Wrapped, parameters: Parameters) -> bool:
+    """Zooms in on the interval whose rise least fits the others'. Only a step keeps its height."""
+    x = wrapped.x
+    # A row's noise goes by its place, so reversing the rows gives each another sample.
+    pairs = [*zip(wrapped.sample(x), wrapped.sample(x[::-1].copy()), strict=True)]
 
     def log_p(share: Array) -> Array:
-        z = [(one.T + share * (one[::-1] - one).T).T.astype(one.dtype) for one in starts]
-        return wrapped.densities(wrapped.x, z)[1]
+        z = [(a.T + share * (b[::-1] - a).T).T.astype(a.dtype) for a, b in pairs]
+        return wrapped.densities(x, z, parameters)[1]
 
-    low, width = np.zeros(len(rows)), 1.0
+    low, width = np.zeros(len(x)), 1.0
     # A model may refuse a z between two samples, as one on a sphere does.
     with np.errstate(invalid="ignore"), suppress(Exception):
         for _ in range(_ZOOMS):

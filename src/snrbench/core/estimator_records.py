@@ -27,8 +27,8 @@ class Record:
     phi: str = ""
     paper: Paper | None = None
     options: dict[str, float] = field(default_factory=dict)  # the defaults. Each lies in [0, 1]
-    needs_path: bool = True  # it differentiates through z, which discrete latents don't allow
-    needs_score: bool = True  # p ≠ −s, so it differentiates log q at a fixed z
+    needs_path: bool = True  # it differentiates through z, so z must be continuous and p unbroken
+    needs_score: bool = True  # p ≠ −s: it differentiates log q at a fixed z, in a fixed support
     needs_independent_rows: bool = False  # it rests on an identity that coupled rows void
     least_K: int = 1
     least_finite: int = 1  # how many of a group's log weights must be above −∞

@@ -29,13 +29,18 @@ def estimator_table() -> str:
         for describe in (_power, _twin):
             inside, at_zero = map(describe, cases)
             columns.append(inside if inside == at_zero else f"{inside}; {at_zero} at 0")
-        needs = ["a path"] * record.needs_path + [f"K ≥ {record.least_K}"] * (record.least_K > 1)
+        needs = {
+            "a path": record.needs_path,
+            "a score": record.needs_score,
+            "independent rows": record.needs_independent_rows,
+            f"K ≥ {record.least_K}": record.least_K > 1,
+        }
         described = [
             f"`{Estimator(name).key}`",
             record.theta,
             record.phi,
             *columns,
-            ", ".join(needs),
+            ", ".join(need for need, holds in needs.items() if holds),
         ]
         rows.append([*described, record.paper.short if record.paper else ""])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)

@@ -258,12 +258,14 @@ class TorchWrapped:
     def disagreements(self, parameters: Parameters) -> list[str]:
         """Our copies must get all of the gradient, even once the model holds its own again."""
         own, leaves = {k: self.originals[k] for k in self._trained}, self._leaves(parameters)
+        at_once = self._run(self.x, leaves, lambda *both: slopes(log_weight_sum(*both), leaves))
+        if written := [name for name, one in leaves.items() if one.grad is not None]:
+            return written  # by a backward pass within the model's own
         total = self._run(self.x, leaves, log_weight_sum)
         with without_hooks(own.values()):
             if reached := slopes(total, own):
                 return [*reached]
         late = slopes(total, leaves)
-        at_once = self._run(self.x, leaves, lambda *both: slopes(log_weight_sum(*both), leaves))
         size = max((np.nan_to_num(abs(one)).max(initial=0) for one in at_once.values()), default=0)
         return [
             name

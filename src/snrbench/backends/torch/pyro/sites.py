@@ -161,7 +161,7 @@ class ModelSites(Sites):
         if site["mask"] is not False:
             log_p = p.log_prob(site["value"], *site["args"], **site["kwargs"])
             self.total = self.total + self.frame.summed(site, log_p)
-            if self.frame.outlines and self.total.requires_grad and _hides_nan(site, self.total):
+            if self.frame.outlines and _hides_nan(site, log_p, self.total):
                 raise UserError(
                     f"the gradient at the Pyro site {name!r} is NaN. {MASK}: masking afterwards "
                     "is too late"
@@ -173,13 +173,12 @@ class ModelSites(Sites):
         return self.total
 
 
-def _hides_nan(site: Any, total: Tensor) -> bool:
-    """Whether a mask hides a NaN from the value. It doesn't hide it from the gradient."""
-    p, masked = site["fn"], site["mask"] is not None
+def _hides_nan(site: Any, log_p: Tensor, total: Tensor) -> bool:
+    """Whether a mask hides a NaN from the total. It doesn't hide it from the gradient."""
+    if not (log_p.requires_grad and is_on_host(log_p)):
+        return False
+    p = site["fn"]
     while isinstance(p, MaskedDistribution | torch.distributions.Independent):
-        if getattr(p, "_mask", None) is False:  # Pyro then computes nothing
-            return False
-        p, masked = p.base_dist, masked or isinstance(p, MaskedDistribution)
-    with torch.no_grad():
-        visible = not (masked and is_on_host(total)) or total.isnan().any()
-        return not visible and bool(p.log_prob(site["value"]).isnan().any())
+        masked, p = isinstance(p, MaskedDistribution), p.base_dist
+        log_p = p.log_prob(site["value"]) if masked else log_p
+    return bool(log_p.isnan().any() and not total.isnan().any())
