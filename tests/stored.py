@@ -22,9 +22,9 @@ from snrbench.plan.results import dataset_jobs
 from snrbench.plan.study import JOB_KINDS, Plan
 from snrbench.store.files import read_dataset
 from snrbench.store.layout import FORMAT_VERSION
-from snrbench.store.revision import REVISION
+from snrbench.store.revision import revision
 
-SEEDED = DATA / "seeded.json"
+SEEDED, SEEDED_KINDS = DATA / "seeded.json", ("snr", "training")
 
 
 def make(job):
@@ -110,7 +110,7 @@ def seeded_results(case):
     np.save("points.npy", np.sin(np.arange(40 * 5).reshape(40, 5)) ** 2)
     jobs = dataset_jobs(config_of(CASES[case], backends=backend, dtype=dtype), "toy")
     sums = {}
-    for kind in ("snr", "training"):
+    for kind in SEEDED_KINDS:
         for name, variable in read_dataset(make(jobs[kind])).items():
             # Rounding may move a draw into the next bin.
             if variable.dtype.kind == "f" and name != "histogram":
@@ -131,17 +131,24 @@ def changed(case, recorded, found):
     ]
 
 
+def seeded_revisions():
+    return {kind: revision(f"collect_{kind}") for kind in SEEDED_KINDS}
+
+
 def record_seeded():
-    old = json.loads(SEEDED.read_text()) if SEEDED.exists() else {"revision": 0}
-    cases = {}
+    """A sum that has changed by rounding alone keeps its recorded value."""
+    old, now, lines = json.loads(SEEDED.read_text()), seeded_revisions(), []
     for case in CASES:
         with TemporaryDirectory() as folder, chdir(folder):
-            cases[case] = seeded_results(case)
-        if old["revision"] == REVISION and changed(case, old["cases"].get(case, {}), cases[case]):
-            sys.exit(f"{case} has changed. First raise REVISION in store/revision.py")
-    rounded = json.loads(json.dumps(cases), parse_float=lambda text: float(f"{float(text):.10g}"))
-    lines = ",\n".join(f'"{case}": {json.dumps(sums)}' for case, sums in rounded.items())
-    SEEDED.write_text(f'{{"revision": {REVISION}, "cases": {{\n{lines}\n}}}}\n')
+            found, recorded = seeded_results(case), old["cases"].get(case, {})
+        for name in changed(case, recorded, found):
+            if old["revisions"][kind := name.partition(".")[0]] == now[kind]:
+                sys.exit(f"{name} of {case} has changed. First raise a number in store/revision.py")
+            del recorded[name]
+        sums = {name: [float(f"{one:.10g}") for one in pair] for name, pair in found.items()}
+        lines.append(f'"{case}": {json.dumps(sums | recorded)}')
+    cases = ",\n".join(lines)
+    SEEDED.write_text(f'{{"revisions": {json.dumps(now)}, "cases": {{\n{cases}\n}}}}\n')
 
 
 if __name__ == "__main__":

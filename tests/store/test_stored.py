@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from helpers import DATA
-from stored import CASES, SEEDED, changed, config_of, make, seeded_results
+from stored import CASES, SEEDED, changed, config_of, seeded_results, seeded_revisions
 
 from snrbench import cli
 from snrbench.config.files import read_yaml
@@ -21,12 +21,11 @@ from snrbench.jobs.publish import render_page
 from snrbench.jobs.train import train_model
 from snrbench.plan.compute import TrainJob
 from snrbench.plan.grid import Grid
-from snrbench.plan.results import PageJob, dataset_jobs
-from snrbench.store import provenance, stale
+from snrbench.plan.results import PageJob
+from snrbench.plan.study import JOB_KINDS, Plan
 from snrbench.store.files import read_dataset, write_dataset, write_text
 from snrbench.store.layout import FORMAT_VERSION, VARIABLES
-from snrbench.store.revision import REVISION
-from snrbench.store.stale import stale_notice
+from snrbench.store.revision import REVISIONS, revision
 
 COLLECTED = ("snr", "training", "crosscheck", "cost")
 TOY = {"model": {"name": "gaussian", "dim": 1, "points": 4}, "snr": {"K": 2, "replicates": 4}}
@@ -77,7 +76,7 @@ def test_an_upgrade_that_keeps_the_revision_finds_the_old_runs(folder):
     trained, _ = open_checkpoint(folder / "checkpoint.nc")
     config = load_study(read_yaml(folder / "config.json")).config
     stored = read_dataset(folder / "training.nc")
-    if stored.attrs["revision"] == REVISION:
+    if stored.attrs["revision"] == revision("collect_training"):
         planned = {str(one.checkpoint(2)) for one in Grid(config).trainings}
         assert planned == set(stored.checkpoint.values.ravel())
     assert trained.training.setup.data.revision == stored.attrs["revision"]
@@ -131,28 +130,35 @@ def test_a_write_with_no_room_names_the_file_and_keeps_the_old_one(tmp_path, roo
     assert [file.read_text() for file in tmp_path.iterdir()] == ["whole"]
 
 
-def test_another_revision_renames_every_result():
-    grid = Grid(config_of(TOY | {"train": {}}))
-    for job in (*grid.snr_jobs(), *grid.train_jobs(), *grid.evaluate_jobs(), *grid.probe_jobs()):
-        settings = job.to_json().replace(f'"revision":{REVISION}', '"revision":0')
-        assert type(job).model_validate(json.loads(settings)).output != job.output
-        with pytest.raises(UserError, match="planned for revision 0"):
-            type(job).model_validate_json(settings)
+_OF_SNR = {"measure_snr", "collect_snr", "compare_backends", "advance_trial", "collect_advice"}
+_OF_SCORES = {"evaluate_model", "collect_training", "train_trial_run"}
+_OF_SCORES |= {"advance_trial", "collect_advice"}
 
 
-def test_stale_datasets_are_kept_and_never_mixed_in(monkeypatch, capsys):
-    job = dataset_jobs(config_of(TOY, backends="torch"), "toy")["snr"]
-    old = make(job).read_bytes()
-    assert not stale_notice(["toy"])
-    for module in (stale, provenance):
-        monkeypatch.setattr(module, "REVISION", REVISION + 1)
-    prepare_data(job.grid.setups[0].data)
-    kept = Path(f"results/toy/revision-{REVISION}")
-    assert f"kept in {kept}" in capsys.readouterr().err
-    assert (kept / "snr.nc").read_bytes() == old
-    job.output.unlink()
-    with pytest.raises(UserError, match=f"revision {REVISION} can't join"):
-        make(job)
+@pytest.mark.parametrize(
+    ("rule", "again"),
+    [
+        ("measure_snr", _OF_SNR),
+        ("evaluate_model", _OF_SCORES),
+        ("train_model", {"train_model", "measure_reference", *_OF_SNR, *_OF_SCORES}),
+        ("measure_cost", {"measure_cost"}),
+        ("render_page", {"render_page"}),
+    ],
+)
+def test_a_revision_changes_only_its_jobs_and_those_made_from_them(monkeypatch, rule, again):
+    experiment = {"model": "vae", "snr": {"K": 2}, "train": {}}
+    experiment["advice"] = {"samples": 2, "trial": {"epochs": 4}}
+    study = load_study({"experiments": {"e": experiment}})
+    before = Plan(study).jobs.values()
+    monkeypatch.setitem(REVISIONS, rule, REVISIONS[rule] + 1)
+    pairs = list(zip(before, Plan(study).jobs.values(), strict=True))
+    assert {old.rule for old, new in pairs if old.digest != new.digest} == again
+    moved = {old.output != new.output for old, new in pairs if old.rule == "train_model"}
+    assert moved == {rule == "train_model"}
+    old = next(job for job in before if job.rule == rule)
+    with pytest.raises(UserError, match=f"planned for revision {old.revision}"):
+        type(old).model_validate_json(old.to_json())
+    assert set(REVISIONS) == {kind.rule for kind in JOB_KINDS}
 
 
 def test_a_changed_copy_of_a_job_has_its_own_name():
@@ -166,9 +172,9 @@ def test_a_changed_copy_of_a_job_has_its_own_name():
 )
 def test_seeded_results_change_only_with_the_revision(case):
     recorded = json.loads(SEEDED.read_text())
-    assert recorded["revision"] == REVISION, "Run: python tests/stored.py seeded"
+    assert recorded["revisions"] == seeded_revisions(), "Run: python tests/stored.py seeded"
     assert np.count_nonzero([*recorded["cases"][case].values()]) > 100
     assert not changed(case, recorded["cases"][case], seeded_results(case)), (
-        "The same settings now give other results. If that is meant, raise REVISION in "
+        "The same settings now give other results. If that is meant, raise a number in "
         "src/snrbench/store/revision.py, and run: python tests/stored.py seeded"
     )

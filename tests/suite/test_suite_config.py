@@ -14,7 +14,7 @@ from snrbench.core.estimator_records import BUILT_IN
 from snrbench.plan.compute import CostJob, TrainJob
 from snrbench.plan.study import Plan
 from snrbench.plan.suite import RunsJob, TaskJob, TuningJob
-from snrbench.suite import stored
+from snrbench.store.revision import REVISIONS
 from snrbench.workflow.forecast import forecast_text, plan_study
 
 MINE = "new_estimator.py:blend"
@@ -98,7 +98,10 @@ def test_stored_results_serve_only_the_settings_that_made_them(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("snrbench.suite.tasks.VERSION", 0)
         assert computed() == everything
-    monkeypatch.setattr(stored, "REVISION", 0)
+    before = computed()
+    monkeypatch.setitem(REVISIONS, "measure_snr", REVISIONS["measure_snr"] + 1)
+    assert computed() == before != everything
+    monkeypatch.setitem(REVISIONS, "train_model", REVISIONS["train_model"] + 1)
     assert computed() == everything
 
 

@@ -31,7 +31,7 @@ from snrbench.measurement.problem import Problem
 from snrbench.plan.runs import Subject
 from snrbench.plugins.code import split_name
 from snrbench.store.files import write_dataset
-from snrbench.store.revision import REVISION
+from snrbench.store.revision import revision
 
 
 def _model(typed: str) -> str:
@@ -98,10 +98,9 @@ def _from_checkpoint(
         )
     if options.backend not in setup.model.backends:
         raise UserError(f"{options.model} is not written for --backend {options.backend}")
-    if setup.data.revision != REVISION:
+    if (then := trained.training.revision or 1) != (now := revision("train_model")):
         print(
-            f"Note: {params} was trained at revision {setup.data.revision} of the results, and is "
-            f"measured at revision {REVISION}",
+            f"Note: {params} was trained at revision {then}, and training is now at revision {now}",
             file=sys.stderr,
         )
     # Prefer the study's prepared data: the path in the checkpoint is relative to another folder.

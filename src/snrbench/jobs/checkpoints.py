@@ -70,6 +70,7 @@ class RunFolder:
         trained = Trained(training=self.training, epoch=checkpoint.epoch)
         path = trained.path if keep else self.folder / _step_name(checkpoint)
         attributes = provenance(trained.to_json(), self.training.recipe.seed, self.backend)
+        attributes["revision"] = self.training.revision or 1
         write_dataset(checkpoint_dataset(checkpoint, constants).assign_attrs(attributes), path)
         for old in set(self._superseded) - {path}:
             old.unlink()

@@ -29,7 +29,8 @@ def stamped(job: Job, result: "xr.Dataset | str") -> "xr.Dataset | str":
     """The result, with what `is_current` needs of it."""
     if isinstance(result, str):
         return result if job.named_by_digest else result + _last_line(job)
-    return result.assign_attrs({_ATTRIBUTE: _fingerprint(job)} if job.sources else {})
+    made_from = {_ATTRIBUTE: _fingerprint(job)} if job.sources else {}
+    return result.assign_attrs(made_from, revision=job.revision)
 
 
 def is_current(job: Job) -> bool:

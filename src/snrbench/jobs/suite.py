@@ -121,7 +121,7 @@ class _Runs:
 
     def _with_checkpoints(self, recipe: Recipe) -> Checkpoint:
         job = TrainJob(
-            training=Training(setup=self.job.setup, recipe=recipe, code=self.job.code),
+            training=Training.of(self.job.setup, recipe, self.job.code),
             epochs=(self.job.epochs,),
             checkpoint_minutes=Train().checkpoint_minutes,
         )

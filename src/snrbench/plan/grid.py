@@ -112,7 +112,7 @@ class Grid:
                 )
                 recipes.setdefault((run.key, rate, seed), recipe)
         return [
-            Training(setup=setup, recipe=recipe, code=self.code([recipe.estimator]))
+            Training.of(setup, recipe, self.code([recipe.estimator]))
             for setup in self.setups
             for recipe in recipes.values()
         ]

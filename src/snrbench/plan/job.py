@@ -9,11 +9,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from snrbench.config.fields import IDENTITY
 from snrbench.core.errors import UserError
-from snrbench.store.revision import REVISION
+from snrbench.store.revision import revision
 
 if TYPE_CHECKING:
     from snrbench.plan.runs import Trained
@@ -49,16 +49,21 @@ class Spec(BaseModel):
 class Job(Spec):
     rule: ClassVar[str]  # the Snakemake rule that runs it
     pattern: ClassVar[str]  # of the output, with Snakemake's wildcards
-    revision: int = REVISION  # a run's digest has it through its DataJob
+    revision: int = 1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _of_this_revision(cls, given: Any) -> Any:
+        return {"revision": revision(cls.rule)} | given if isinstance(given, dict) else given
 
     @classmethod
     def model_validate_json(cls, *arguments: Any, **options: Any) -> Self:
         """Read a job from its rule, unless the package was upgraded since it was planned."""
         job = super().model_validate_json(*arguments, **options)
-        if job.revision != REVISION:
+        if job.revision != (now := revision(cls.rule)):
             raise UserError(
                 f"this job was planned for revision {job.revision} of the results, and this "
-                f"snrbench computes revision {REVISION}. Use one version, and start snakemake again"
+                f"snrbench computes revision {now}. Use one version, and start snakemake again"
             )
         return job
 

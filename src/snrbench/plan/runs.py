@@ -11,6 +11,7 @@ from snrbench.config.model_section import ModelSection
 from snrbench.config.own import Code
 from snrbench.plan.job import Spec
 from snrbench.plan.setup import Setup
+from snrbench.store.revision import revision
 from snrbench.training.recipe import Recipe
 
 CURVES = "results/{experiment}/runs/{backend}/{job}/curves.nc"
@@ -23,6 +24,13 @@ class Training(Spec):
     setup: Setup
     recipe: Recipe
     code: dict[str, Code] | None = None
+    revision: int | None = None  # None for the first, which is in no digest
+
+    @classmethod
+    def of(cls, setup: Setup, recipe: Recipe, code: dict[str, Code] | None) -> Self:
+        """The run as this snrbench trains it."""
+        now = revision("train_model")
+        return cls(setup=setup, recipe=recipe, code=code, revision=now if now > 1 else None)
 
     @property
     def name(self) -> str:

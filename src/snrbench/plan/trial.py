@@ -67,9 +67,7 @@ class TrialStageJob(Job):
         trial, full = self.trial, self.stage > Stage.EARLY
         return [
             TrialRunJob(
-                training=Training(
-                    setup=self.setup, recipe=recipe, code=code_of([recipe.estimator], self.code)
-                ),
+                training=Training.of(self.setup, recipe, code_of([recipe.estimator], self.code)),
                 epochs=(epochs,),
                 checkpoint_minutes=Train().checkpoint_minutes,
                 # A short run is a quarter of the training, so it gets a quarter of the scoring.

@@ -10,10 +10,9 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
-from snrbench.core.errors import UserError
 from snrbench.core.models import Model
 from snrbench.store.layout import FORMAT_VERSION
-from snrbench.store.revision import REVISION
+from snrbench.store.revision import revision
 
 Attributes: TypeAlias = dict[str, Any]
 
@@ -38,7 +37,7 @@ def provenance(config: str, seed: int, backend: Computer | None = None) -> Attri
             versions[package] = metadata.version(package)
     return {
         "format_version": FORMAT_VERSION,
-        "revision": REVISION,
+        "revision": revision("measure_snr"),  # of a Python call. A job replaces it with its own
         "config": config,
         "seed": seed,
         "versions": json.dumps(versions),
@@ -52,16 +51,11 @@ def combined_provenance(config: str, seed: int, parts: Sequence[Attributes]) -> 
     """The attributes of a dataset collected from `parts`: every distinct value among theirs."""
     versions: dict[str, list[str]] = {}
     for attributes in parts:
-        if (revision := attributes.get("revision", 0)) != REVISION:
-            raise UserError(
-                f"a result of revision {revision} can't join those of revision {REVISION}. "
-                "To make every job's result again, add --forceall"
-            )
         for package, version in json.loads(attributes["versions"]).items():
             versions.setdefault(package, []).append(version)
     return {
         "format_version": FORMAT_VERSION,
-        "revision": REVISION,
+        "revision": max((attributes["revision"] for attributes in parts), default=1),
         "config": config,
         "seed": seed,
         "versions": json.dumps({package: _distinct(found) for package, found in versions.items()}),

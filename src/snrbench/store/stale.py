@@ -5,7 +5,15 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from snrbench.core.errors import UserError
-from snrbench.store.revision import REVISION
+from snrbench.store.revision import revision
+
+_RULES = {
+    "snr.nc": "collect_snr",
+    "cost.nc": "measure_cost",
+    "training.nc": "collect_training",
+    "advice.nc": "collect_advice",
+    "crosscheck.nc": "compare_backends",
+}
 
 
 def stale_datasets(experiment: str) -> dict[Path, Path]:
@@ -15,21 +23,22 @@ def stale_datasets(experiment: str) -> dict[Path, Path]:
         from snrbench.store.files import read_attributes  # slow; a new study needs none
 
         try:
-            revision = int(read_attributes(path).get("revision", 0))
+            stored = int(read_attributes(path).get("revision", 0))
         except UserError:
             continue  # the job that reads it names the fix
-        if revision != REVISION:
-            stale[path] = path.parent / f"revision-{revision}" / path.name
+        if path.name in _RULES and stored != revision(_RULES[path.name]):
+            stale[path] = path.parent / f"revision-{stored}" / path.name
     return stale
 
 
 def stale_notice(experiments: Iterable[str]) -> str:
     """What to tell the user before those experiments run. Empty if nothing is stale."""
-    copies = (copy for name in experiments for copy in stale_datasets(name).values())
-    folders = ", ".join(dict.fromkeys(str(copy.parent) for copy in copies))
+    stale = {path: copy for name in experiments for path, copy in stale_datasets(name).items()}
+    names = ", ".join(dict.fromkeys(path.name for path in stale))
+    folders = ", ".join(dict.fromkeys(str(copy.parent) for copy in stale.values()))
     return folders and (
-        "Note: the results here are stale, since this snrbench gives other numbers for the same "
-        f"settings. Every job runs again, training too. The old datasets are kept in {folders}"
+        f"Note: some results here are stale ({names}), since this snrbench may give other numbers "
+        f"for the same settings. They are made again, and the old ones are kept in {folders}"
     )
 
 

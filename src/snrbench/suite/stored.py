@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from snrbench.core.errors import UserError
 from snrbench.core.models import Parameters
-from snrbench.store.revision import REVISION
+from snrbench.store.revision import revision
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -33,7 +33,7 @@ def stored_contents() -> Contents | None:
     if not (FOLDER / RESULTS).exists():
         return None
     board = read_dataset(FOLDER / RESULTS)
-    if board.attrs["revision"] != REVISION:
+    if board.attrs["revision"] != revision("collect_leaderboard"):
         return None
     tasks = dict(zip(*(board[name].values.tolist() for name in ("task", "settings")), strict=True))
     return Contents(_fingerprint(), tuple(board["estimator"].values.tolist()), tasks)

@@ -23,7 +23,7 @@ from snrbench.jobs.spares import forget_deleted, forget_spares
 from snrbench.plan.compute import TrainJob
 from snrbench.plan.job import Job
 from snrbench.plan.study import Plan
-from snrbench.store.stale import stale_notice
+from snrbench.store.stale import keep_stale, stale_notice
 from snrbench.workflow.conda import PACKAGE, lend_package
 from snrbench.workflow.executors import mend_executors
 from snrbench.workflow.lock import lock_directory
@@ -213,6 +213,8 @@ class Rules:
                         require_backend(backend)
             self._share_gpus()
             save_study(self.plan.study)
+            for name in self.plan.grids:
+                keep_stale(name)
         except (UserError, OSError) as error:
             print(f"Error: {error}", file=sys.stderr, flush=True)
             os._exit(1)  # on an exception, Snakemake would delete the running study's files
