@@ -48,3 +48,39 @@ def test_the_compute_code_needs_no_workflow_or_storage_library():
         "cell_of(backend, problem_for(MODELS['vae']), ALL, 2, 3, 4, 0)"
     )
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT / "tests").returncode == 0
+
+
+def test_the_python_calls_need_nothing_of_unix(tmp_path):
+    """Libraries choose their ways on import, so only snrbench is imported after Unix is hidden."""
+    code = """
+import ctypes, os, signal, socket, sys
+import netCDF4, pyro, safetensors.torch, torch, torch._dynamo, xarray
+sys.modules.update(dict.fromkeys(["resource", "fcntl", "pwd", "grp", "termios", "pty"]))
+for module, names in {
+    os: "fork sched_getaffinity getuid geteuid killpg setsid sysconf uname register_at_fork",
+    signal: "SIGKILL SIGHUP SIGALRM SIGUSR1 SIGCHLD alarm setitimer pthread_sigmask",
+    socket: "AF_UNIX",
+}.items():
+    for name in names.split():
+        delattr(module, name)
+load = ctypes.CDLL
+ctypes.CDLL = lambda name, *rest, **options: load(os.fspath(name), *rest, **options)
+
+import runpy, snrbench
+from snrbench import *
+model, x = runpy.run_path(sys.argv[1])["Model"](3), torch.rand(4, 3)
+loss(model, x, "dreg", K=2).backward()
+assert "snr_K" in charts(measure(model, x, K=[1, 2], replicates=4, reference_K=2, cost=True))
+audit(model, x, lambda model, x: loss(model, x, "iwae", K=2), K=2, replicates=200)
+assert Monitor(model, "dreg", K=2, every=1).step(x)
+safetensors.torch.save_model(model, "weights.safetensors")
+load_weights(model, "weights.safetensors")
+
+def program():
+    pyro.sample("z", pyro.distributions.Normal(0.0, 1.0))
+def guide():
+    pyro.sample("z", pyro.distributions.Normal(pyro.param("loc", torch.ones(())), 1.0))
+pyro.infer.SVI(program, guide, pyro.optim.SGD({"lr": 0.1}), snrbench.PyroLoss(K=2)).step()
+"""
+    model = ROOT / "tests/release/140f9cd/study/mine.py"
+    assert subprocess.run([sys.executable, "-c", code, model], cwd=tmp_path).returncode == 0

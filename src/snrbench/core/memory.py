@@ -3,7 +3,6 @@
 import ctypes
 import os
 import re
-import resource
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -22,6 +21,10 @@ _THREADS = 2
 
 def address_limit() -> int | None:
     """In bytes."""
+    try:
+        import resource
+    except ImportError:  # Windows has neither the module nor the limit
+        return None
     soft, _ = resource.getrlimit(resource.RLIMIT_AS)
     return None if soft == resource.RLIM_INFINITY else soft
 
