@@ -109,4 +109,4 @@ def _from_checkpoint(
     model, data = open_model(open_backend(), setup, data)
     subject = Subject.of(setup.model, trained, snr.batch_size, options.seed)
     origin = {"trained": trained.model_dump()} | setup.model.model_dump(include={"variance"})
-    return make_problem(model, data, subject, checkpoint), origin
+    return make_problem(open_backend(), model, data, subject, checkpoint), origin

@@ -4,12 +4,12 @@ import signal
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
-from snrbench.backends.protocol import Backend
 from snrbench.core.errors import UserError
 from snrbench.core.models import Parameters
 from snrbench.jobs.attempts import waiting_for
@@ -18,6 +18,7 @@ from snrbench.plan.runs import Trained, Training, stored_checkpoints
 from snrbench.store.files import TEMPORARY, read_dataset, write_dataset
 from snrbench.store.provenance import provenance
 from snrbench.training.checkpoints import Checkpoint, checkpoint_dataset, to_checkpoint
+from snrbench.training.proof import Prover
 
 
 def open_checkpoint(path: Path) -> tuple[Trained, Checkpoint]:
@@ -40,6 +41,21 @@ def read_checkpoint(training: Training, path: Path) -> Checkpoint:
     return checkpoint
 
 
+def require_fit(prover: Prover, training: Training, checkpoint: Checkpoint) -> None:
+    """Call it before a checkpoint's parameters run through the model.
+
+    The other backend's class is not held to the proof. The cross-check compares the two.
+    """
+    setup = training.setup
+    if prover.backend.name == setup.backend and (misfit := prover.misfit(checkpoint)):
+        raise UserError(
+            f"{setup.model.name} is no longer the model that trained {training.curves.parent}: "
+            f"{misfit}. Something that it uses has changed, such as an environment variable, an "
+            "installed package or an unseeded random number. Undo that, or move "
+            f"results/{setup.data.experiment} away to train again"
+        )
+
+
 def _step_name(checkpoint: Checkpoint) -> str:
     return f"step-{checkpoint.state.step}.nc"
 
@@ -47,8 +63,8 @@ def _step_name(checkpoint: Checkpoint) -> str:
 class RunFolder:
     """Saves a run every few minutes, and when it is told to stop."""
 
-    def __init__(self, job: TrainJob, backend: Backend, steps_in_epoch: int):
-        self.training, self.backend, self.steps_in_epoch = job.training, backend, steps_in_epoch
+    def __init__(self, job: TrainJob, prover: Prover, steps_in_epoch: int):
+        self.training, self.prover, self.steps_in_epoch = job.training, prover, steps_in_epoch
         self.folder, self.interval = job.training.curves.parent, 60 * job.checkpoint_minutes
         self.signal = 0
         self._saved_at = time.monotonic()
@@ -59,7 +75,11 @@ class RunFolder:
         stored = stored_checkpoints(self.training, self.steps_in_epoch)
         earlier = [one for one in stored if one.step <= epoch * self.steps_in_epoch]
         self._superseded = [one.path for one in earlier if not one.kept]
-        return read_checkpoint(self.training, earlier[-1].path) if earlier else None
+        return self.read(earlier[-1].path) if earlier else None
+
+    def read(self, path: Path) -> Checkpoint:
+        require_fit(self.prover, self.training, checkpoint := read_checkpoint(self.training, path))
+        return checkpoint
 
     def due(self) -> bool:
         return bool(self.signal) or time.monotonic() - self._saved_at >= self.interval
@@ -67,9 +87,10 @@ class RunFolder:
     def save(
         self, checkpoint: Checkpoint, keep: bool = False, constants: Parameters | None = None
     ) -> None:
+        checkpoint = replace(checkpoint, proof=self.prover.prove(checkpoint.state.parameters))
         trained = Trained(training=self.training, epoch=checkpoint.epoch)
         path = trained.path if keep else self.folder / _step_name(checkpoint)
-        attributes = provenance(trained.to_json(), self.training.recipe.seed, self.backend)
+        attributes = provenance(trained.to_json(), self.training.recipe.seed, self.prover.backend)
         attributes["revision"] = self.training.revision or 1
         write_dataset(checkpoint_dataset(checkpoint, constants).assign_attrs(attributes), path)
         for old in set(self._superseded) - {path}:

@@ -3,7 +3,7 @@
 import xarray as xr
 
 from snrbench.core.progress import progress
-from snrbench.jobs.checkpoints import read_checkpoint
+from snrbench.jobs.checkpoints import read_checkpoint, require_fit
 from snrbench.jobs.loading import open_setup
 from snrbench.plan.compute import EvaluateJob
 from snrbench.stats.runs import PAIRED
@@ -12,6 +12,7 @@ from snrbench.store.provenance import model_notes, provenance
 from snrbench.training.checkpoints import curves_dataset
 from snrbench.training.evaluation import Evaluator, active_units, mean_and_error
 from snrbench.training.images import images
+from snrbench.training.proof import Prover
 
 
 def evaluate_model(job: EvaluateJob) -> xr.Dataset:
@@ -19,6 +20,7 @@ def evaluate_model(job: EvaluateJob) -> xr.Dataset:
     training = job.trained.training
     recipe, checkpoint = training.recipe, read_checkpoint(training, job.trained.path)
     backend, model, data = open_setup(training.setup)
+    require_fit(Prover(backend, model, data), training, checkpoint)
     test, validation = data.test[: job.points], data.validation[: job.points]
     evaluator, parameters = Evaluator(backend, model, recipe.seed), checkpoint.state.parameters
     title = f"Evaluating {job.trained.name} on {backend.name}"

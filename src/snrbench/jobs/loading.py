@@ -11,7 +11,7 @@ from snrbench.config.own_model import OwnModel
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import Model, Parameters
 from snrbench.data import Data
-from snrbench.jobs.checkpoints import read_checkpoint
+from snrbench.jobs.checkpoints import read_checkpoint, require_fit
 from snrbench.jobs.prepare import read_data
 from snrbench.measurement.problem import Origin, Problem
 from snrbench.plan.checks import CheckModelJob
@@ -22,6 +22,7 @@ from snrbench.plugins.estimators import load_estimators
 from snrbench.plugins.pyro import PyroPair, from_pyro
 from snrbench.store.files import read_dataset
 from snrbench.training.checkpoints import Checkpoint
+from snrbench.training.proof import Prover
 
 
 def open_estimators(
@@ -68,11 +69,12 @@ def open_setup(setup: Setup) -> tuple[Backend, Model, Data]:
 
 
 def make_problem(
-    model: Model, data: Data, subject: Subject, checkpoint: Checkpoint | None
+    backend: Backend, model: Model, data: Data, subject: Subject, checkpoint: Checkpoint | None
 ) -> Problem:
     """At the subject's `checkpoint`, or without one at the model's start."""
     if subject.trained and checkpoint:
         training, parameters = subject.trained.training, checkpoint.state.parameters
+        require_fit(Prover(backend, model, data), training, checkpoint)
         origin = Origin(
             training.setup.backend,
             training.recipe,
@@ -87,4 +89,4 @@ def make_problem(
 def open_problem(setup: Setup, subject: Subject) -> tuple[Backend, Problem]:
     (backend, model, data), trained = open_setup(setup), subject.trained
     checkpoint = read_checkpoint(trained.training, trained.path) if trained else None
-    return backend, make_problem(model, data, subject, checkpoint)
+    return backend, make_problem(backend, model, data, subject, checkpoint)

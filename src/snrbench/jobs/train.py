@@ -12,12 +12,13 @@ from snrbench.core.errors import UserError
 from snrbench.core.models import Model
 from snrbench.core.progress import progress
 from snrbench.data import Data
-from snrbench.jobs.checkpoints import RunFolder, read_checkpoint
+from snrbench.jobs.checkpoints import RunFolder
 from snrbench.jobs.loading import open_estimators, open_setup
 from snrbench.plan.compute import TrainJob
 from snrbench.store.provenance import provenance
 from snrbench.training.checkpoints import Checkpoint, curves_dataset
 from snrbench.training.loop import CannotStack, Loop, Run
+from snrbench.training.proof import Prover
 from snrbench.training.recipe import stacking_pays
 
 
@@ -43,7 +44,7 @@ def finish_training(job: TrainJob, backend: Backend, model: Model, data: Data) -
             except CannotStack:
                 trainer.train({trainer.folder: trainer.resumed(trainer.folder, epoch)}, epoch)
 
-    last = read_checkpoint(training, training.checkpoint(job.epochs[-1]))
+    last = trainer.folder.read(training.checkpoint(job.epochs[-1]))
     if last.declined:
         print(f"{training.name} is declined: {last.declined}", file=sys.stderr)
     if last.diverged_step:
@@ -55,7 +56,7 @@ class _Trainer:
     def __init__(self, job: TrainJob, backend: Backend, model: Model, data: Data):
         self.job, self.backend, self.model, self.data = job, backend, model, data
         self._steps = math.ceil(len(data.train) / job.training.recipe.batch_size)
-        self.folder = RunFolder(job, backend, self._steps)
+        self.folder = RunFolder(job, Prover(backend, model, data), self._steps)
 
     def resumed(self, folder: RunFolder, epoch: int) -> Run:
         recipe, code = folder.training.recipe, folder.training.code
@@ -68,7 +69,7 @@ class _Trainer:
         """The runs of its stack that are at its step, and that no other job is training."""
         pays = self.backend.device != "cpu" or stacking_pays(self.model, own.recipe)
         for recipe in self.job.stack if pays and self.model.stackable else ():
-            folder = RunFolder(job := self.job.of(recipe), self.backend, self._steps)
+            folder = RunFolder(job := self.job.of(recipe), self.folder.prover, self._steps)
             ready = all(one.output.exists() for one in job.needs)
             if recipe == own.recipe or not ready or not folder.claim(held):
                 continue

@@ -31,6 +31,7 @@ class Checkpoint:
     diverged_step: int = 0
     short_groups: int = 0  # how many were left out so far
     declined: str = ""  # why the estimator can't train this model
+    proof: tuple[float, ...] = ()  # some log weights of these parameters, as a job stored them
 
     @classmethod
     def start(cls, parameters: Parameters) -> "Checkpoint":
@@ -67,6 +68,8 @@ def checkpoint_dataset(checkpoint: Checkpoint, constants: Parameters | None = No
     dataset = curves_dataset(checkpoint).assign_attrs(
         step=checkpoint.state.step, batch=checkpoint.batch, bound_sum=float(checkpoint.bound_sum)
     )
+    if checkpoint.proof:  # an attribute, since a variable's name could be a parameter's
+        dataset.attrs["log_weights"] = np.array(checkpoint.proof)
     for part, prefix in _PREFIXES.items():
         for name, value in getattr(checkpoint.state, part).items():
             meaning = f"Adam's {part.replace('_', ' ')} of {name}" if prefix else name
@@ -114,4 +117,5 @@ def to_checkpoint(dataset: xr.Dataset) -> Checkpoint:
         int(dataset["diverged_step"]),
         int(dataset["short_groups"]),
         str(dataset["declined"].item()),
+        tuple(map(float, dataset.attrs.get("log_weights", ()))),
     )
