@@ -48,7 +48,7 @@ class Workspace:
     def __init__(self, path):
         self.path, self.config = path, yaml.safe_load((DATA / "tiny.yaml").read_text())
 
-    def _options(self):
+    def options(self):
         file = self.path / "my.yaml"
         file.write_text(yaml.safe_dump(self.config, sort_keys=False))
         return "--cores", "all", "--configfile", file, "--directory", self.path
@@ -56,7 +56,7 @@ class Workspace:
     def start(self, *arguments):
         """Snakemake, in a process group of its own."""
         return subprocess.Popen(
-            [sys.executable, "-m", "snakemake", *arguments, *self._options()],
+            [sys.executable, "-m", "snakemake", *arguments, *self.options()],
             cwd=ROOT,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -65,7 +65,7 @@ class Workspace:
         )
 
     def snakemake(self, *arguments, succeeds=True):
-        return snakemake(*arguments, *self._options(), succeeds=succeeds)
+        return snakemake(*arguments, *self.options(), succeeds=succeeds)
 
     def run_here(self):
         """Run every job in this process, which has the frameworks loaded already."""

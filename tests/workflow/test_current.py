@@ -4,6 +4,8 @@ import os
 import random
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import netCDF4
@@ -20,6 +22,7 @@ from snrbench.jobs.current import is_current
 from snrbench.jobs.run import run_job
 from snrbench.plan.study import Plan
 from snrbench.report.exports import Exports
+from snrbench.store.revision import revision
 from snrbench.workflow.saved import save_study, saved_plan
 from snrbench.workflow.status import states, status_text
 
@@ -132,13 +135,48 @@ def test_a_released_study_keeps_its_datasets_through_an_upgrade_and_a_move(relea
         output = snakemake(*words, "--cores", "1", *options)
         return set(re.findall(r"^ *(?:local)?rule (\w+):", output, re.MULTILINE))
 
-    # The release's files in the tests have no pages.
-    pages = {"render_page", "render_index", "check_agreement", "all"}
     moved = released.rename(released.with_name("second"))
-    assert rules(moved, "--dry-run") == pages
+    # A dataset whose revision has risen since is made again.
+    kinds = {"snr": "collect_snr", "training": "collect_training", "cost": "measure_cost"}
+    kinds["crosscheck"] = "compare_backends"
+    kept = [kind for kind, rule in kinds.items() if revision(rule) == 1]
+    targets = [f"results/{name}/{kind}.nc" for name in ("built_in", "own") for kind in kept]
+    assert "training" in kept
+    assert rules(moved, *targets, "--dry-run") == set()
     with (moved / "files/mine.py").open("a") as model:
         model.write("# edited\n")
     assert {"train_model", "measure_snr", "collect_snr"} <= rules(moved, "--dry-run")
+
+
+@pytest.mark.slow
+def test_an_upgrade_that_corrects_the_snr_measures_again_and_trains_nothing(study, tmp_path):
+    package = shutil.copytree(ROOT / "src/snrbench", tmp_path / "upgrade/snrbench")
+    with (package / "store/revision.py").open("a") as file:
+        file.write('REVISIONS["measure_snr"] += 1\n')
+    before, old = contents("results/narrow/runs"), Path("results/narrow/snr.nc").read_bytes()
+    line = [sys.executable, "-m", "snakemake", "reports/narrow.html", *study.options()]
+    upgraded = os.environ | {"PYTHONPATH": str(package.parent)}
+    done = subprocess.run(line, cwd=ROOT, env=upgraded, capture_output=True, text=True, check=True)
+    ran = set(re.findall(r"^(?:local)?rule (\w+):", done.stdout + done.stderr, re.MULTILINE))
+    assert ran == {"measure_snr", "collect_snr", "render_page"}
+    assert contents("results/narrow/runs") == before
+    (kept,) = Path("results/narrow").glob("revision-*/*")
+    assert (kept.name, kept.read_bytes()) == ("snr.nc", old)
+    assert str(kept.parent) in done.stderr
+    then, now = (xr.load_dataset(one).attrs["revision"] for one in (kept, "reports/narrow/snr.nc"))
+    assert now == then + 1
+
+
+def test_deleting_all_output_deletes_the_checkpoints_of_this_configs_runs_alone(study):
+    def experiments():
+        return {path.parts[1] for path in Path("results").glob("*/runs/*/*/epoch-*.nc")}
+
+    assert "Would delete results/narrow/runs/" in study.snakemake("--delete-all-output", "-n")
+    study.snakemake("--delete-temp-output")
+    assert experiments() == {"images", "narrow"}
+    study.config["experiments"]["images"]["train"]["learning_rate"] = 0.5
+    study.snakemake("--delete-all-output")
+    assert experiments() == {"images"}
 
 
 def test_the_status_of_a_moved_study_finds_its_data(released, monkeypatch):
@@ -146,7 +184,7 @@ def test_the_status_of_a_moved_study_finds_its_data(released, monkeypatch):
     config = yaml.safe_load(Path("files/config.yaml").read_text())
     save_study(load_study(config, [released / "files"]))
     monkeypatch.chdir(released.rename(released.with_name("second")))
-    assert re.search(r"^collect_snr +2 +0 +0 +0$", status_text(saved_plan()), re.MULTILINE)
+    assert re.search(r"^collect_training +2 +0 +0 +0$", status_text(saved_plan()), re.MULTILINE)
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 import xarray as xr
+from helpers import ROOT
 from workspace import snakemake
 
 from snrbench import cli
@@ -169,3 +170,27 @@ def test_init_writes_a_workflow_that_plans_and_overwrites_nothing(tmp_path):
     assert "measure_snr" in snakemake("--dry-run", folder=tmp_path / "study")
     with pytest.raises(UserError, match="already has Snakefile"):
         cli.app(["init", str(tmp_path / "study")], standalone_mode=False)
+
+
+STORAGE_PLUGIN = """
+from snakemake_interface_storage_plugins import storage_object, storage_provider
+
+class StorageObject(storage_object.StorageObjectRead, storage_object.StorageObjectWrite): ...
+
+class StorageProvider(storage_provider.StorageProviderBase):
+    @classmethod
+    def is_valid_query(cls, query):
+        return storage_provider.StorageQueryValidationResult(query, valid=True)
+
+StorageProvider.__abstractmethods__ = frozenset()
+"""
+
+
+def test_a_storage_provider_is_refused_before_any_job(empty, monkeypatch):
+    (plugin := empty.path / "snakemake_storage_plugin_mock").mkdir()
+    (plugin / "__init__.py").write_text(STORAGE_PLUGIN)
+    monkeypatch.setenv("PYTHONPATH", f"{empty.path}:{ROOT / 'src'}")
+    with empty.start("--default-storage-provider", "mock", "--default-storage-prefix", "b") as run:
+        assert "Remove default-storage-provider" in run.stdout.read()
+    assert run.returncode == 1
+    assert not (empty.path / "results").exists()

@@ -20,6 +20,7 @@ from snrbench.jobs import (
 from snrbench.jobs.attempts import attempt
 from snrbench.jobs.current import check_current, stamped
 from snrbench.jobs.gpus import own_gpu
+from snrbench.jobs.sources import tracking
 from snrbench.jobs.spares import keep_spare, restore_spare
 from snrbench.plan.checks import CheckEstimatorJob, CheckModelJob
 from snrbench.plan.compute import CostJob, EvaluateJob, ProbeJob, ReferenceJob, SnrJob, TrainJob
@@ -100,7 +101,7 @@ def run_job(rule: str, settings: str, log: str = "", gpu: bool = False) -> None:
             return
         for needed in job.needs:
             check_current(needed)
-        with own_gpu() if gpu else nullcontext():
+        with own_gpu() if gpu else nullcontext(), tracking(job):
             result = stamped(job, _WORK[type(job)](job))
         if isinstance(result, str):
             write_text(result, job.output)

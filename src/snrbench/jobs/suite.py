@@ -105,10 +105,7 @@ class _Runs:
         self, settings: Iterator[tuple[str, tuple[int, int], float, int]]
     ) -> list[tuple[Recipe, Checkpoint]]:
         """Each run's end, from its estimator, split, rate and seed. A NaN rate trains nothing."""
-        recipes = [
-            Recipe(label, M, K, rate, "constant", self.job.batch_size, seed)
-            for label, (M, K), rate, seed in settings
-        ]
+        recipes = [self.job.recipe(*run) for run in settings]
         wanted = [one for one in recipes if not math.isnan(one.learning_rate)]
         if self.job.long:
             ends = {one: self._with_checkpoints(one) for one in wanted}

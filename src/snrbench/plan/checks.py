@@ -36,6 +36,10 @@ class CheckEstimatorJob(Job):
         return str(own_name(self.estimator))
 
     @property
+    def estimators_code(self) -> dict[str, Code]:
+        return {self.name: self.code}
+
+    @property
     def wildcards(self) -> dict[str, str]:
         return {"experiment": self.experiment, "backend": self.code.backend, "job": self.digest}
 

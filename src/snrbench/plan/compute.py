@@ -34,6 +34,14 @@ class TrainJob(Job):
         return self.training.setup
 
     @property
+    def trains(self) -> list[Training]:
+        return [self.training]
+
+    @property
+    def estimators_code(self) -> dict[str, Code] | None:
+        return self.training.code
+
+    @property
     def needs(self) -> list[Job]:
         setup, recipe = self.training.setup, self.training.recipe
         checks = estimator_checks(setup, [recipe.estimator], self.training.code)

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from snrbench.config.fields import IDENTITY
+from snrbench.config.own import Code
 from snrbench.core.errors import UserError
 from snrbench.store.revision import revision
 
 if TYPE_CHECKING:
-    from snrbench.plan.runs import Trained
+    from snrbench.plan.runs import Trained, Training
     from snrbench.plan.setup import Setup
 
 T = TypeVar("T")
@@ -114,3 +115,14 @@ class Job(Spec):
     def checkpoint(self) -> "Trained | None":
         """The trained model that it reads."""
         return None
+
+    @property
+    def trains(self) -> list["Training"]:
+        """The runs whose checkpoints it may store."""
+        return []
+
+    @property
+    def estimators_code(self) -> dict[str, Code] | None:
+        """That of the user's estimators that it runs."""
+        code: object = getattr(self, "code", None)
+        return code if isinstance(code, dict) else None

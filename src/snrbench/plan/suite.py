@@ -16,10 +16,11 @@ from snrbench.plan.compute import CostJob, TrainJob
 from snrbench.plan.grid import Grid
 from snrbench.plan.job import Job
 from snrbench.plan.placement import default_device
-from snrbench.plan.runs import Subject, Trained
+from snrbench.plan.runs import Subject, Trained, Training
 from snrbench.plan.setup import SetupJob
 from snrbench.suite.stored import Contents, stored_contents
 from snrbench.suite.tasks import BATCH_SIZE, Task
+from snrbench.training.recipe import Recipe
 
 BOARD = "leaderboard"  # the name of its page
 _ESTIMATORS_IN_A_JOB = 4
@@ -68,6 +69,13 @@ class RunsJob(TaskJob):
     def runs(self) -> int:
         return len(self.estimators) * len(self.splits) * len(self.seeds)
 
+    def recipe(self, label: str, split: tuple[int, int], rate: float, seed: int) -> Recipe:
+        return Recipe(label, *split, rate, "constant", self.batch_size, seed)
+
+    def _trains(self, rates: Iterable[float]) -> list[Training]:
+        runs = product(self.estimators, self.splits, rates, self.seeds) if self.long else ()
+        return [Training.of(self.setup, self.recipe(*run), self.code) for run in runs]
+
 
 class TuningJob(RunsJob):
     rule, pattern = "tune_rates", "results/{experiment}/jobs/tuning/{backend}/{job}.nc"
@@ -76,6 +84,10 @@ class TuningJob(RunsJob):
     @property
     def runs(self) -> int:
         return super().runs * len(self.rates)
+
+    @property
+    def trains(self) -> list[Training]:
+        return self._trains(self.rates)
 
     @property
     def needs(self) -> list[Job]:
@@ -88,6 +100,10 @@ class TunedRunsJob(RunsJob):
     rule, pattern = "train_tuned", "results/{experiment}/jobs/tuned/{backend}/{job}.nc"
     tuning: tuple[TuningJob, ...]
     test_samples: int
+
+    @property
+    def trains(self) -> list[Training]:
+        return self._trains({rate for job in self.tuning for rate in job.rates})
 
     @property
     def needs(self) -> list[Job]:

@@ -17,6 +17,7 @@ from snrbench.core.errors import UserError
 from snrbench.jobs.prepare import as_read
 from snrbench.plan.job import Job
 from snrbench.plan.setup import DataJob
+from snrbench.plan.sources import versioned
 from snrbench.plan.study import JOB_KINDS, Plan
 from snrbench.plan.trial import TrialStageJob
 from snrbench.workflow.nominal import MB, Work
@@ -44,7 +45,7 @@ def plan_study(files: Sequence[Path], overrides: Sequence[str], directory: Path)
     given = merge(files, parsed)
     root = Path.cwd() if (Path.cwd() / "Snakefile").exists() else template()
     os.chdir(directory)
-    return Plan(workflow_study(given, files, default_config(root)))
+    return Plan(versioned(workflow_study(given, files, default_config(root))))
 
 
 def time_study(planned: Plan) -> Speeds:

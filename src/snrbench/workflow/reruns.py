@@ -1,10 +1,11 @@
-"""Deciding from the files which jobs Snakemake runs, and keeping their last good outputs.
+"""Deciding from the files which jobs Snakemake runs, and which of their files it deletes.
 
-Snakemake has no hook for either, so this replaces four members of its objects. That also serves
+Snakemake has no hook for either, so this replaces five members of its objects. That also serves
 the workflows that an earlier `init` copied, and leaves any rule that a user has added as it is.
 """
 
 import asyncio
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,10 +14,13 @@ from typing import Any
 from snakemake.exceptions import WorkflowError
 from snakemake.io import flag
 from snakemake.jobs import Reason
+from snakemake.logging import logger
 
+from snrbench.core.errors import UserError
 from snrbench.jobs.current import is_current
 from snrbench.plan.results import VerdictJob
 from snrbench.plan.study import JOB_KINDS, Plan
+from snrbench.workflow.lock import lock_directory
 
 _KINDS = {kind.rule: kind for kind in JOB_KINDS}
 
@@ -81,3 +85,25 @@ def decide_reruns(workflow: Any, planned: Plan, outdated: Callable[[Path], bool]
                 await asyncio.sleep(1)
 
     workflow.dag.check_and_touch_output = check
+
+
+def delete_checkpoints_too(dag: Any, planned: Plan) -> None:
+    """Extend `--delete-all-output` to the folders of its jobs' runs, which are not outputs."""
+    delete_outputs = dag.clean
+
+    async def clean(only_temp: bool = False, dryrun: bool = False) -> None:
+        if not (only_temp or dryrun):
+            try:
+                lock_directory().release()
+            except UserError as error:
+                raise WorkflowError(str(error)) from None
+        await delete_outputs(only_temp=only_temp, dryrun=dryrun)
+        ours = (job for job in dag.jobs if job.rule.name in _KINDS and not only_temp)
+        jobs = (planned.job(_KINDS[job.rule.name], job.wildcards_dict) for job in ours)
+        folders = {run.curves.parent for job in jobs for run in job.trains}
+        for folder in sorted(filter(Path.exists, folders)):
+            logger.info(f"{'Would delete' if dryrun else 'Deleting'} {folder}")
+            if not dryrun:
+                shutil.rmtree(folder)
+
+    dag.clean = clean

@@ -22,13 +22,14 @@ from snrbench.jobs.gpus import SHARED_GPUS, visible_gpus
 from snrbench.jobs.spares import forget_deleted, forget_spares
 from snrbench.plan.compute import TrainJob
 from snrbench.plan.job import Job
+from snrbench.plan.sources import versioned
 from snrbench.plan.study import Plan
 from snrbench.store.stale import keep_stale, stale_notice
 from snrbench.workflow.conda import PACKAGE, lend_package
 from snrbench.workflow.executors import mend_executors
 from snrbench.workflow.lock import lock_directory
 from snrbench.workflow.requests import Requests
-from snrbench.workflow.reruns import decide_reruns
+from snrbench.workflow.reruns import decide_reruns, delete_checkpoints_too
 from snrbench.workflow.saved import save_study
 from snrbench.workflow.scaffold import default_config
 from snrbench.workflow.stacks import Stacks
@@ -43,12 +44,18 @@ class Rules:
 
     def __init__(self, workflow: Any, root: Path, checkpoints: Any = None):
         self.workflow, self.root, self.checkpoints = workflow, root, checkpoints
+        if provider := workflow.storage_settings.default_storage_provider:
+            raise UserError(
+                f"snrbench can't keep its files in the storage provider {provider}, since its jobs "
+                "share checkpoints and locks in one folder. Remove default-storage-provider, run "
+                "in a folder that every node sees, and copy results/ and reports/ afterwards"
+            )
         # Where HDF5's locks fail, as on some shared file systems, every dataset would seem damaged.
         os.environ.setdefault("HDF5_USE_FILE_LOCKING", "FALSE")
         reserve_less()
         # The default config is read here, since `configfile:` would merge its experiments in.
         files = [Path(file) for file in workflow.overwrite_configfiles or []]
-        self.plan = Plan(workflow_study(workflow.config, files, default_config(root)))
+        self.plan = Plan(versioned(workflow_study(workflow.config, files, default_config(root))))
         trials = any(grid.experiment.trial for grid in self.plan.grids.values())
         lacks = {
             "advice.trial": trials and checkpoints is None,
@@ -110,6 +117,7 @@ class Rules:
         # A submission runs the jobs that it is given.
         outdated = self._outdated if workflow.is_main_process else lambda _: False
         decide_reruns(workflow, self.plan, outdated)
+        delete_checkpoints_too(workflow.dag, self.plan)
         cores = (workflow.resource_settings.cores or 1) if self._runs_here else 0
         self._stacks = Stacks(self.requests, cores, lambda one: not one.exists() or outdated(one))
         executing = workflow.is_main_process and workflow.executor_plugin and not workflow.dryrun

@@ -8,6 +8,7 @@ from snrbench.config.load import Study
 from snrbench.config.schema import Config
 from snrbench.core.errors import UserError
 from snrbench.jobs.attempts import STATE_FOLDER
+from snrbench.plan.sources import of_study
 from snrbench.plan.study import Plan
 
 _FILE = Path("results", ".study.json")  # so that it goes wherever the results are copied
@@ -23,6 +24,8 @@ def save_study(study: Study) -> None:
         for key in data.keys() & {"path", "test_path"}:
             data[key] = data[key].removeprefix(f"{Path.cwd()}{os.sep}")
     write_text(json.dumps({"config": json.dumps(config), "sweeps": study.sweeps}), _FILE)
+    for tracked in of_study(study):
+        tracked.record_imports()
 
 
 def saved_plan() -> Plan:
