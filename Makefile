@@ -47,7 +47,7 @@ install-tfp-cuda:
 	$(MAKE) install VENV=.venv-tfp-cuda EXTRAS=tfp-cuda
 
 $(READY): pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "snrbench needs Python 3.11 or newer: try make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(None if (3, 11) <= sys.version_info < (3, 14) else "make needs Python 3.11, 3.12 or 3.13: try make PYTHON=python3.11. README.md says what runs on others")'
 	$(PYTHON) -m venv $(VENV)
 	$(ACTIVATE) python -m pip install --constraint constraints.txt --editable '.[$(EXTRAS)]'
 	$(ACTIVATE) python -m compileall -q src # as pip does for an install that is not editable

@@ -58,7 +58,7 @@ import netCDF4, pyro, safetensors.torch, torch, torch._dynamo, xarray
 sys.modules.update(dict.fromkeys(["resource", "fcntl", "pwd", "grp", "termios", "pty"]))
 for module, names in {
     os: "fork sched_getaffinity getuid geteuid killpg setsid sysconf uname register_at_fork",
-    signal: "SIGKILL SIGHUP SIGALRM SIGUSR1 SIGCHLD alarm setitimer pthread_sigmask",
+    signal: "SIGKILL SIGHUP SIGALRM SIGUSR1 SIGCHLD alarm setitimer",
     socket: "AF_UNIX",
 }.items():
     for name in names.split():
