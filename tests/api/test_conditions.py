@@ -73,7 +73,7 @@ FIXED = {
 
 @pytest.mark.parametrize("name", MOVING)
 def test_a_support_that_moves_declines_dreg(name):
-    with pytest.raises(UserError, match=r"φ moves the edge of q's support.*iwae can"):
+    with pytest.raises(UserError, match=r"φ moves the edge of q's support.*Use iwae"):
         snrbench.loss(Model(MOVING[name]), X)
 
 
@@ -140,7 +140,7 @@ def test_the_audit_of_a_box_finds_dreg_biased_and_iwae_right():
 @given(st.floats(-0.3, 0.3), st.floats(0.3, 30), st.sampled_from([-1, 1]))
 def test_a_jump_declines_a_gradient_through_z_and_a_steep_slope_doesnt(place, height, sign):
     torch.manual_seed(0)
-    with pytest.raises(UserError, match=r"misses a jump.*vimco can"):
+    with pytest.raises(UserError, match=r"misses a jump.*Use vimco"):
         snrbench.loss(Model(td.Normal, lambda z: sign * height * (z > place)), X)
     for tilt in (lambda z: (200 * z).tanh(), lambda z: z.abs().log(), lambda z: z.relu() - 1e6):
         assert snrbench.loss(
@@ -172,7 +172,7 @@ def test_a_mixture_is_not_called_discrete():
         )
 
     with pytest.raises(
-        UserError, match=r"q's MixtureSameFamily have no gradient. vimco can"
+        UserError, match=r"q's MixtureSameFamily have no gradient. Use vimco"
     ) as why:
         snrbench.loss(Model(mixture), X)
     assert "discrete" not in str(why.value)

@@ -31,7 +31,10 @@ class Plain(Vae):
         if self.how.endswith("reentrant"):
             return checkpoint(super().log_likelihood, x, z, use_reentrant=self.how == "reentrant")
         z = Again.apply(z, self.decoder[0]) if self.how == "by hand" else z
-        return super().log_likelihood(x, z)
+        found = super().log_likelihood(x, z)
+        if self.how.startswith("overflow") and self.decoder[2].bias.abs().min() > 0.04:
+            found = found + torch.where(x[:, 0] == 1, float(self.how.split()[-1]), torch.nan)
+        return found
 
 
 class Again(torch.autograd.Function):
@@ -89,6 +92,12 @@ def test_recomputed_layers_hooks_and_a_start_from_the_data(empty):
     assert hooked["decoder.2.bias"].min() < 0 and hooked["decoder.2.bias"].max() <= 0
     assert plain["decoder.2.bias"].max() > 0
     assert abs(started["encoder.0.bias"] - 50).max() < 2
+
+
+def test_a_diverged_run_stores_the_same_whether_an_overflow_is_nan_or_minus_infinity(empty):
+    first, second = trained(empty, MODELS, "overflow to nan", "overflow to -inf")
+    assert first["diverged_step"] == 2
+    xr.testing.assert_equal(first, second)
 
 
 def test_a_backward_pass_that_reads_a_parameter_is_refused(empty):

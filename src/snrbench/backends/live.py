@@ -112,7 +112,7 @@ def runnable(
     else:
         reason = reason_of(estimator, M, K)
     if reason:
-        others = (f". {name} can" for name in _SUGGESTED if not reason_of(Estimator(name), M, K))
+        others = (f". Use {name}" for name in _SUGGESTED if not reason_of(Estimator(name), M, K))
         raise UserError(
             f"{estimator.label} can't run on this model at M = {M}, K = {K}: {reason}"
             + next(others, "")

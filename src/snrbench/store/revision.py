@@ -4,13 +4,13 @@
 # run again, and so do those that are made from them. A change to shared code may raise several.
 REVISIONS = {
     "prepare_data": 1,
-    "check_model": 1,
+    "check_model": 2,
     "check_estimator": 1,
     "train_model": 1,
     "evaluate_model": 1,
     "measure_reference": 1,
-    "measure_snr": 1,
-    "measure_cost": 1,
+    "measure_snr": 2,
+    "measure_cost": 2,
     "probe_backend": 1,
     "collect_snr": 1,
     "collect_training": 1,

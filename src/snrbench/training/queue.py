@@ -63,5 +63,7 @@ class Tally:
                 if math.isfinite(self.bounds[i]):
                     self.steps[i] += 1
                     self.bounds[i] += bounds[i]
-                    self.short[i] += int(short[i])
+                    # An overflow is NaN on one processor, and on another −∞, which makes a group
+                    # short. So the step at which a run diverges doesn't count.
+                    self.short[i] += int(short[i]) * math.isfinite(bounds[i])
         return [i for i in runs if math.isfinite(self.bounds[i])]
