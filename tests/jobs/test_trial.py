@@ -144,6 +144,52 @@ def test_a_trial_in_which_every_run_diverges():
     assert not Path("results/toy/advice.nc").exists()
 
 
+BOUNDED = """
+import torch
+from torch import nn
+from torch.distributions import Normal
+
+
+class Bounded(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encoder, self.decoder = nn.Linear(5, 2), nn.Linear(2, 5)
+
+    def q(self, x):
+        return Normal(self.encoder(x), 1.0)
+
+    def log_joint(self, x, z):
+        log_p = Normal(self.decoder(z), 1.0).log_prob(x).sum(1) - z.square().sum(1) / 2
+        return torch.where(x[:, 0] < 2, log_p, -torch.inf)
+"""
+
+
+def bounded(train_rows, test_rows, **more):
+    """A config whose model gives those rows no density."""
+    Path("bounded.py").write_text(BOUNDED)
+    points = POINTS.copy()
+    points[train_rows, 0] = points[40:][test_rows, 0] = 3
+    np.save("train.npy", points[:40])
+    np.save("test.npy", points[40:])
+    model = {"name": "bounded.py:Bounded"}
+    return config(model, {"samples": 1}, more=more, epochs=1, learning_rate=0.01)
+
+
+@pytest.mark.parametrize("kind", ["advice", "training"])
+def test_a_page_says_that_the_model_gives_some_rows_no_density(kind):
+    only_training = {"advice": None, "train": {"epochs": 1}, "evaluate": {"samples": 64}}
+    given = bounded([1], [0], **(only_training if kind == "training" else {}))
+    page = make(PageJob(config=given)).read_text(encoding="utf-8")
+    assert "<b>Take care.</b>" in page and "nan nats" not in page
+    assert "the model gave some training rows no density" in page
+    assert "the model gave some held-out rows no density" in page
+
+
+def test_validation_rows_with_no_density_are_not_taken_for_divergence():
+    with pytest.raises(UserError, match="gives some validation rows no density"):
+        advice(bounded(slice(4, 40), []))
+
+
 def test_a_trial_reruns_none_of_the_experiments_other_jobs():
     others = {"train": {"epochs": 2}, "snr": {"K": 2}}
     with_trial = config(more=others)

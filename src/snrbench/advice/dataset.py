@@ -13,6 +13,8 @@ from snrbench.core.estimators import format_number
 from snrbench.stats.missing import with_reasons
 from snrbench.store.layout import ADVICE_VARIABLES, describe
 
+# Attributes: how many runs met rows with no density in training, and how many in a score.
+DENSITY_COUNTS = ("runs_with_short_groups", "runs_with_no_density")
 _VALUES = (
     *(
         name + end

@@ -42,7 +42,7 @@ def _ranked(trial: Trial, choices: Sequence[Choice], scores: Scores, epochs: int
             choice.rates = [best[1]]
         else:
             choice.outcome, choice.rates = "diverged", []
-    _require_one(trial, choices)
+    _require_one(trial, choices, scores)
     _note_gains(choices[0], racing(choices))
     return sorted(racing(choices), key=lambda one: -one.values["validation_log_likelihood"])
 
@@ -53,13 +53,19 @@ def _note_gains(baseline: Choice, compared: Sequence[Choice]) -> None:
         one.values["validation_gain"] = one.values["validation_log_likelihood"] - base
 
 
-def _require_one(trial: Trial, choices: Sequence[Choice]) -> None:
-    if not racing(choices):
-        rates = ", ".join(map(format_number, trial.learning_rates))
+def _require_one(trial: Trial, choices: Sequence[Choice], scores: Scores) -> None:
+    if racing(choices):
+        return
+    if -math.inf in scores.values():  # a run that diverged has NaN
         raise UserError(
-            f"every choice of the trial diverged, at the learning rates {rates}. Give "
-            "advice.trial.learning_rate lower ones, or scale the data"
+            "the model gives some validation rows no density, so no choice has a score. Remove "
+            "those rows from the data, or give the model a likelihood that covers them"
         )
+    rates = ", ".join(map(format_number, trial.learning_rates))
+    raise UserError(
+        f"every choice of the trial diverged, at the learning rates {rates}. Give "
+        "advice.trial.learning_rate lower ones, or scale the data"
+    )
 
 
 def decide_early(trial: Trial, choices: Sequence[Choice], scores: Scores) -> None:
@@ -110,7 +116,7 @@ def decide_final(trial: Trial, choices: Sequence[Choice], scores: Scores) -> Non
             "seeds": len(trial.seeds),
         }
         one.outcome = "" if np.isfinite(by_seed[one.name]).all() else "diverged"
-    _require_one(trial, choices)
+    _require_one(trial, choices, scores)
     finalists = racing(choices)
     _note_gains(choices[0], finalists)
     leader = max(finalists, key=lambda one: one.values["validation_log_likelihood"])
@@ -135,7 +141,9 @@ def note_test_scores(
     for one in finalists:
         own = _over_seeds(trial, one, scores)
         one.values["log_likelihood"] = own.mean()
-        if baseline in finalists:
-            gain, error = _paired(own, _over_seeds(trial, baseline, scores))
+        if baseline not in finalists:
+            continue
+        if np.isfinite([own, base := _over_seeds(trial, baseline, scores)]).all():
+            gain, error = _paired(own, base)
             half = error * stdtrit(len(own) - 1, 0.975)
             one.values |= {"gain": gain, "gain_low": gain - half, "gain_high": gain + half}

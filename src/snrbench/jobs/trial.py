@@ -1,5 +1,7 @@
 """The jobs of a trial."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -7,7 +9,7 @@ import xarray as xr
 
 from snrbench.advice import race
 from snrbench.advice.choices import form_choices
-from snrbench.advice.dataset import advice_dataset
+from snrbench.advice.dataset import DENSITY_COUNTS, advice_dataset
 from snrbench.advice.shortlist import drop_beaten, measure_choices
 from snrbench.advice.trial import Choice, Stage, racing, read_state, state_text
 from snrbench.jobs.checks import recall_twin_tests
@@ -89,6 +91,22 @@ def _best_checkpoint(final: TrialStageJob, choices: list[Choice]) -> str:
     return best.training.checkpoint(best.epochs[-1]).as_posix()
 
 
+def _density_counts(stages: Iterable[TrialStageJob]) -> dict[str, int]:
+    skipping, unscored = set(), set()
+    for stage in stages:
+        while earlier := stage.awaits:
+            for run in stage.runs(read_state(earlier.output)):
+                if any(score == -math.inf for score in read_dataset(run.output).values()):
+                    unscored.add(run.training.digest)
+                # A user may delete the losing runs, to save space.
+                if (path := run.training.checkpoint(run.epochs[-1])).exists():
+                    stored = read_dataset(path)
+                    if stored["short_groups"] and not stored["diverged_step"]:
+                        skipping.add(run.training.digest)
+            stage = earlier
+    return dict(zip(DENSITY_COUNTS, map(len, (skipping, unscored)), strict=True))
+
+
 def collect_advice(job: CollectAdviceJob) -> xr.Dataset:
     stages, section = final_stages(job.grid), job.grid.experiment.trial
     assert section is not None
@@ -102,6 +120,7 @@ def collect_advice(job: CollectAdviceJob) -> xr.Dataset:
     checkpoints = {one.trial: _best_checkpoint(one, states[one.trial]) for one in stages}
     return advice_dataset(states, checkpoints).assign_attrs(
         combined_provenance(job.config.to_json(), job.config.seed, attributes),
+        **_density_counts(stages),
         backend=setup.backend,
         epochs=trial.epochs,
         short_epochs=trial.short_epochs,

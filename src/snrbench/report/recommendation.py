@@ -81,6 +81,8 @@ def _sentence(rows: pd.DataFrame, winner: Any, baseline: Any) -> str:
         )
     if baseline["outcome"] == "diverged":
         text = f"{use} It trained with every seed, and {plain_name} diverged."
+    elif not np.isfinite(winner["gain"]):
+        text = f"{use} It beat {plain_name} on the validation points. It has no finite test gain."
     else:
         gain = with_error(winner["gain"], winner["gain_high"] - winner["gain"])
         text = f"{use} It beat {plain_name} by {gain} nats {over}."

@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import xarray as xr
 
+from snrbench.advice.dataset import DENSITY_COUNTS
 from snrbench.crosscheck import AGREE, DISAGREE
 from snrbench.report.doubts import doubts
 from snrbench.report.findings import Answer
@@ -41,12 +43,35 @@ def _agreement(crosscheck: xr.Dataset | None, backends: Sequence[str]) -> Check:
     return Check(GOOD, "the backends agree", "The backends agree.", "crosscheck")
 
 
+def density_cautions(dataset: xr.Dataset) -> list[str]:
+    """Whether the runs of training.nc or advice.nc met rows that the model gives no density."""
+    if "outcome" in dataset:
+        skipping, unscored = (int(dataset.attrs.get(name, 0)) for name in DENSITY_COUNTS)
+    else:
+        trained = dataset["diverged_step"] == 0
+        held_out = dataset[["log_likelihood", "validation_log_likelihood"]].to_array()
+        skipping = int((trained & (dataset["short_groups"] > 0)).sum())
+        unscored = int((held_out == -np.inf).any("variable").sum())
+    said = {
+        "training rows no density at samples of q, and training left them out": skipping,
+        "held-out rows no density, so their log p(x) is −∞": unscored,
+    }
+    return [
+        f"In {count:,} run{'s' * (count > 1)}, the model gave some {what}."
+        for what, count in said.items()
+        if count
+    ]
+
+
 def _cautions(results: Results, answer: Answer) -> Iterator[tuple[str, str, str]]:
     if results.unfinished:
         yield "partial", "Some jobs have not finished.", ""
     if name := stand_in(results.experiment):
         said = f"These files are not the published {name}: they hold another number of images."
         yield "not the published data", said, ""
+    for kind in ("advice", "training"):
+        for said in density_cautions(results.datasets[kind]) if kind in results.datasets else ():
+            yield "rows with no density", said, kind
     if (training := results.datasets.get("training")) is not None:
         if count := int((training["diverged_step"] > 0).sum()):
             said = f"{count} run{'s' * (count > 1)} diverged, which every mean leaves out."
