@@ -1,5 +1,6 @@
 """From a finished study to the user's own instance of the model."""
 
+import json
 import runpy
 import shutil
 from contextlib import chdir
@@ -13,6 +14,7 @@ import xarray as xr
 from helpers import ROOT
 from safetensors.torch import load_file
 from stored import config_of, make
+from workspace import snakemake
 
 import snrbench
 from snrbench import cli
@@ -107,6 +109,48 @@ def test_what_does_not_fit_changes_nothing(trained):
         with pytest.raises(UserError, match=message):
             snrbench.load_weights(model, path, **options)
     torch.testing.assert_close(model.state_dict(), before)
+
+
+def test_with_no_validation_points_it_asks_for_the_run_and_the_seed(tmp_path):
+    train = {"runs": {"K": 2}, "epochs": 1, "learning_rate": [1e-4, 0.1], "seeds": [0, 1]}
+    sections = {"data": DATA | {"validation": 0}, "train": train, "evaluate": {"samples": 64}}
+    _, found = study(tmp_path, "training", **sections)
+    Mine, (first, last) = runpy.run_path(str(tmp_path / "mine.py"))["Mine"], found.run.values
+    with pytest.raises(UserError, match=f"Name the run, as one of: {first}, {last}; and the seed"):
+        cli.app(["export", str(tmp_path), str(tmp_path / "w.safetensors")], standalone_mode=False)
+    with pytest.raises(UserError, match="Name the seed, as one of: 0, 1"):
+        snrbench.load_weights(Mine(), tmp_path, run=last)
+    stored = xr.load_dataset(tmp_path / found.checkpoint.sel(run=last, seed=1).item())
+    model = snrbench.load_weights(Mine(), tmp_path, run=last, seed=1)
+    np.testing.assert_array_equal(model.theta_0.detach(), stored["theta_0"])
+
+
+@pytest.mark.slow
+def test_a_study_that_has_moved_on_serves_no_earlier_model(trained, tmp_path):
+    (folder, found, Mine), moved = trained, tmp_path / "moved"
+    shutil.copytree(folder, moved)
+    config = json.loads(found.attrs["config"])
+
+    def start():
+        """Snakemake starts the study, and stops before any training."""
+        (moved / "my.json").write_text(json.dumps(config))
+        words = "--configfile", moved / "my.json", "--directory", moved
+        snakemake("--cores", "1", "--forcerun", "prepare_data", "--until", "prepare_data", *words)
+
+    start()
+    snrbench.load_weights(Mine(), moved)
+    (moved / "mine.py").write_text(MODEL.replace("0.8", "0.5"))
+    start()
+    for path in (moved, moved / "results/toy"):
+        with pytest.raises(UserError, match="no finished training of the study that last started"):
+            snrbench.load_weights(Mine(), path)
+    snrbench.load_weights(Mine(), moved / found.checkpoint.values.flat[0])
+
+    config["experiments"] = {"renamed": config["experiments"]["toy"]}
+    start()
+    with pytest.raises(UserError, match="name the experiment, as one of: toy"):
+        snrbench.load_weights(Mine(), moved)
+    snrbench.load_weights(Mine(), moved, experiment="toy")
 
 
 def test_a_trials_page_has_a_line_that_runs_and_its_study_gives_the_winner(tmp_path, monkeypatch):

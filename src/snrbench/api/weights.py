@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 from snrbench.backends import backend_beside
 from snrbench.backends.own_model import stored_name
 from snrbench.core.errors import UserError, listed
-from snrbench.store.weights import Weights, find_weights
+from snrbench.store.weights import Weights
+from snrbench.workflow.finished import find_weights
 
 T = TypeVar("T")
 
@@ -25,7 +26,8 @@ def load_weights(
     """Load a trained run's parameters and buffers into your model.
 
     From a study, it takes the run with the best validation score. If the study has no validation
-    points, it takes the best test score. If anything doesn't fit the model, nothing is changed.
+    points, `run` and `seed` must leave only one. A study that was changed and has not finished
+    since is refused. If anything doesn't fit the model, nothing is changed.
 
     Args:
         model: The instance to fill, in place.
