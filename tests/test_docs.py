@@ -132,11 +132,8 @@ def test_the_page_for_an_estimator(tmp_path, capsys):
 def test_the_page_for_a_loop(tmp_path, capsys, monkeypatch):
     def in_this_process(command, **_):
         config = Path(command[command.index("--configfile") + 1])
-        given, less = read_yaml(config), {"estimators": ["dreg"], "learning_rate": 0.01}
-        less |= {"epochs": 1, "seeds": [0, 1], "score_samples": 64, "score_points": 20}
-        given["experiments"]["advice"]["advice"]["trial"] |= less
         with chdir(config.parent):
-            make(dataset_jobs(load_study(given).config, "advice")["advice"])
+            make(dataset_jobs(load_study(read_yaml(config)).config, "advice")["advice"])
         return SimpleNamespace(returncode=0)
 
     def command(page, name):
@@ -150,6 +147,11 @@ def test_the_page_for_a_loop(tmp_path, capsys, monkeypatch):
     (quoted,) = quotes(LOOP)
     assert quoted in capsys.readouterr().out
     assert cli.app(command("docs/audit.md", "audit"), standalone_mode=False) == 1
+    less = {"estimators": ["dreg"], "learning_rate": 0.01, "epochs": 1, "seeds": [0, 1]}
+    advice = {"samples": 8, "trial": less | {"score_samples": 64, "score_points": 20}}
+    edited = {"model": f"{Path.cwd() / 'vae.py'}:Vae", "data": "digits", "advice": advice}
+    Path("advice-study").mkdir()
+    Path("advice-study/advise.yaml").write_text(yaml.safe_dump({"experiments": {"advice": edited}}))
     cli.app(command(LOOP, "advise"), standalone_mode=False)
     (line,) = re.findall(r"loss = snrbench.loss.*", capsys.readouterr().out)
     exec(re.sub(r"loss = snrbench.loss.*", line, loop), names)

@@ -19,6 +19,7 @@ YEARS = "name,2019,2020\nn,0.5,0.25\ns,0.7,0.1\ne,0.4,0.8\nw,0.6,0.3\n"
 DATA = {"path": "x.csv", "header": True, "drop": ["name"]}
 STUDY = {"backends": "torch", "experiments": {"e": {"model": "vae", "data": DATA, "train": {}}}}
 SENTENCE = "4 rows of 2 columns. The first point is [0.5, 0.25]."
+SENTENCE += " Each value is drawn as a coin flip: it is the chance of a 1."
 
 
 @pytest.fixture(autouse=True)
@@ -54,6 +55,10 @@ def test_the_page_shows_the_reading_of_its_own_data(monkeypatch):
         Path("x.csv").write_text(YEARS.replace("0.5", first))
         studies[first] = load_study(STUDY)
         make(Grid(studies[first].config).setups[0].data)
+    grey = {"e": STUDY["experiments"]["e"] | {"model": {"name": "vae", "likelihood": "gaussian"}}}
+    make(Grid((study := load_study(STUDY | {"experiments": grey})).config).setups[0].data)
+    write_partial(Path("pages"), study, {}, {})
+    assert "The first point is [0.9, 0.25].</p>" in Path("pages/e.html").read_text(encoding="utf-8")
     for first, study in studies.items():
         write_partial(Path("pages"), study, {}, {})
         assert SENTENCE.replace("0.5", first) in Path("pages/e.html").read_text(encoding="utf-8")

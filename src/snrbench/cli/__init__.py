@@ -70,14 +70,15 @@ def snr(
 
 
 Guide = Annotated[str | None, Option(help="For a Pyro model: its guide, as in my_model.py:guide.")]
+DataOption = Annotated[
+    str | None, Option(help="A data set, a file, or a config's data section. Default: digits.")
+]
 
 
 @app.command()
 def check(
     target: Annotated[str, Argument(help="A config, or a name such as my_model.py:MyModel.")],
-    data: Annotated[
-        str | None, Option(help="For a model: a data set, file or data section. Default: digits.")
-    ] = None,
+    data: DataOption = None,
     guide: Guide = None,
 ) -> None:
     """Look for the usual mistakes in your own models and estimators."""
@@ -89,9 +90,7 @@ def check(
 @app.command()
 def advise(
     model: Annotated[str, Argument(help="A built-in model, or yours as in my_model.py:MyModel.")],
-    data: Annotated[
-        str | None, Option(help="A data set, file or data section. Default: digits.")
-    ] = None,
+    data: DataOption = None,
     guide: Guide = None,
     samples: Annotated[
         str | None, Option(metavar="N", help="The budget: M·K for each point.")
@@ -125,7 +124,7 @@ def audit(
     model: Annotated[str, Argument(help="Your model, as in my_model.py:MyModel.")],
     loss: Annotated[str, Argument(help="Your loss(model, x), as in train.py:my_loss.")],
     K: Annotated[int, Option("-K", "--K", help="The loss should follow ∇L_K at this K.")] = 8,
-    data: Annotated[str | None, Option(help="A data set or a file. Default: digits.")] = None,
+    data: DataOption = None,
     guide: Guide = None,
     weights: Annotated[str | None, Option(help="A .pt or .safetensors file to load.")] = None,
     batch_size: Annotated[int, Option(min=1, help="Points in the batch.")] = 20,
@@ -150,8 +149,10 @@ def export(
     file: Annotated[Path | None, Argument(metavar="[OUT]", help="As --out.")] = None,
     out: Annotated[Path, Option(help="The file to write.")] = Path("weights.safetensors"),
     experiment: Annotated[str | None, Option(help="Needed if the study has several.")] = None,
-    run: Annotated[str | None, Option(help="As in training.nc. Default: the best.")] = None,
-    seed: Annotated[int | None, Option(help="Default: the best.")] = None,
+    run: Annotated[
+        str | None, Option(help="As in training.nc. Default: the best by validation.")
+    ] = None,
+    seed: Annotated[int | None, Option(help="Default: the best by validation.")] = None,
 ) -> None:
     """Write a trained run's weights as safetensors, under your model's own names."""
     from snrbench.cli.exporting import export_run

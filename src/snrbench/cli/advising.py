@@ -1,24 +1,39 @@
 """`snrbench advise`: a study of one trial, with no config to write."""
 
+import hashlib
 import json
+import shlex
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
-from snrbench.cli.data_option import data_section, naming_keys
-from snrbench.config.export import as_yaml
-from snrbench.config.load import load_study
+from filelock import FileLock, Timeout
+
+from snrbench.cli.data_option import config_on, data_section
+from snrbench.config.export import as_yaml, experiment_of
+from snrbench.config.files import merge
+from snrbench.config.load import Study, workflow_study
 from snrbench.config.paths import Folders
+from snrbench.config.schema import Config
 from snrbench.core.errors import UserError
 from snrbench.core.extras import installed_backends, require_backend
-from snrbench.plan.results import CollectAdviceJob
+from snrbench.jobs.attempts import last_attempt
+from snrbench.jobs.current import check_current
+from snrbench.jobs.prepare import as_read
+from snrbench.plan.grid import Grid
+from snrbench.plan.results import dataset_jobs
+from snrbench.plan.study import Plan
 from snrbench.plugins.code import split_name
 from snrbench.report.recommendation import recommendations
+from snrbench.report.trust import density_cautions
 from snrbench.store.files import read_dataset, write_text
-from snrbench.workflow.scaffold import template
+from snrbench.workflow.lock import lock_directory
+from snrbench.workflow.saved import save_study
+from snrbench.workflow.scaffold import default_config, template
 
-_EXPERIMENT, _CONFIG = "advice", "advise.yaml"
+_EXPERIMENT, _CONFIG = "advice", Path("advise.yaml")
 
 
 def run_trial(
@@ -31,51 +46,129 @@ def run_trial(
     """Run the study in `directory`, or go on with it. Gives what to tell the user."""
     if advice["samples"] is None and advice["seconds"] is None:
         raise UserError("give a budget, as in --samples 16")
-    config = directory.resolve() / _CONFIG
-    if (directory / "results").exists() and not config.exists():
+    if (directory / "results").exists() and not (directory / _CONFIG).exists():
         raise UserError(f"{directory} holds another study. Choose a new --directory")
-    write_text(_config_text(model, data, advice), config)
-    command = [
-        sys.executable,
-        "-m",
-        "snakemake",
-        "--cores",
-        str(cores or "all"),
-        "--quiet",
-        "rules",
-    ]
-    command += ["--configfile", str(config), "--directory", str(config.parent)]
-    if subprocess.run(command, cwd=template(), stdout=sys.stderr).returncode:
-        raise UserError(f"the trial didn't finish. `snrbench status {directory}` says why")
+    typed = _with_whole_paths(model, data_section(data)) | {"advice": advice}
+    asked = _on_one_backend(config_on(data, _EXPERIMENT, typed))
 
-    found = read_dataset(directory / CollectAdviceJob.pattern.format(experiment=_EXPERIMENT))
+    directory.mkdir(parents=True, exist_ok=True)
+    try:
+        # Snakemake's lock would not cover writing the config, or reading the answer.
+        with chdir(directory), FileLock(Path(".snakemake", "advise.lock"), blocking=False):
+            study = _start(asked, typed, directory)
+            _snakemake(study, cores, directory)
+            return _answer(study.config, directory)
+    except Timeout:
+        raise UserError(
+            f"another trial is running in {directory}. Wait for it, or choose a new --directory"
+        ) from None
+
+
+def _on_one_backend(config: Config) -> Config:
+    """One is enough, and PyTorch is the faster."""
+    alone = config.only(_EXPERIMENT)
+    backend = min(
+        alone.backends, key=lambda name: (name not in installed_backends(), name != "torch")
+    )
+    require_backend(backend)
+    return alone.model_copy(update={"backends": (backend,)})
+
+
+def _start(asked: Config, typed: dict[str, Any], directory: Path) -> Study:
+    """Make the trial this folder's study, so that nothing serves an earlier one's results."""
+    lock = lock_directory()
+    try:
+        if not (edited := _is_edited()):
+            write_text(_sealed(as_yaml(json.loads(asked.to_json()))), _CONFIG)
+        try:
+            study = workflow_study(merge([_CONFIG], {}), [_CONFIG], default_config(template()))
+        except UserError as error:
+            raise UserError(f"in {directory / _CONFIG}: {error}") from None
+        if edited:
+            _check_edits(asked, study.config, typed, directory / _CONFIG)
+            print(f"Note: the trial follows your edits to {directory / _CONFIG}", file=sys.stderr)
+        save_study(study)
+    finally:
+        lock.release()
+    for line in as_read([Grid(study.config.only(_EXPERIMENT)).setups[0].data]):
+        print(line, file=sys.stderr)
+    return study
+
+
+def _sealed(text: str) -> str:
+    checksum = hashlib.sha256(text.encode()).hexdigest()[:12]
+    return (
+        f"{text}# snrbench advise keeps your edits, which it tells by this checksum: {checksum}\n"
+    )
+
+
+def _is_edited() -> bool:
+    if not _CONFIG.exists():
+        return False
+    lines = _CONFIG.read_text("utf-8", "replace").splitlines(keepends=True)
+    return "".join(lines) != _sealed("".join(lines[:-1]))
+
+
+def _check_edits(asked: Config, edited: Config, typed: dict[str, Any], file: Path) -> None:
+    """An edited config is never written again, so it must agree with all that was `typed`."""
+
+    def differing(keys: Any, first: Any, second: Any, place: str) -> list[str]:
+        if keys is None or first == second:
+            return []
+        if not all(isinstance(one, dict) for one in (keys, first, second)):
+            return [f"{place} is {json.dumps(second)} in it, and {json.dumps(first)} here"]
+        return [
+            line
+            for key in keys
+            for line in differing(keys[key], first.get(key), second.get(key), f"{place}.{key}")
+        ]
+
+    if _EXPERIMENT not in edited.experiments:
+        found = [f"it has no experiment called {_EXPERIMENT}"]
+    else:
+        both = (
+            experiment_of(json.loads(one.only(_EXPERIMENT).to_json())) for one in (asked, edited)
+        )
+        found = differing(typed, next(both), next(both), f"experiments.{_EXPERIMENT}")
+    if found:
+        raise UserError(
+            f"{file} has been edited, and disagrees with this command: {'; '.join(found)}. "
+            "Make the two agree, delete the file, or choose a new --directory"
+        )
+
+
+def _snakemake(study: Study, cores: int | None, directory: Path) -> None:
+    command = [sys.executable, "-m", "snakemake", "--cores", str(cores or "all")]
+    command += ["--quiet", "rules", "--configfile", str(_CONFIG.absolute())]
+    command += ["--directory", str(Path.cwd())]
+    if subprocess.run(command, cwd=template(), stdout=sys.stderr).returncode:
+        # A job's own error is buried among Snakemake's lines.
+        errors = (one.error for one in map(last_attempt, Plan(study).jobs) if one)
+        status = shlex.join(["snrbench", "status", str(directory)])
+        lines = [f"the trial didn't finish. `{status}` lists its jobs", *dict.fromkeys(errors)]
+        raise UserError("\n".join(lines))
+
+
+def _answer(config: Config, directory: Path) -> str:
+    check_current(job := dataset_jobs(config, _EXPERIMENT)["advice"])
+    found = read_dataset(job.output)
     lines = [
         " ".join([f"Within {one.budget}: {one.sentence}", *one.cautions]) + f"\n    {one.code}"
         for one in recommendations(found)
     ]
+    lines += [f"Take care: {sentence}" for sentence in density_cautions(found)]
     lines.append(f"Epochs trained: {found.attrs['epochs']:,}. A longer run may differ.")
     if held := found.attrs["held_out_points"]:
         lines.append(f"The trial held out {held:,} of the training points, to choose by.")
     return "\n".join([*lines, f"The evidence is in {directory / 'reports' / _EXPERIMENT}.html"])
 
 
-def _config_text(model: dict[str, str | None], data: str | None, advice: dict[str, Any]) -> str:
-    """The checked config. Its paths are whole, since the study runs in another folder."""
-    model = {key: _whole_name(name) for key, name in model.items() if name}
-    section = data_section(data)
+def _with_whole_paths(model: dict[str, str | None], data: dict[str, Any] | None) -> dict[str, Any]:
+    """The two sections, for a study that runs in another folder."""
     for key, whole in {"name": _whole_name, "path": _whole, "test_path": _whole}.items():
-        if section and isinstance(section.get(key), str):
-            section[key] = whole(section[key])
-    experiment = {"model": model, "data": section, "advice": advice}
-    with naming_keys(data):
-        config = load_study({"experiments": {_EXPERIMENT: experiment}}).config
-    alone = config.only(_EXPERIMENT)
-    # One backend is enough, and PyTorch is the faster.
-    backend = min(
-        alone.backends, key=lambda name: (name not in installed_backends(), name != "torch")
-    )
-    require_backend(backend)
-    return as_yaml(json.loads(alone.model_copy(update={"backends": (backend,)}).to_json()))
+        if data and isinstance(data.get(key), str):
+            data[key] = whole(data[key])
+    return {"model": {key: _whole_name(name) for key, name in model.items() if name}, "data": data}
 
 
 def _whole_name(typed: str) -> str:

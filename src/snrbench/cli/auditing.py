@@ -1,18 +1,19 @@
 """`snrbench audit`: the audit of a loss in a file, with an exit status for CI."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from snrbench.backends import load_backend
-from snrbench.config.load import load_study
+from snrbench.cli.data_option import config_on
 from snrbench.config.own_model import OwnModel
 from snrbench.config.paths import Folders
 from snrbench.core.errors import UserError
 from snrbench.core.models import ROLES, SHARED
-from snrbench.jobs.loading import construct_own
-from snrbench.jobs.prepare import make_data
+from snrbench.jobs.checks import checked_own
+from snrbench.jobs.prepare import as_read, make_data
 from snrbench.measurement.auditing import audit_loss
 from snrbench.plan.grid import Grid
 from snrbench.plugins.code import load_code, locate_code, split_name
@@ -25,20 +26,21 @@ BIASED, UNRESOLVED = 1, 3  # exit statuses. 2 is a mistake in the command line
 def audit_named(
     model: dict[str, str | None],
     loss: str,
-    data: Any,
+    data: str | None,
     batch_size: int,
     out: Path | None,
     **settings: Any,
 ) -> tuple[str, int]:
     """What to print, and the exit status. `settings` are those of `audit_loss`."""
     section = {key: value for key, value in model.items() if value}
-    config = load_study({"experiments": {"audit": {"model": section, "data": data}}}).config
+    config = config_on(data, "audit", {"model": section})
     grid, named = Grid(config), split_name(loss)
     if not isinstance(own := grid.experiment.model, OwnModel) or named is None:
         raise UserError("give your model and your loss, as in mine.py:MyModel mine.py:my_loss")
     found, points = locate_code(named, Folders().resolve), make_data(grid.setups[0].data)
+    print(*as_read([grid.setups[0].data]), sep="\n", file=sys.stderr)
     backend = load_backend(own.backends[0], "cpu", config.dtype)
-    instance = construct_own(backend, own, points, 0).model
+    instance = checked_own(backend, own, points, 0).model
     rows = points.fixed_batch(batch_size, settings["seed"])
     x = points.layout.unpack(rows, np.reshape, np.ndarray.astype)
     result = audit_loss(instance, x, load_code(named, found), **settings)

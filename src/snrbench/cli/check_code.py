@@ -8,7 +8,7 @@ from snrbench.advice.trial import UNTIMED_SAMPLES, splits
 from snrbench.backends import load_backend
 from snrbench.backends.estimator_checks import declined, twinless
 from snrbench.backends.protocol import Backend
-from snrbench.cli.data_option import data_section, naming_keys
+from snrbench.cli.data_option import config_on
 from snrbench.config.files import read_yaml
 from snrbench.config.load import load_study
 from snrbench.config.own_model import OwnModel
@@ -33,9 +33,8 @@ def check_target(target: str, data: str | None, guide: str | None = None) -> Non
         file = Path(target).absolute()
         config = load_study(read_yaml(file), beside=[file.parent]).config
     else:
-        section = _experiment(target, data_section(data), guide)
-        with naming_keys(data):
-            config = load_study({"experiments": {"check": section}}).config
+        experiment = _experiment(target, guide)
+        config = config_on(None if "snr" in experiment else data, "check", experiment)
     grids = [Grid(config.only(name)) for name in config.experiments]
     if config.suite:  # its models are not the user's, and an estimator may decline some of them
         for job in grids[0].estimator_checks():
@@ -49,17 +48,17 @@ def check_target(target: str, data: str | None, guide: str | None = None) -> Non
     print("No mistake was found.")
 
 
-def _experiment(target: str, data: dict[str, Any] | None, guide: str | None) -> dict[str, Any]:
+def _experiment(target: str, guide: str | None) -> dict[str, Any]:
     """An experiment that has the class as its model, or the function on the Gaussian model."""
     named = own_name(target)
     if named is None:
         raise UserError(f"give a config, or a name such as 'mine.py:MyModel', not {target!r}")
     if guide:
-        return {"model": {"name": target, "guide": guide}, "data": data}
+        return {"model": {"name": target, "guide": guide}}
     found = locate_code(named, Folders().resolve)
     load_backend(found.backend, "cpu", "float32")  # hides its banners, or says it is missing
     if isinstance(code := load_code(named, found), type) and not _is_estimator(code):
-        return {"model": target, "data": data}
+        return {"model": target}
     return {"model": "gaussian", "snr": {"estimators": target, "M": 3, "K": [2, 5, 64]}}
 
 

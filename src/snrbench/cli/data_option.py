@@ -1,16 +1,28 @@
 """`--data`: a name, a file, or a config's whole data section."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import yaml
 
 from snrbench.config.data import DataSet, data_shorthand
+from snrbench.config.load import load_study
+from snrbench.config.schema import Config
 from snrbench.config.validation import known_keys
 from snrbench.core.errors import UserError
 
 _EXAMPLE = "--data '{path: points.csv, header: true}'"
+
+
+def config_on(data: str | None, name: str, experiment: dict[str, Any]) -> Config:
+    """The checked config of one experiment, which runs on what `--data` says."""
+    experiment = {"data": data_section(data)} | experiment
+    try:
+        return load_study({"experiments": {name: experiment}}).config
+    except UserError as error:
+        # A message about a CSV names a config's keys, so say where they go without a config.
+        if data and f"{data.rpartition('/')[2]}: " in str(error) and not _is_section(data):
+            raise UserError(f"{error}\nTo set a key, write it as {_EXAMPLE}") from None
+        raise
 
 
 def data_section(typed: str | None) -> dict[str, Any] | None:
@@ -22,17 +34,6 @@ def data_section(typed: str | None) -> dict[str, Any] | None:
         raise UserError(
             f"--data is not valid YAML. Quote each mark, and write it as {_EXAMPLE}"
         ) from None
-
-
-@contextmanager
-def naming_keys(typed: str | None) -> Iterator[None]:
-    """A message about a CSV names a config's keys, so say where they go without a config."""
-    try:
-        yield
-    except UserError as error:
-        if typed and f"{typed.rpartition('/')[2]}: " in str(error) and not _is_section(typed):
-            raise UserError(f"{error}\nTo set a key, write it as {_EXAMPLE}") from None
-        raise
 
 
 def _is_section(typed: str) -> bool:

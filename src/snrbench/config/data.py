@@ -1,10 +1,13 @@
 """The config's data section."""
 
 import io
+import math
 import re
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
+import yaml
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from snrbench.config.fields import Distinct, Listed, Placed, Positive, Text, Whole, lower
@@ -13,11 +16,11 @@ from snrbench.core.errors import UserError, folded, unknown
 from snrbench.data import Data
 from snrbench.data.dialect import SEPARATORS, Dialect
 from snrbench.data.published import PUBLISHED
-from snrbench.data.sources import DIGITS, NONE, OWN, Source
+from snrbench.data.sources import DIGITS, IMAGES, NONE, OWN, Source
 from snrbench.plugins.code import Named, split_name
 from snrbench.plugins.data import call_for_data
 
-NAMES = (DIGITS, *PUBLISHED, OWN, NONE)
+NAMES = (*IMAGES, OWN, NONE)
 # The keys that each kind of source takes, besides validation, binarize and fingerprint.
 _OF_FUNCTION = {"path", "test", "divide_by", "missing"}
 _KEYS = {
@@ -152,12 +155,7 @@ class DataSet(Placed):
 
     @property
     def is_images(self) -> bool:
-        return self.name in (DIGITS, *PUBLISHED)
-
-    @property
-    def is_own(self) -> bool:
-        """Whether it is the user's file or function."""
-        return not self.is_images and self.name != NONE
+        return self.name in IMAGES
 
     def located(self, folders: Folders) -> Self:
         """With the paths of the files that it names."""
@@ -176,4 +174,15 @@ class DataSet(Placed):
         )
 
     def load(self, binary: bool) -> Data:
-        return self.source(binary).load(self.validation, self.fingerprint)
+        return self.marked(self.source(binary).load(self.validation, self.fingerprint))
+
+    def marked(self, data: Data) -> Data:
+        """Its `data`, noting whether they are binarized without its asking."""
+        if not data.binarize or self.binarize is not None:
+            return data
+        # A trial fills in `validation` itself.
+        keys = self.model_dump(
+            mode="json", exclude={"fingerprint", "validation"}, exclude_none=True
+        )
+        style: Any = {"default_flow_style": True, "sort_keys": False, "width": math.inf}
+        return replace(data, presumed=yaml.safe_dump(keys | {"binarize": False}, **style).strip())

@@ -22,7 +22,8 @@ class Data:
     binarize: bool
     validation: Array = field(default_factory=lambda: np.empty((0, 0)))
     fields: Layout | None = None  # how a point is packed, unless it is one flat array of reals
-    as_read: str = ""  # of the user's own data: their size and first point, in a sentence
+    as_read: str = ""  # their size, and what a reader should check, in a sentence or two
+    presumed: str = ""  # if binarized only by default: the data section that would turn that off
 
     @property
     def layout(self) -> Layout:
@@ -71,6 +72,13 @@ class Data:
     def _points(self, chosen: Array, pixels: np.random.Generator) -> Array:
         points = self.train[chosen]
         return draw_pixels(points, self.layout, pixels) if self.binarize else points
+
+
+def is_grey(layout: Layout, points: Array) -> bool:
+    """Whether `draw_pixels` would change them."""
+    pairs = zip(layout.fields, layout.columns, strict=True)
+    pixels = (points[:, columns] for one, columns in pairs if one.pixels)
+    return any(((values > 0) & (values < 1)).any() for values in pixels)
 
 
 def draw_pixels(points: Array, layout: Layout, random: np.random.Generator) -> Array:

@@ -1,4 +1,4 @@
-"""What was read from the user's data, in words, so that a misreading can be seen."""
+"""What was read from the data, in words, so that a misreading can be seen."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from snrbench.core.batches import Layout, named_arrays
 from snrbench.core.models import Array
+from snrbench.data import is_grey
 
 _SHOWN = 8  # values of each field
 
@@ -21,7 +22,19 @@ def preview(layout: Layout, splits: Sequence[Array], divided: bool) -> str:
     after = ", after divide_by," * divided
     return (
         f"{_counted(len(splits[0]), 'row')} of {columns}{test}. The first point{after} is {values}."
-    )
+    ) + _flips(layout, is_grey(layout, splits[0]))
+
+
+def image_preview(layout: Layout, count: int, grey: bool) -> str:
+    """Of a published set, whose sizes are known without reading it."""
+    return f"{_counted(count, 'training image')}." + _flips(layout, grey)
+
+
+def _flips(layout: Layout, grey: bool) -> str:
+    if not (grey and (names := [field.name for field in layout.fields if field.pixels])):
+        return ""
+    whose = f" of {' and '.join(names)}" * (len(layout.fields) > 1)
+    return f" Each value{whose} is drawn as a coin flip: it is the chance of a 1."
 
 
 def _counted(count: int, thing: str) -> str:

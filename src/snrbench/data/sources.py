@@ -13,13 +13,14 @@ from snrbench.core.batches import Layout, as_arrays, pack
 from snrbench.core.errors import UserError, unknown
 from snrbench.core.models import Array
 from snrbench.core.streams import stream
-from snrbench.data import Data, draw_pixels, formats
+from snrbench.data import Data, draw_pixels, formats, is_grey
 from snrbench.data.dialect import Dialect
 from snrbench.data.fields import Fields, Values, chosen_fields, source_names
-from snrbench.data.preview import preview
+from snrbench.data.preview import image_preview, preview
 from snrbench.data.published import PUBLISHED, locate, read_file
 
 DIGITS, OWN, NONE = "digits", "file", "none"
+IMAGES = (DIGITS, *PUBLISHED)
 _DIGITS_TRAIN, _DIGITS_SIDE = 1500, 8  # the other 297 images are the test set
 _TABLES = (".csv", ".tsv", ".txt")
 
@@ -83,7 +84,7 @@ class Source:
         """
         if known and (repr(self), known) in _SUMMARIES:
             return _SUMMARIES[repr(self), known]
-        if self.path is not None or self.name not in (DIGITS, *PUBLISHED):
+        if self.path is not None or self.name not in IMAGES:
             train, _, found, layout, as_read = self.read()
             summary = Summary(train.shape[1], len(train), found, len(layout.fields), as_read)
             _SUMMARIES[repr(self), found] = summary
@@ -97,7 +98,7 @@ class Source:
             "labels": np.zeros(1, np.int64),
         }
         layout, (row,) = self._images([blank])
-        return Summary(row.shape[1], count, found, len(layout.fields))
+        return Summary(row.shape[1], count, found, len(layout.fields), self._said(layout, count))
 
     def load(self, validation: int = 0, expected: str | None = None) -> Data:
         """The last `validation` training points are held out."""
@@ -113,14 +114,11 @@ class Source:
             train = _shuffled(train)
         train, held = np.split(train, [len(train) - validation])
         test = test if len(test) else train
-        pairs = zip(layout.fields, layout.columns, strict=True)
-        pixels = [train[:, columns] for one, columns in pairs if one.pixels]
-        if pixels:
+        if any(one.pixels for one in layout.fields):
             test = draw_pixels(test, layout, stream(0, "test binarization"))
             held = draw_pixels(held, layout, stream(0, "validation binarization"))
-        grey = any(((values > 0) & (values < 1)).any() for values in pixels)
         fields = layout if self.fields or self.function else None
-        return Data(train, test, grey, held, fields, as_read)
+        return Data(train, test, is_grey(layout, train), held, fields, as_read)
 
     def read(self) -> Splits:
         if self.name == NONE:
@@ -152,13 +150,17 @@ class Source:
         values = self._values._replace(binary=images if self.binary is True else self.binary)
         return values.packed(chosen_fields(fields, square))
 
+    def _said(self, layout: Layout, count: int) -> str:
+        return image_preview(layout, count, grey=self.name != "mnist-fixed")
+
     def _digits(self) -> Splits:
         from sklearn import datasets  # slow to import, and planning needs only the sizes
 
         images, labels = datasets.load_digits(return_X_y=True)
         arrays = {"images": (images / 16).astype(np.float32), "labels": labels.astype(np.int64)}
         layout, (points,) = self._images([arrays])
-        return Splits(points[:_DIGITS_TRAIN], points[_DIGITS_TRAIN:], None, layout)
+        train, test = np.split(points, [_DIGITS_TRAIN])
+        return Splits(train, test, None, layout, self._said(layout, len(train)))
 
     def _published(self) -> Splits:
         if self.path is None:
@@ -179,7 +181,7 @@ class Source:
         del arrays, x  # so that each file's array is freed once it is joined
         joined = [{k: np.concatenate(one.pop(k)) for k in list(one)} for one in splits.values()]
         layout, (train, test) = self._images(joined)
-        return Splits(train, test, fingerprint(checksums), layout)
+        return Splits(train, test, fingerprint(checksums), layout, self._said(layout, len(train)))
 
     def _own(self) -> Splits:
         where = self.name if self.function else self.path

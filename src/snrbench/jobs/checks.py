@@ -1,14 +1,17 @@
 """The jobs that check the user's own code, before anything is computed with it."""
 
 import json
+import shlex
 from collections.abc import Iterable, Mapping
 
 import xarray as xr
 
 from snrbench.backends import load_backend
+from snrbench.backends.bernoulli import is_bernoulli
 from snrbench.backends.model_checks import check_wrapped
 from snrbench.backends.own_model import as_model
-from snrbench.backends.protocol import Backend
+from snrbench.backends.protocol import Backend, Wrapped
+from snrbench.config.data import DataSet
 from snrbench.config.model_section import ModelSection
 from snrbench.config.own_model import OwnModel
 from snrbench.core.errors import UserError
@@ -29,12 +32,21 @@ def checked_model(backend: Backend, section: ModelSection, data: Data, seed: int
     if not isinstance(section, OwnModel):
         return section.build(data.train.shape[1])
     try:
-        wrapped = construct_own(backend, section, data, seed)
-        check_wrapped(wrapped)
-        return as_model(wrapped)
+        return as_model(checked_own(backend, section, data, seed))
     except UserError as error:
         name = section.names[section.backends.index(backend.name)]
         raise UserError(f"{name}:\n  " + str(error).replace("\n", "\n  ")) from None
+
+
+def checked_own(backend: Backend, section: OwnModel, data: Data, seed: int) -> Wrapped:
+    check_wrapped(wrapped := construct_own(backend, section, data, seed))
+    if data.presumed and not is_bernoulli(wrapped):
+        raise UserError(
+            "the images are grey, and the model's likelihood is not seen to be Bernoulli. Set "
+            "data.binarize to false to keep them grey, or to true to draw each pixel as a coin "
+            f"flip.\nOn the command line: --data {shlex.quote(data.presumed)}"
+        )
+    return wrapped
 
 
 def layout(model: Model) -> dict[str, object]:
@@ -51,10 +63,10 @@ def check_same(model: OwnModel, first: Mapping[str, object], own: Mapping[str, o
 
 def check_model(job: CheckModelJob) -> xr.Dataset:
     """Its output holds the starting parameters."""
-    setup, model = job.setup, job.setup.model
-    assert isinstance(model, OwnModel)
+    setup, model, source = job.setup, job.setup.model, job.setup.data.source
+    assert isinstance(model, OwnModel) and isinstance(source, DataSet)
     backend = load_backend(setup.backend, setup.device, setup.dtype)
-    data = read_data(setup.data.output)
+    data = source.marked(read_data(setup.data.output))
     own = checked_model(backend, model, data, job.seed)
     if job.first != job:
         stored = read_dataset(job.first.output)

@@ -9,7 +9,7 @@ import xarray as xr
 from snrbench.config.data import DataSet
 from snrbench.core.batches import Layout
 from snrbench.data import Data
-from snrbench.data.sources import stands_in
+from snrbench.data.sources import NONE, stands_in
 from snrbench.plan.setup import DataJob
 from snrbench.store.files import read_dataset
 from snrbench.store.layout import describe
@@ -24,12 +24,12 @@ def make_data(job: DataJob) -> Data:
 
 
 def as_read(jobs: Iterable[DataJob]) -> list[str]:
-    """What was read from each of the user's files and functions, a line for each."""
+    """What was read from each data set, a line for each."""
     lines = (
         f"Read {data.path or data.name}: "
         + data.source(job.binary).summary(data.fingerprint).as_read
         for job in jobs
-        if isinstance(data := job.source, DataSet) and data.is_own
+        if isinstance(data := job.source, DataSet) and data.name != NONE
     )
     return list(dict.fromkeys(lines))
 
@@ -57,7 +57,7 @@ def prepare_data(job: DataJob) -> xr.Dataset:
 
 def read_data(path: Path) -> Data:
     stored = read_dataset(path)
-    splits = {name: stored[name].values for name in _SPLITS}
+    train, test, validation = (stored[name].values for name in _SPLITS)
     fields = Layout.from_json(stored.attrs["layout"]) if "layout" in stored.attrs else None
     binarize, text = bool(stored.attrs["binarize"]), stored.attrs.get("as_read", "")
-    return Data(binarize=binarize, fields=fields, as_read=text, **splits)
+    return Data(train, test, binarize, validation, fields, text)
