@@ -2,7 +2,7 @@
 site_name: snrbench
 hooks: [docs/mkdocs_hooks.py]
 use_directory_urls: false # so that the pages open from disk
-watch: [README.md, config, src]
+watch: [README.md, CHANGELOG.md, config, src]
 
 # A broken link or anchor, or a page that the nav leaves out, fails the build.
 strict: true
@@ -67,6 +67,7 @@ nav:
       - Speed: docs/speed.md
       - Architecture: docs/architecture.md
       - Glossary: docs/glossary.md
+      - Upgrading: CHANGELOG.md
   - Studies:
       - The Gaussian study: docs/gaussian-study.md
       - The MNIST study: docs/mnist-study.md

@@ -5,7 +5,15 @@ from pathlib import Path
 from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).parents[1]
-PUBLISHED = ("README.md", "LICENSE", "CITATION.cff", "config/*", "examples/*", "docs/**/*")
+PUBLISHED = (
+    "README.md",
+    "CHANGELOG.md",
+    "LICENSE",
+    "CITATION.cff",
+    "config/*",
+    "examples/*",
+    "docs/**/*",
+)
 
 
 def on_files(files, config):
