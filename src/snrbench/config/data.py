@@ -178,7 +178,7 @@ class DataSet(Placed):
 
     def marked(self, data: Data) -> Data:
         """Its `data`, noting whether they are binarized without its asking."""
-        if not data.binarize or self.binarize is not None:
+        if not (self.is_images and data.binarize and self.binarize is None):
             return data
         # A trial fills in `validation` itself.
         keys = self.model_dump(
