@@ -14,6 +14,7 @@ from snrbench.backends.model_traits import differ
 from snrbench.backends.protocol import Wrapped
 from snrbench.core.models import Array, Parameters
 from snrbench.core.streams import stream
+from snrbench.plugins.data import seed_globals
 
 _SHIFTS = (1, 0.5, 2, 0.25, 4, 0.1, 10, 0.03, 0.01)  # how far a parameter is moved, in turn
 _CONFIRMATIONS = 3  # the pixels' changes may cancel by chance, but not this often
@@ -56,13 +57,15 @@ class _Probe:
         return _Pixels(logits, log_p[0] + logits.sum() / 2)
 
     def _log_p(self, parameters: Parameters) -> Array:
-        densities, others = self.wrapped.densities, self.wrapped.x[1:]
+        densities, others, found = self.wrapped.densities, self.wrapped.x[1:], []
         if not self.random:
             z = [latent[[0] * len(self.images)] for latent in self.z]
             return densities(self.images, z, parameters)[1]
         # Dropout gives each row a mask of its own, so every image takes the first row in turn.
-        batches = (np.vstack([image, others]) for image in self.images)
-        return np.array([densities(x, self.z, parameters, 0)[1][0] for x in batches])
+        for image in self.images:
+            seed_globals(0)  # with a `seed` of its own, each call would trace a TensorFlow graph
+            found.append(densities(np.vstack([image, others]), self.z, parameters)[1][0])
+        return np.array(found)
 
     def moved_by(self, name: str, value: Array, start: _Pixels) -> tuple[Array, bool]:
         """Which pixels that parameter is seen to move, and whether the sum then stays."""
@@ -87,7 +90,8 @@ def is_bernoulli(wrapped: Wrapped) -> bool:
     """Whether the likelihood of the pixels is seen to be Bernoulli.
 
     Each pixel that any parameter moves must be moved by one that leaves the sum alone. Not every
-    parameter need do so, since the prior may share some.
+    parameter need do so, since the prior may share some. This may seed the global generators, so
+    it is for jobs and commands only.
     """
     probe = _Probe(wrapped := wrapped.evaluated())
     if (start := probe.pixels({})) is None:
