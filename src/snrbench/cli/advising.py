@@ -24,6 +24,7 @@ from snrbench.jobs.current import check_current
 from snrbench.jobs.prepare import as_read
 from snrbench.plan.grid import Grid
 from snrbench.plan.results import dataset_jobs
+from snrbench.plan.sources import versioned
 from snrbench.plan.study import Plan
 from snrbench.plugins.code import split_name
 from snrbench.report.recommendation import recommendations
@@ -87,7 +88,7 @@ def _start(asked: Config, typed: dict[str, Any], directory: Path) -> Study:
         if edited:
             _check_edits(asked, study.config, typed, directory / _CONFIG)
             print(f"Note: the trial follows your edits to {directory / _CONFIG}", file=sys.stderr)
-        save_study(study)
+        save_study(study := versioned(study))
     finally:
         lock.release()
     for line in as_read([Grid(study.config.only(_EXPERIMENT)).setups[0].data]):

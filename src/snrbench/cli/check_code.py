@@ -16,7 +16,7 @@ from snrbench.config.paths import Folders
 from snrbench.core.errors import UserError
 from snrbench.core.estimator_records import BUILT_IN
 from snrbench.core.estimators import Estimator, OwnFunction
-from snrbench.core.models import ROLES, SHARED, Model
+from snrbench.core.models import DISCRETE, ROLES, SHARED, Model
 from snrbench.jobs.checks import check_estimator, check_same, checked_model, layout
 from snrbench.jobs.loading import open_estimators
 from snrbench.jobs.prepare import as_read, make_data
@@ -121,8 +121,9 @@ def _summary(named: Named, backend: str, model: Model) -> str:
     for name, shape in model.shapes.items():
         sizes[model.role(name)] += math.prod(shape)
     shared = f", {sizes[SHARED]:,} shared" if sizes[SHARED] else ""
-    kind = "discrete" if model.discrete else "reparameterised"
+    kinds = {"": "reparameterised latents", DISCRETE: "discrete latents"}
+    kind = kinds.get(model.traits.no_path, "no gradient through z")
     return (
         f"{named} runs on {backend}, with {sizes['theta']:,} parameters in θ and "
-        f"{sizes['phi']:,} in φ{shared}, and {kind} latents"
+        f"{sizes['phi']:,} in φ{shared}, and {kind}"
     )

@@ -1,5 +1,6 @@
 """The job that scores a checkpoint."""
 
+import numpy as np
 import xarray as xr
 
 from snrbench.core.progress import progress
@@ -28,11 +29,12 @@ def evaluate_model(job: EvaluateJob) -> xr.Dataset:
         scores = evaluator.score(parameters, test, job.samples, bar.update)
         held_out = evaluator.score(parameters, validation, job.samples, bar.update)
 
-    per_point = scores._asdict() | {
-        "iwae_64_gap": scores.log_likelihood - scores.iwae_64,
-        "elbo_gap": scores.log_likelihood - scores.elbo,
-        "validation_log_likelihood": held_out.log_likelihood,
-    }
+    with np.errstate(invalid="ignore"):  # a point with no density has no gap
+        per_point = scores._asdict() | {
+            "iwae_64_gap": scores.log_likelihood - scores.iwae_64,
+            "elbo_gap": scores.log_likelihood - scores.elbo,
+            "validation_log_likelihood": held_out.log_likelihood,
+        }
     metrics = {name: mean_and_error(values) for name, values in per_point.items()}
     means = evaluator.posterior_means(parameters, test)
     metrics["active_units"] = active_units(means)

@@ -14,7 +14,6 @@ from snrbench.plan.setup import DataJob
 from snrbench.store.files import read_dataset
 from snrbench.store.layout import describe
 from snrbench.store.provenance import provenance
-from snrbench.store.stale import keep_stale, stale_notice
 
 _SPLITS = ("train", "test", "validation")
 
@@ -35,10 +34,6 @@ def as_read(jobs: Iterable[DataJob]) -> list[str]:
 
 
 def prepare_data(job: DataJob) -> xr.Dataset:
-    # After an upgrade this is the experiment's first job, so nothing has been replaced yet.
-    if notice := stale_notice([job.experiment]):
-        keep_stale(job.experiment)
-        print(notice, file=sys.stderr)
     data = make_data(job)
     source = job.source
     if isinstance(source, DataSet) and stands_in(source.name, source.fingerprint):

@@ -13,6 +13,7 @@ from snrbench.core.errors import UserError, unknown
 from snrbench.plan.results import dataset_jobs
 from snrbench.store.files import read_dataset
 from snrbench.store.weights import Weights, read_weights
+from snrbench.workflow.saved import STUDY_FILE
 
 _KINDS = ("training", "advice")  # an experiment's own runs come first: its trial's are shorter
 
@@ -51,7 +52,7 @@ def _kinds(folder: Path) -> list[str]:
 
 def _last_started(results: Path) -> Config | None:
     """None for results that were copied without the record that `save_study` leaves there."""
-    if not (file := results / ".study.json").is_file():
+    if not (file := results / STUDY_FILE.name).is_file():
         return None
     try:
         return Config.model_validate_json(json.loads(file.read_bytes())["config"])

@@ -11,7 +11,7 @@ from snrbench.jobs.attempts import STATE_FOLDER
 from snrbench.plan.sources import of_study
 from snrbench.plan.study import Plan
 
-_FILE = Path("results", ".study.json")  # so that it goes wherever the results are copied
+STUDY_FILE = Path("results", ".study.json")  # so that it goes wherever the results are copied
 _RELEASED = STATE_FOLDER / "study.json"
 
 
@@ -23,13 +23,13 @@ def save_study(study: Study) -> None:
     for data in (experiment.get("data", {}) for experiment in config["experiments"].values()):
         for key in data.keys() & {"path", "test_path"}:
             data[key] = data[key].removeprefix(f"{Path.cwd()}{os.sep}")
-    write_text(json.dumps({"config": json.dumps(config), "sweeps": study.sweeps}), _FILE)
+    write_text(json.dumps({"config": json.dumps(config), "sweeps": study.sweeps}), STUDY_FILE)
     for tracked in of_study(study):
         tracked.record_imports()
 
 
 def saved_plan() -> Plan:
-    file = _FILE if _FILE.exists() else _RELEASED
+    file = STUDY_FILE if STUDY_FILE.exists() else _RELEASED
     if not file.exists():
         raise UserError(f"no study has started in {Path.cwd()}. Give its folder, or run snakemake")
     saved = json.loads(file.read_text(encoding="utf-8"))

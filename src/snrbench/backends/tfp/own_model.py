@@ -78,7 +78,7 @@ class TfpWrapped:
         """Run with those values, and then put every variable back."""
         with restored(self.state.values()):
             for name, value in (parameters or {}).items():
-                self.trained[name].assign(self.tensor(value))
+                self.state[name].assign(self.tensor(value))
             if parameters:
                 self.runner.constrain()
             yield
@@ -164,6 +164,8 @@ class TfpWrapped:
             return self._at(points, latents)
 
         with self._unchanged(parameters):
+            # Keras's dropout follows NumPy's global seed, which unlike TensorFlow's can be put back.
+            self.runner.reseed(np.random.random(1))  # noqa: NPY002
             found = (
                 self._at(points, latents)
                 if seed is None
