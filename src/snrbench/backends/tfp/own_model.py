@@ -164,7 +164,7 @@ class TfpWrapped:
             return self._at(points, latents)
 
         with self._unchanged(parameters):
-            # Keras's dropout follows NumPy's global seed, which unlike TensorFlow's can be put back.
+            # Keras's dropout follows NumPy's global seed, since TensorFlow's can't be put back.
             self.runner.reseed(np.random.random(1))  # noqa: NPY002
             found = (
                 self._at(points, latents)
