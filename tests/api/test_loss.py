@@ -189,7 +189,9 @@ def test_any_optimiser_trains_with_it():
 
 
 @pytest.mark.slow
-def test_under_torch_compile():
+def test_under_torch_compile(monkeypatch):
+    # The compiler turns validation off for good, and other tests need it.
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", True)
     model, x = small()
     exact = gradient(snrbench.loss, copy.deepcopy(model), x)
     step = torch.compile(lambda model, x: snrbench.loss(model, x, "dreg"), backend="aot_eager")
