@@ -232,6 +232,16 @@ def test_the_audit_passes_a_right_loss(name):
     assert (snrbench.audit(model, x, losses.iwae, replicates=200).verdict == "unbiased").all()
 
 
+@pytest.mark.parametrize("estimator", ["dreg", "piwae", "vimco"])
+def test_recomputing_a_layer_changes_no_gradient(estimator):
+    found = []
+    for kind in (Vae, Recomputed, Reentrant):
+        torch.manual_seed(0)
+        snrbench.loss(model := kind(), X, estimator, 2, 3).backward()
+        found.append([one.grad for one in model.parameters()])
+    torch.testing.assert_close(found[1:], found[:1] * 2)
+
+
 def test_bfloat16_has_the_gradient_of_float32():
     found = []
     for dtype in (torch.bfloat16, torch.float32):

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from snrbench.core.errors import UserError, folded, unknown
@@ -73,7 +74,7 @@ class Estimator:
     def options(self) -> dict[str, float]:
         return ({} if self.own else RECORDS[self.name].options) | dict(self.given)
 
-    @property
+    @cached_property
     def record(self) -> Record:
         """The facts at these options. A user's estimator has the defaults."""
         if self.own:

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 from snrbench.backends.torch.densities import Asked, Densities
 from snrbench.backends.torch.device import is_on_host, may_hold
 from snrbench.backends.torch.latents import seeds_from, validating
-from snrbench.backends.torch.state import without_hooks
+from snrbench.backends.torch.state import without_hooks, without_reentry
 from snrbench.backends.torch.surrogate import Draw, objectives
 from snrbench.backends.torch.weights import bounds, coefficients, own_bounds
 from snrbench.core.estimators import Estimator
@@ -61,7 +61,8 @@ def mean_bound(
     dtype = torch.promote_types(eps.dtype, torch.float32)
     factors = eps.new_ones((1, 1), dtype=dtype) if factors is None else factors.to(dtype)[:, None]
     seed = None if is_on_host(eps) else int(torch.randint(2**62, (), device="cpu"))
-    with validating(False), seeds_from(seed):  # validation waits for the device
+    # Validation waits for the device.
+    with validating(False), seeds_from(seed), without_reentry():
         if not estimator.surrogate:
             return _from_coefficients(model, densities, x, eps, estimator, shown, factors)
         draw = Draw(densities, x, eps)

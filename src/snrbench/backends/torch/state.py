@@ -1,7 +1,7 @@
 """Running a user's modules on other tensors, and leaving the modules as they were."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from copy import copy
 from typing import Any
 
@@ -109,10 +109,20 @@ def _set(owner: Any, name: str, value: Any) -> Iterator[None]:
         setattr(owner, name, before)
 
 
-class _Direct:
+class _NotReentrant:
     @staticmethod
-    def apply(function: Callable[..., Any], _: bool, *inputs: Any) -> Any:
-        return function(*inputs)
+    def apply(function: Callable[..., Any], same_noise: bool, *inputs: Any) -> Any:
+        return checkpoint.checkpoint(
+            function, *inputs, use_reentrant=False, preserve_rng_state=same_noise
+        )
+
+
+def without_reentry() -> AbstractContextManager[None]:
+    """Give `torch.utils.checkpoint` its newer form.
+
+    The older one refuses `autograd.grad`, and trains nothing behind a z that has no gradient.
+    """
+    return _set(checkpoint, "CheckpointFunction", _NotReentrant)
 
 
 def _no_recording(*_: Any, **__: Any) -> Iterator[None]:
@@ -127,7 +137,7 @@ def without_recomputing() -> Iterator[None]:
     not ours. PyTorch has no switch for it. If these names change, the model's check refuses it.
     """
     with (
-        _set(checkpoint, "CheckpointFunction", _Direct),
+        without_reentry(),
         _set(checkpoint, "_checkpoint_without_reentrant_generator", _no_recording),
     ):
         yield
