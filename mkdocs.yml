@@ -72,4 +72,3 @@ nav:
       - The Gaussian study: docs/gaussian-study.md
       - The MNIST study: docs/mnist-study.md
       - The discrete study: docs/discrete-study.md
-      - What predicts training: docs/what-predicts-training.md

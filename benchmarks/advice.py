@@ -19,13 +19,14 @@ import numpy as np
 from sklearn import datasets
 
 from benchmarks.race import duration, table
-from snrbench.advice.trial import Stage, racing, read_state
+from snrbench.compare.race import racing
+from snrbench.compare.trial.state import Stage
 from snrbench.config.load import load_study
 from snrbench.data.sources import Source
 from snrbench.jobs.run import run_job
 from snrbench.plan.grid import Grid
 from snrbench.plan.job import Job
-from snrbench.plan.trial import TrialRunJob, final_stages
+from snrbench.plan.trial import TrialRunJob, final_stages, read_state
 from snrbench.store.files import read_dataset
 
 FRESH_SEEDS = 100, 101, 102
@@ -119,7 +120,6 @@ def run_problem(name: str, mnist: str | None) -> tuple[list[str], list[str]]:
 
     (winner,) = (one for one in choices if one.outcome == "recommended")
     followed = winner.name, winner.rates[0]
-    forecast = min(choices, key=lambda one: one.values.get("forecast_rank", np.inf))
     leader = max(racing(early), key=lambda one: one.values["validation_log_likelihood"])
     gap, error = regret(followed)
     regrets = [
@@ -129,7 +129,6 @@ def run_problem(name: str, mnist: str | None) -> tuple[list[str], list[str]]:
         "yes" if gap <= max(TOLERANCE, 2 * error) else "**no**",
     ]
     regrets += [
-        shown(tuned(forecast.name)),
         shown(tuned(choices[0].name)),
         shown((leader.name, leader.rates[-1])),
     ]
@@ -169,7 +168,6 @@ def main() -> None:
         "the best",
         "recommendation",
         "met",
-        "forecast",
         "always the baseline",
         "early leader",
     ]

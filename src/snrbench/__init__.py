@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from snrbench.api.measuring import measure as measure
     from snrbench.api.monitoring import Monitor as Monitor
     from snrbench.api.pyro_loss import PyroLoss as PyroLoss
-    from snrbench.api.ranking import rank as rank
     from snrbench.api.weights import load_weights as load_weights
     from snrbench.plugins.estimators import estimator as estimator
     from snrbench.plugins.pyro import from_pyro as from_pyro
@@ -28,7 +27,6 @@ _HOMES = {
     "load_weights": "api.weights",
     "loss": "api.losses",
     "measure": "api.measuring",
-    "rank": "api.ranking",
 }
 # Not PyroLoss, since `from snrbench import *` must work without Pyro.
 __all__ = [name for name in _HOMES if name != "PyroLoss"]

@@ -9,11 +9,11 @@ import xarray as xr
 from helpers import ROOT
 from stored import config_of, make
 
-from snrbench.advice.trial import Stage, read_state
+from snrbench.compare.trial.state import Stage
 from snrbench.core.errors import UserError
 from snrbench.plan.grid import Grid
 from snrbench.plan.results import PageJob, dataset_jobs
-from snrbench.plan.trial import final_stages
+from snrbench.plan.trial import final_stages, read_state
 
 VAE = {"name": "vae", "latent": 2, "hidden": 4}
 QUICK = {"epochs": 4, "batch_size": 20, "learning_rate": [0.003, 0.03], "seeds": [0, 1]}
@@ -127,7 +127,7 @@ def test_a_budget_of_seconds_buys_what_fits(monkeypatch):
         def __init__(self, backend, problem, estimators, M, K):
             self.value = [M * K * (2 if one.label == "dreg" else 1) / 1000 for one in estimators]
 
-    monkeypatch.setattr("snrbench.advice.choices.step_seconds", Timed)
+    monkeypatch.setattr("snrbench.compare.trial.choices.step_seconds", Timed)
     choices = first_stage(config(budget={"seconds": 0.0085}))
     assert [one.name for one in choices[:2]] == ["iwae-M1-K8", "dreg-M1-K4"]
     assert all(one.values["seconds"] <= 0.0085 for one in choices)

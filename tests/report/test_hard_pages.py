@@ -136,7 +136,7 @@ def test_a_warning_names_its_run_and_marks_only_what_rests_on_it(visit, hard):
         ("iwae", 10)
     }
     assert "Yellow: the weights collapse and are heavy-tailed" in chart.inner_text()
-    assert "collapsed, heavy tails" in (hard / "race/tables/ranking_1.csv").read_text("utf-8")
+    assert "collapsed, heavy tails" in (hard / "race/tables/choices_1.csv").read_text("utf-8")
     page.get_by_role("link", name="show them").click()
     page.wait_for_url("**/race.html?run=*")
     assert "Yellow" not in settled(page).locator("main").inner_text()

@@ -4,11 +4,11 @@ import math
 from pathlib import Path
 from typing import Any
 
-from snrbench.advice.trial import UNTIMED_SAMPLES, splits
 from snrbench.backends import load_backend
 from snrbench.backends.estimator_checks import declined, twinless
 from snrbench.backends.protocol import Backend
 from snrbench.cli.data_option import config_on
+from snrbench.compare.trial.state import UNTIMED_SAMPLES, splits
 from snrbench.config.files import read_yaml
 from snrbench.config.load import load_study
 from snrbench.config.own_model import OwnModel

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from snrbench.advice.trial import Trial
+from snrbench.compare.trial.state import Trial
 from snrbench.config.fields import Count, EstimatorLabel, Positive, Schedule, Section, Seed, Sorted
 from snrbench.core import limits
 from snrbench.core.errors import UserError, check_limit

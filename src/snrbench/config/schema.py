@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from snrbench.advice.trial import Trial
+from snrbench.compare.trial.state import Trial
 from snrbench.config.advice import Advice, TrialSection
 from snrbench.config.cluster import Cluster
 from snrbench.config.data import DataSet
@@ -219,7 +219,7 @@ class Experiment(Section):
             raise UserError(f"the {name} model's likelihood decides data.binarize. Remove it")
         if self.advice and not (self.snr or self.trial):
             raise UserError(
-                "advice needs cells to rank or a trial to run. Add an snr section, or advice.trial"
+                "advice needs cells to list or a trial to run. Add an snr section, or advice.trial"
             )
         if (
             self.trial

@@ -4,13 +4,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
-from snrbench.advice.trial import baseline_label
+from snrbench.compare.suite.tasks import BATCH_SIZE, SIZES, TASKS, Task
 from snrbench.config.fields import Distinct, EstimatorLabel, Listed, Section, Text, lower
 from snrbench.core.errors import UserError, folded, unknown
 from snrbench.core.estimator_records import BUILT_IN
 from snrbench.core.estimators import labelled, table_order
-from snrbench.core.models import FAMILIES
-from snrbench.suite.tasks import BATCH_SIZE, SIZES, TASKS, Task
 
 # The top-level keys that would change the suite's results, and the values that it has for them.
 FIXED: dict[str, Any] = {"backends": ("torch",), "seed": 0, "dtype": "float32"}
@@ -51,7 +49,7 @@ class Suite(Section):
     @property
     def labels(self) -> tuple[str, ...]:
         """The leaderboard's estimators."""
-        baselines = map(baseline, self.chosen.values())
+        baselines = (task.baseline for task in self.chosen.values())
         return tuple(sorted({*self.estimators, *self.against, *baselines}, key=table_order))
 
     def experiments(self) -> dict[str, dict[str, Any]]:
@@ -61,18 +59,13 @@ class Suite(Section):
     def _experiment(self, task: Task) -> dict[str, Any]:
         (M, K), (Ms, Ks) = task.splits[0], zip(*task.splits, strict=True)
         train = {
-            "runs": {"estimator": baseline(task), "M": M, "K": K},
+            "runs": {"estimator": task.baseline, "M": M, "K": K},
             "epochs": task.epochs // 2,
             "batch_size": BATCH_SIZE,
             "learning_rate": task.rates[len(task.rates) // 2],
         }
         snr = {"estimators": self.labels, "M": Ms, "K": Ks, "max_samples": M * K}
         return {"model": task.model, "data": task.data, "train": train, "snr": snr}
-
-
-def baseline(task: Task) -> str:
-    family = FAMILIES.get(task.model["name"])
-    return baseline_label(bool(family and family.discrete), task.splits[0][1])
 
 
 def experiment_name(task: str) -> str:

@@ -6,7 +6,11 @@ from collections.abc import Sequence
 
 import xarray as xr
 
-from snrbench.core.errors import UserError
+from snrbench.compare.suite.board import ranked, with_rates
+from snrbench.compare.suite.check import checked_shift
+from snrbench.compare.suite.layout import LEADERBOARD_VARIABLES
+from snrbench.compare.suite.stored import stored_results
+from snrbench.compare.suite.tasks import BATCH_SIZE, VERSION, split_label
 from snrbench.plan.job import Job
 from snrbench.plan.suite import LeaderboardJob, TaskPlan
 from snrbench.stats.missing import with_reasons
@@ -14,11 +18,6 @@ from snrbench.store.collect import collect
 from snrbench.store.files import read_attributes, read_dataset
 from snrbench.store.layout import describe
 from snrbench.store.provenance import combined_provenance
-from snrbench.suite.board import best_rates, ranked
-from snrbench.suite.check import disagreement
-from snrbench.suite.layout import LEADERBOARD_VARIABLES
-from snrbench.suite.stored import stored_results
-from snrbench.suite.tasks import BATCH_SIZE, VERSION, split_label
 
 _OF_STORED = ("versions", "git_commit", "device", "kernel")
 _TIMES = ["seconds", "seconds_q1", "seconds_q3"]
@@ -72,11 +71,11 @@ def _results(plan: TaskPlan, stored: xr.Dataset) -> xr.Dataset:
     parts, shift, task = [], math.nan, plan.task
     if computed := [one for one in plan.labels if one not in plan.reused]:
         jobs = [one for one in plan.jobs if one not in (*plan.checks, plan.cost)]
-        parts.append(_tuned(_collected(plan, jobs, computed)))
+        parts.append(with_rates(_collected(plan, jobs, computed)))
     if plan.stored:
         kept = stored.sel(task=plan.name, drop=True).reset_coords(drop=True)
-        fresh = _collected(plan, plan.checks, [plan.baseline])
-        shift = _check(plan, kept.sel(estimator=plan.baseline), fresh.isel(estimator=0))
+        fresh = _collected(plan, plan.checks, [task.baseline])
+        shift = checked_shift(plan.name, kept.sel(estimator=task.baseline), fresh.isel(estimator=0))
         names = [*fresh, "declined", "learning_rate", "tuning_log_likelihood"]
         parts.append(kept[names].sel(estimator=plan.reused))
     found = xr.concat(parts, "estimator", join="exact").sel(estimator=list(plan.labels))
@@ -86,29 +85,9 @@ def _results(plan: TaskPlan, stored: xr.Dataset) -> xr.Dataset:
     return found.assign(cost.sel(estimator=list(plan.labels))).assign(
         stored=found["estimator"].isin(plan.reused),
         learning_rates=("rate", list(task.rates)),
-        baseline=plan.baseline,
+        baseline=task.baseline,
         settings=task.fingerprint,
         epochs=task.epochs,
         replicates=task.replicates,
         check_shift=shift,
     )
-
-
-def _tuned(found: xr.Dataset) -> xr.Dataset:
-    """With the chosen rates. Tasks have different rates, so `rate` keeps only their order."""
-    tuning = found["tuning_log_likelihood"]
-    return found.assign(
-        learning_rate=best_rates(tuning),
-        tuning_log_likelihood=tuning.mean("tuning_seed", skipna=False),
-    ).drop_vars(["rate", "tuning_seed"])
-
-
-def _check(plan: TaskPlan, stored: xr.Dataset, fresh: xr.Dataset) -> float:
-    """The largest change in a seed's likelihood. It raises unless the stored results hold here."""
-    if reason := disagreement(stored, fresh):
-        raise UserError(
-            f"the stored results don't hold on this machine. {plan.baseline} was run again on the "
-            f"task {plan.name}, and {reason}. To compute every estimator here, add "
-            "`stored: false` under `suite` in the config, and run the same command again"
-        )
-    return float(abs(fresh["seed_log_likelihood"] - stored["seed_log_likelihood"]).max())

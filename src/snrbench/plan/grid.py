@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 
-from snrbench.advice.trial import PATH_ESTIMATORS
+from snrbench.compare.trial.state import PATH_ESTIMATORS
 from snrbench.config.data import DataSet
 from snrbench.config.own import Code, code_of
 from snrbench.config.schema import REFERENCE_K, Config, Evaluate, Experiment, Snr, Train

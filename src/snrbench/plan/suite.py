@@ -7,9 +7,11 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from snrbench.compare.suite.stored import Contents, stored_contents
+from snrbench.compare.suite.tasks import BATCH_SIZE, SCHEDULE, Task
 from snrbench.config.own import Code
 from snrbench.config.schema import Config
-from snrbench.config.suite import Suite, baseline, experiment_name
+from snrbench.config.suite import Suite, experiment_name
 from snrbench.core.estimators import labelled
 from snrbench.plan.checks import estimator_checks, model_needs
 from snrbench.plan.compute import CostJob, TrainJob
@@ -18,8 +20,6 @@ from snrbench.plan.job import Job
 from snrbench.plan.placement import default_device
 from snrbench.plan.runs import Subject, Trained, Training
 from snrbench.plan.setup import SetupJob
-from snrbench.suite.stored import Contents, stored_contents
-from snrbench.suite.tasks import BATCH_SIZE, Task
 from snrbench.training.recipe import Recipe
 
 BOARD = "leaderboard"  # the name of its page
@@ -70,7 +70,7 @@ class RunsJob(TaskJob):
         return len(self.estimators) * len(self.splits) * len(self.seeds)
 
     def recipe(self, label: str, split: tuple[int, int], rate: float, seed: int) -> Recipe:
-        return Recipe(label, *split, rate, "constant", self.batch_size, seed)
+        return Recipe(label, *split, rate, SCHEDULE, self.batch_size, seed)
 
     def _trains(self, rates: Iterable[float]) -> list[Training]:
         runs = product(self.estimators, self.splits, rates, self.seeds) if self.long else ()
@@ -118,10 +118,6 @@ class TaskPlan:
     labels: tuple[str, ...]  # all of the leaderboard's estimators
     yours: tuple[str, ...]
     stored: Contents | None  # if the task's results are among them
-
-    @property
-    def baseline(self) -> str:
-        return baseline(self.task)
 
     @property
     def reused(self) -> list[str]:
@@ -201,7 +197,7 @@ class TaskPlan:
     @cached_property
     def checks(self) -> list[TaskJob]:
         """The baseline's jobs that show whether the stored results hold on this machine."""
-        labels = [self.baseline]
+        labels = [self.task.baseline]
         return (
             [self._gradients(labels), *self._runs(labels, self.task, tuned_here=False)]
             if self.stored

@@ -1,11 +1,15 @@
 """The jobs of a trial: its stages, and the runs that each stage asks for."""
 
-import math
+import json
 from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
 
-from snrbench.advice.trial import Choice, Stage, Trial, largest_state, read_state, runs_before
+from snrbench.compare.race import Choice
+from snrbench.compare.trial.state import Stage, Trial, largest_state, runs_before
 from snrbench.config.own import Code, code_of
 from snrbench.config.schema import Train
+from snrbench.core.errors import UserError
 from snrbench.plan.checks import estimator_checks, model_needs
 from snrbench.plan.compute import TrainJob
 from snrbench.plan.grid import Grid
@@ -64,18 +68,17 @@ class TrialStageJob(Job):
 
     def runs(self, choices: Sequence[Choice]) -> list[TrialRunJob]:
         """Those that this stage reads, given the state that it starts from."""
-        trial, full = self.trial, self.stage > Stage.EARLY
+        trial, stage = self.trial, self.stage
         return [
             TrialRunJob(
                 training=Training.of(self.setup, recipe, code_of([recipe.estimator], self.code)),
-                epochs=(epochs,),
+                epochs=(trial.epochs_before(stage),),
                 checkpoint_minutes=Train().checkpoint_minutes,
-                # A short run is a quarter of the training, so it gets a quarter of the scoring.
-                samples=trial.score_samples if full else math.ceil(trial.score_samples / 4),
+                samples=trial.samples_before(stage),
                 points=trial.score_points,
-                test=full,
+                test=stage > Stage.EARLY,
             )
-            for recipe, epochs in runs_before(self.stage, trial, choices)
+            for recipe in runs_before(stage, trial, choices)
         ]
 
 
@@ -91,3 +94,16 @@ def final_stages(grid: Grid) -> list[TrialStageJob]:
         )
         for trial in grid.experiment.trials(grid.config.seed)
     ]
+
+
+def state_text(choices: Sequence[Choice]) -> str:
+    return json.dumps([*map(asdict, choices)], indent=1)
+
+
+def read_state(path: Path) -> list[Choice]:
+    try:
+        return [Choice(**fields) for fields in json.loads(path.read_bytes())]
+    except (ValueError, TypeError):
+        raise UserError(
+            f"{path} is damaged or cut short. Delete it, and run the workflow again"
+        ) from None

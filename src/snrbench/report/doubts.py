@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from snrbench.advice.bounds import own_bound
 from snrbench.core.estimators import labelled
+from snrbench.report.bounds import own_bound
 from snrbench.report.entries import Entry, Table, plain
 from snrbench.stats import laws
 from snrbench.stats.tidy import tidy

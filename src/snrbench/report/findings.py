@@ -9,9 +9,9 @@ import xarray as xr
 
 from snrbench.core.estimators import IWAE, format_number
 from snrbench.report import frames
+from snrbench.report.choice_table import choice_words
 from snrbench.report.doubts import listed
 from snrbench.report.entries import number, to_error, with_error
-from snrbench.report.ranking import choice_words
 from snrbench.report.recommendation import Recommendation
 from snrbench.report.tables import slope
 from snrbench.report.training_tables import role_distances

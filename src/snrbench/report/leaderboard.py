@@ -10,12 +10,20 @@ import xarray as xr
 import yaml
 from altair.utils.schemapi import debug_mode
 
-from snrbench.advice.race import NEGLIGIBLE
+from snrbench.compare.suite.board import (
+    AHEAD,
+    BEHIND,
+    DECLINED,
+    DIVERGED,
+    LEVEL,
+    UNSTABLE,
+    WIDEST_TIE,
+)
 from snrbench.report import leaderboard_tables, tables
 from snrbench.report.citations import cited
 from snrbench.report.menus import Chart
 from snrbench.report.pages import Page, _render
-from snrbench.suite.board import AHEAD, BEHIND, DECLINED, DIVERGED, LEVEL, UNSTABLE, WIDEST_TIE
+from snrbench.stats.paired import NEGLIGIBLE
 
 _LOOKS = {
     AHEAD: ("beats the baseline", "#7fb9e0"),

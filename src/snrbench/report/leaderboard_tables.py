@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from snrbench.compare.suite.board import DECLINED, DIVERGED
 from snrbench.core.estimators import format_number
 from snrbench.core.models import ROLES
 from snrbench.report.entries import (
@@ -17,7 +18,6 @@ from snrbench.report.entries import (
     plain,
     with_error,
 )
-from snrbench.suite.board import DECLINED, DIVERGED
 
 _ENDS = ("", "_low", "_high")
 _GREEK = dict(zip(ROLES, "θφ", strict=True))

@@ -9,20 +9,18 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 import vl_convert
-import xarray as xr
 from altair.utils.schemapi import debug_mode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from snrbench import crosscheck
-from snrbench.advice.ranking import rank_choices
 from snrbench.core.memory import named_limit
 from snrbench.report import (
     charts,
+    choice_table,
     doubts,
     findings,
     frames,
     gaps,
-    ranking,
     snr_sections,
     tables,
     training_sections,
@@ -82,13 +80,6 @@ def _render(template: str, **values: Any) -> Page:
     return Page(html, exports)
 
 
-def _forecast(results: Results, snr: xr.Dataset) -> dict[str, Any]:
-    cost, training = map(results.datasets.get, ("cost", "training"))
-    rankings = rank_choices(snr, cost, training, results.experiment.get("advice", {}))
-    warnings = doubts.by_choice(snr.sel(backend=rankings.backend))
-    return ranking.section(rankings, warnings) | ({} if cost is None else cost.attrs)
-
-
 # Altair would check each part of a chart against its schema. The tests draw them all instead.
 @debug_mode(False)
 def experiment_page(results: Results, sweep: str | None = None) -> Page:
@@ -99,7 +90,7 @@ def experiment_page(results: Results, sweep: str | None = None) -> Page:
         sections["trial"] = datasets["advice"].attrs | {"budgets": budgets}
     if snr is not None:
         layers, shown = frames.layer_frame(snr), snr_sections.axes(snr)
-        sections["forecast"] = _forecast(results, snr)
+        sections["choices"] = choice_table.section(results, snr)
         sections["snr"] = snr_sections.headline(snr, looks, shown)
         sections["snr"] |= snr_sections.details(snr, looks, layers)
         sections["snr"]["laws"] = {axis: findings.model_laws(snr, axis) for axis in shown}

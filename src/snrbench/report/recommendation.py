@@ -8,8 +8,8 @@ import pandas as pd
 import xarray as xr
 
 from snrbench.core.models import Array
+from snrbench.report.choice_table import budget_words, choice_words
 from snrbench.report.entries import BLANK, Entry, Table, plain, with_error
-from snrbench.report.ranking import budget_words, choice_words
 
 _PLACES = ("recommended", "tied", "behind", "behind early", "dominated")
 _COUNTS = dict(enumerate(["two", "three", "four", "five", "six", "seven", "eight", "nine"], 2))
@@ -118,8 +118,8 @@ def _reason(row: Any, rows: pd.DataFrame) -> str:
 
 def _table(rows: pd.DataFrame) -> Table:
     places = rows["outcome"].map({name: i for i, name in enumerate(_PLACES)})
-    order = ["place", "seeds", "validation_gain", "forecast_rank"]
-    ordered = rows.assign(place=places).sort_values(order, ascending=[True, False, False, True])
+    order = ["place", "seeds", "validation_gain", "cosine"]
+    ordered = rows.assign(place=places).sort_values(order, ascending=[True, False, False, False])
     header = [
         "estimator",
         "M",

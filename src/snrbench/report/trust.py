@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from snrbench.advice.dataset import DENSITY_COUNTS
+from snrbench.compare.trial.dataset import DENSITY_COUNTS
 from snrbench.crosscheck import AGREE, DISAGREE
 from snrbench.report.doubts import doubts
 from snrbench.report.findings import Answer

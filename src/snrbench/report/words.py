@@ -155,11 +155,6 @@ WORDS = [
         "trial it has every sample in one group.",
     ),
     Word("gain", "gains?", "A choice's log p(x) for each data point, less that of the baseline."),
-    Word(
-        "forecast",
-        "forecasts?",
-        "An order of the choices from their measured gradients alone. No training backs it.",
-    ),
     Word("sweep", "sweep", "Several experiments that differ only in a setting of the model."),
     Word(
         "backend",

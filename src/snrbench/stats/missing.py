@@ -206,8 +206,9 @@ def _advice(advice: xr.Dataset) -> Iterator[Cause]:
     declined = np.char.startswith(outcome.values.astype(str), "declined")
     yield from _stated(_ALL, outcome.where(declined, ""))
     yield Cause("seconds", True, "the step is too large to time")
-    measured = r"(cosine|snr_theta|snr_phi|bias_phi|forecast_rank).*"
-    yield Cause(measured, v["forecast_rank"].isnull(), "the choice's gradients were not measured")
+    measured = r"(cosine|snr_theta|snr_phi|bias_phi|forecast_rank).*"  # older files have the last
+    unmeasured = v["snr_theta"].isnull() & v["snr_phi"].isnull()
+    yield Cause(measured, unmeasured, "the choice's gradients were not measured")
     yield Cause(measured, True, "the role has no parameters, or no gradient that can be resolved")
     yield Cause(_ALL, outcome == "diverged", "its training diverged")
     yield Cause(_ALL, v["epochs"].isnull(), "the choice was put out before it was trained")

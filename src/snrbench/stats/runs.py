@@ -2,9 +2,9 @@
 
 import numpy as np
 import xarray as xr
-from scipy.special import stdtrit
 
 from snrbench.core.estimators import labelled
+from snrbench.stats.paired import best, lead
 
 PAIRED = ("log_likelihood", "iwae_64")
 _PAIR_ENDS = ("", "_low", "_high", "_se")
@@ -43,14 +43,12 @@ def compare_runs(training: xr.Dataset) -> xr.Dataset:
 
 
 def _pair(differences: xr.DataArray) -> xr.Dataset:
-    """Runs with one seed share their start, batches and test noise, so those largely cancel."""
-    by_seed, by_point = differences.mean("point", skipna=False), differences.mean("seed")
-    mean, seeds = by_seed.mean("seed"), by_seed.count("seed")
-    half = xr.apply_ufunc(stdtrit, seeds - 1, 0.975) * _spread(by_seed, "seed") / seeds**0.5
-    error = _spread(by_point, "point") / differences.sizes["point"] ** 0.5
-    return xr.Dataset(
-        {"d": mean, "d_low": mean - half, "d_high": mean + half, "d_se": error, "seeds": seeds}
-    )
+    """The interval is over the seeds, and the standard error over the points."""
+    by_seed = differences.mean("point", skipna=False).transpose(..., "seed")
+    found = lead(by_seed.values)
+    over_seeds = found.named("d") | {"seeds": found.seeds}
+    error = _spread(differences.mean("seed"), "point") / differences.sizes["point"] ** 0.5
+    return xr.Dataset({k: (by_seed.dims[:-1], v) for k, v in over_seeds.items()}).assign(d_se=error)
 
 
 def run_choices(training: xr.Dataset) -> list[tuple[str, int, int]]:
@@ -64,11 +62,9 @@ def _selected(training: xr.Dataset) -> xr.DataArray:
 
     A rate at which a seed diverged can't win. Without validation points none of several is chosen.
     """
-    scores = training["validation_log_likelihood"].mean("seed", skipna=False)
-    values, chosen = scores.transpose("backend", "run").values, []
-    keys = run_choices(training)
-    for run, key in enumerate(keys):
-        rivals = np.flatnonzero([other == key for other in keys])
-        best = rivals[np.nan_to_num(values[:, rivals], nan=-np.inf).argmax(1)]
-        chosen.append((best == run) & (np.isfinite(values[:, run]) | (len(rivals) == 1)))
-    return xr.DataArray(np.transpose(chosen), dims=("backend", "run"))
+    scores = training["validation_log_likelihood"].transpose("backend", "run", "seed").values
+    keys, chosen = run_choices(training), np.ones(scores.shape[:2], bool)
+    for key in set(keys):
+        if len(rivals := np.flatnonzero([other == key for other in keys])) > 1:
+            chosen[:, rivals] = best(scores[:, rivals])
+    return xr.DataArray(chosen, dims=("backend", "run"))

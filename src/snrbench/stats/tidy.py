@@ -1,4 +1,4 @@
-"""Variables of snr.nc as rows of a table, for ranking and for charts."""
+"""Variables of snr.nc as rows of a table, for tables and charts."""
 
 import numpy as np
 import pandas as pd
@@ -43,6 +43,12 @@ def with_interval(snr: xr.Dataset, name: str) -> xr.Dataset:
     """A variable and the ends of its interval, as `value`, `low` and `high`."""
     names = {name: "value", f"{name}_low": "low", f"{name}_high": "high"}
     return snr[list(names)].rename(names)
+
+
+def biased(snr: xr.Dataset) -> xr.DataArray:
+    """Whether the bias against L_K's gradient can be told from zero, and from rounding."""
+    own = snr[["bias", "bias_low", "target_norm"]].sel(target="L_K", drop=True)
+    return (own["bias_low"] > 0) & (own["bias"] > ROUNDING * own["target_norm"])
 
 
 def relative(snr: xr.Dataset, name: str, target: str) -> xr.Dataset:

@@ -175,7 +175,6 @@ ADVICE_VARIABLES = VARIABLES | {
     "snr_theta": ("mean total signal-to-noise ratio of theta", "1"),
     "snr_phi": ("mean total signal-to-noise ratio of phi", "1"),
     "bias_phi": ("phi's bias over the norm of L_K's gradient, or 0 if none was found", "1"),
-    "forecast_rank": ("place among the measured choices before any training, from 1", "1"),
     "epochs": ("epochs that the choice was trained for", "1"),
     "seeds": ("seeds that the choice was trained with", "1"),
     "validation_log_likelihood": ("validation log likelihood, averaged over the seeds", _NATS),

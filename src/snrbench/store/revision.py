@@ -16,7 +16,7 @@ REVISIONS = {
     "collect_training": 1,
     "train_trial_run": 1,
     "advance_trial": 1,
-    "collect_advice": 2,
+    "collect_advice": 3,
     "measure_gradients": 1,
     "tune_rates": 1,
     "train_tuned": 1,

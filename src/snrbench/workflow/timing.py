@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from snrbench.advice.trial import Stage, largest_state
 from snrbench.backends import load_backend
 from snrbench.backends.estimator_checks import declined
 from snrbench.backends.noise import Noise
 from snrbench.backends.own_model import data_of
 from snrbench.backends.protocol import Backend
+from snrbench.compare.trial.state import Stage, largest_state
 from snrbench.config.load import Study
 from snrbench.data import Data
 from snrbench.jobs.checks import checked_model

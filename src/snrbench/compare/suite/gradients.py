@@ -3,10 +3,10 @@
 import numpy as np
 import xarray as xr
 
+from snrbench.compare.suite.tasks import split_label
 from snrbench.core.models import ROLES
 from snrbench.stats import laws
-from snrbench.stats.tidy import ROUNDING, relative, with_interval
-from snrbench.suite.tasks import split_label
+from snrbench.stats.tidy import biased, relative, with_interval
 
 # θ should follow the likelihood. That doesn't depend on φ, which can only follow the bound.
 _TARGETS = {"theta": "log_p", "phi": "L_K"}
@@ -33,8 +33,7 @@ def summary(cell: xr.Dataset) -> xr.Dataset:
             for name, one in intervals.items()
             for field, end in _ENDS.items()
         }
-        own = part.sel(target="L_K", drop=True)
-        found["biased"] = (own["bias_low"] > 0) & (own["bias"] > ROUNDING * own["target_norm"])
+        found["biased"] = biased(part)
         exact = cell["snr_exact"].values[:, cell["role"].values == role]
         found["snr_exact"] = xr.DataArray(np.mean(exact, 1), dims="estimator")
         roles.append(xr.Dataset(found).expand_dims(role=[role], axis=-1))

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from snrbench.advice.trial import Choice, Trial
+from snrbench.compare.race import Choice
+from snrbench.compare.trial.state import Trial
 from snrbench.core.estimators import format_number
 from snrbench.stats.missing import with_reasons
 from snrbench.store.layout import ADVICE_VARIABLES, describe
@@ -21,7 +22,7 @@ _VALUES = (
         for name in ("cosine", "snr_theta", "snr_phi", "gain")
         for end in ("", "_low", "_high")
     ),
-    *("bias_phi", "seconds", "forecast_rank", "epochs", "seeds"),
+    *("bias_phi", "seconds", "epochs", "seeds"),
     *("validation_log_likelihood", "validation_gain", "log_likelihood"),
 )
 

@@ -1,16 +1,11 @@
 """From scores to places, and whether stored ones hold."""
 
 import numpy as np
-import pandas as pd
 import pytest
 import xarray as xr
-from hypothesis import given
-from hypothesis import strategies as st
 
-from snrbench.suite.board import beats, best_rates, places, ranked
-from snrbench.suite.check import disagreement
-from snrbench.suite.prediction import CHOOSING, HELD_OUT, RULES, chosen_rule, noise_ceiling
-from snrbench.suite.tasks import TASKS
+from snrbench.compare.suite.board import best_rates, ranked
+from snrbench.compare.suite.check import disagreement
 
 NAN, LUCK = np.nan, np.array([0.0, 1, -1, 2, -2])  # what a seed adds to every estimator's score
 WOBBLE = np.array([1.0, -1, 0, 1, -1])
@@ -58,23 +53,6 @@ def test_validation_picks_the_split_and_the_seeds_pair_up():
     assert own.log_likelihood_high == pytest.approx(0.1 + 2.776 * (2.5 / 5) ** 0.5, abs=1e-3)
 
 
-def test_noise_buys_no_place():
-    scores = np.array([0 * WOBBLE, -0.1 + 0 * WOBBLE, -1 + 5 * WOBBLE])
-    assert places(scores).tolist() == [1, 2, 2]
-
-
-@given(st.integers(0, 10**6), st.integers(1, 12))
-def test_places_follow_the_means_whatever_the_order(seed, count):
-    random = np.random.default_rng(seed)
-    scores = random.normal(size=(count, 1)) + 0.3 * random.normal(size=(count, 5))
-    found, order = places(scores), random.permutation(count)
-    assert (places(scores[order] + LUCK) == found[order]).all()
-    assert (np.diff(found[np.argsort(-scores.mean(1))]) >= 0).all()
-    for first, second in zip(*np.nonzero(found[:, None] == found), strict=True):
-        assert not beats(scores[first], scores[second])
-    assert all(place == 1 + (found < place).sum() for place in found)
-
-
 def test_a_rate_at_which_a_seed_diverged_cant_win():
     scores = [[[0, 0], [1, 1], [9, NAN]], [[NAN, NAN]] * 3]
     tuning = xr.DataArray(scores, {"rate": [1, 2, 3]}, ("estimator", "rate", "tuning_seed"))
@@ -100,18 +78,3 @@ def test_stored_results_may_differ_by_rounding_alone(snr, shift, found):
 
     reason = disagreement(result(1, 0), result(snr, shift))
     assert found in reason and bool(found) == bool(reason)
-
-
-def test_the_ceiling_is_what_the_true_order_reaches():
-    random = np.random.default_rng(0)
-    truth = pd.Series(random.normal(size=2000))
-    seeds = pd.DataFrame(truth.values[:, None] + 2 * random.normal(size=(2000, 5)))
-    reached = truth.corr(seeds.mean(axis=1), method="spearman")
-    assert noise_ceiling(seeds) == pytest.approx(reached, abs=0.03)
-
-
-def test_the_held_out_tasks_have_no_say_in_the_rule():
-    assert sorted(CHOOSING + HELD_OUT) == sorted(TASKS)
-    rules, limits = pd.DataFrame(0.0, list(RULES), TASKS), pd.DataFrame(1.0, ["ceiling"], TASKS)
-    rules.loc["snr_phi", list(HELD_OUT)], rules.loc["bias_phi", CHOOSING[0]] = 1, 0.1
-    assert chosen_rule(rules, limits) == "bias_phi"

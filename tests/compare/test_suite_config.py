@@ -96,7 +96,7 @@ def test_stored_results_serve_only_the_settings_that_made_them(monkeypatch):
     everything = set(BUILT_IN)
     assert computed(stored=False) == computed(top={"gpu": True}) == everything
     with monkeypatch.context() as patch:
-        patch.setattr("snrbench.suite.tasks.VERSION", 0)
+        patch.setattr("snrbench.compare.suite.tasks.VERSION", 0)
         assert computed() == everything
     before = computed()
     monkeypatch.setitem(REVISIONS, "measure_snr", REVISIONS["measure_snr"] + 1)

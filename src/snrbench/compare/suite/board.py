@@ -2,10 +2,10 @@
 
 import numpy as np
 import xarray as xr
-from scipy.special import stdtrit
 
-from snrbench.advice.race import NEGLIGIBLE
+from snrbench.compare.race import best_rate
 from snrbench.core.models import Array
+from snrbench.stats.paired import beats, lead, places
 
 AHEAD, LEVEL, BEHIND = "ahead", "level", "behind"
 UNSTABLE, DECLINED, DIVERGED = "unstable", "declined", "diverged"
@@ -14,41 +14,25 @@ WIDEST_TIE = 1  # nats. A gain with a wider half interval is no tie: some seed h
 
 def best_rates(tuning: xr.DataArray) -> xr.DataArray:
     """The `rate` with the best mean over the tuning seeds, of those at which none diverged."""
-    scores = tuning.mean("tuning_seed", skipna=False)
-    best = tuning["rate"][scores.fillna(-np.inf).argmax("rate")]
-    return best.drop_vars("rate").where(scores.notnull().any("rate"))
+    scores = tuning.transpose(..., "rate", "tuning_seed")
+    one_each = scores.isel(rate=0, tuning_seed=0, drop=True)
+    return one_each.copy(data=best_rate(scores["rate"].values, scores.values))
 
 
-def half_width(values: Array, level: float = 0.95) -> Array:
-    """Of the t interval of the mean along the last axis."""
-    n = values.shape[-1]
-    return np.asarray(stdtrit(n - 1, (1 + level) / 2) * values.std(-1, ddof=1) / np.sqrt(n))
+def with_rates(runs: xr.Dataset) -> xr.Dataset:
+    """With the chosen rates. Tasks have different rates, so `rate` keeps only their order."""
+    tuning = runs["tuning_log_likelihood"]
+    return runs.assign(
+        learning_rate=best_rates(tuning),
+        tuning_log_likelihood=tuning.mean("tuning_seed", skipna=False),
+    ).drop_vars(["rate", "tuning_seed"])
 
 
-def beats(first: Array, second: Array) -> bool:
-    """Whether a lead is clear of the seeds' noise, and large enough to matter. They are paired."""
-    return bool((first - second).mean() > max(half_width(first - second), NEGLIGIBLE))
-
-
-def places(scores: Array) -> Array:
-    """Each row's place, from its scores [rows, seeds], or 0 if it has a NaN.
-
-    In order of their means, rows share a place until one of them beats the next row, which starts
-    another. So no row shares a place with one that beats it, or passes one by being noisy.
-    """
-    found, means, sharing = np.zeros(len(scores), int), scores.mean(1), list[int]()
-    for count, row in enumerate(np.argsort(-means, kind="stable")[: np.isfinite(means).sum()], 1):
-        if any(beats(scores[other], scores[row]) for other in sharing):
-            sharing = []
-        found[row] = count - len(sharing)
-        sharing.append(row)
-    return found
-
-
-def _with_ends(name: str, seeds: xr.DataArray) -> dict[str, xr.DataArray]:
-    mean = seeds.mean("seed", skipna=False)
-    half = xr.apply_ufunc(half_width, seeds, input_core_dims=[["seed"]])
-    return {name: mean, f"{name}_low": mean - half, f"{name}_high": mean + half}
+def _over_seeds(name: str, seeds: xr.DataArray) -> dict[str, xr.DataArray]:
+    """The mean and its interval, or NaN if any seed diverged."""
+    whole = seeds.where(seeds.notnull().all("seed")).transpose(..., "seed")
+    found = lead(whole.values).named(name)
+    return {key: xr.DataArray(values, dims=whole.dims[:-1]) for key, values in found.items()}
 
 
 def ranked(task: xr.Dataset) -> xr.Dataset:
@@ -69,10 +53,10 @@ def ranked(task: xr.Dataset) -> xr.Dataset:
             return AHEAD
         if beats(baseline.values, scores):
             return BEHIND
-        return UNSTABLE if half_width(scores - baseline.values) > WIDEST_TIE else LEVEL
+        return UNSTABLE if lead(scores, baseline.values).half > WIDEST_TIE else LEVEL
 
     rate, grid = task["learning_rate"], task["learning_rates"]
-    means = _with_ends("log_likelihood", seeds) | _with_ends("gain", seeds - baseline)
+    means = _over_seeds("log_likelihood", seeds) | _over_seeds("gain", seeds - baseline)
     return task.assign(means).assign(
         elbo_gap=task["seed_elbo_gap"].mean("seed", skipna=False),
         diverged_seeds=(seeds.isnull() & runs).sum("seed"),

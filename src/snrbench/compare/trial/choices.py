@@ -6,10 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from snrbench.advice.trial import Choice, Trial, baseline_label, splits, tried_labels
 from snrbench.backends.estimator_checks import declined
 from snrbench.backends.noise import Noise
 from snrbench.backends.protocol import Backend
+from snrbench.compare.race import Choice
+from snrbench.compare.trial.state import Trial, baseline_label, splits, tried_labels
 from snrbench.core import limits
 from snrbench.core.errors import UserError
 from snrbench.core.estimators import Estimator

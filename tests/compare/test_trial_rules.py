@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from snrbench.advice import race
-from snrbench.advice.dataset import advice_dataset
-from snrbench.advice.shortlist import drop_beaten
-from snrbench.advice.trial import Choice, Stage, Trial, largest_state, runs_before, splits
+from snrbench.compare.race import Choice, Scores
+from snrbench.compare.trial.dataset import advice_dataset
+from snrbench.compare.trial.decisions import DECIDING, decide
+from snrbench.compare.trial.state import Stage, Trial, largest_state, runs_before, splits
 from snrbench.core.errors import UserError
 from snrbench.report.recommendation import recommendations
 
@@ -25,12 +25,20 @@ def field(*names, rates=(0.003,)):
     return [Choice(label, 16 // int(K), int(K), list(rates)) for label, K in pairs]
 
 
-def scored(choices, by_seed):
-    return {
-        TRIAL.recipe(one, one.rates[0], seed): value
-        for one, values in zip(choices, by_seed, strict=True)
-        for seed, value in enumerate(values)
-    }
+def scored(choices, validation, test=None):
+    """A `run` whose scores are listed by choice and seed."""
+    rows = {one.name: i for i, one in enumerate(choices)}
+    return lambda one, _, seed: Scores(
+        *(scores[rows[one.name]][seed] for scores in (validation, test or validation))
+    )
+
+
+def by_rate(rates, scores):
+    return lambda _, rate, __: Scores(scores[rates.index(rate)])
+
+
+def shortlist(choices):
+    decide(Stage.SHORTLIST, TRIAL, choices, lambda *_: Scores(0))
 
 
 def outcomes(choices):
@@ -39,11 +47,7 @@ def outcomes(choices):
 
 def finish(validation, test=None):
     choices = field("iwae 16", "dreg 16", "stl 16")
-    for one in choices:
-        one.values |= {"epochs": 40}
-    race.decide_final(TRIAL, choices, scored(choices, validation))
-    finalists = [one for one in choices if one.outcome != "diverged"]
-    race.note_test_scores(TRIAL, finalists, choices[0], scored(choices, test or validation))
+    decide(Stage.FINAL, TRIAL, choices, scored(choices, validation, test))
     dataset = advice_dataset({TRIAL: choices}).assign_attrs(learning_rates=RATES)
     return choices, recommendations(dataset)[0].sentence
 
@@ -62,7 +66,7 @@ def test_a_choice_is_dropped_only_if_beaten_in_both_direction_and_noise():
     for one, values in zip(choices, measured, strict=True):
         for name, value, half in zip(("cosine", "snr_phi"), values, (0.01, 0.1), strict=True):
             one.values |= {f"{name}_low": value - half, f"{name}_high": value + half}
-    drop_beaten(choices)
+    shortlist(choices)
     # The baseline is beaten too, and the last one's noise overlaps its rival's.
     assert outcomes(choices) == ["", "", "", "dominated", ""]
     assert choices[3].beaten_by == "dreg-M1-K16"
@@ -73,33 +77,31 @@ def test_a_cleaner_gradient_of_a_looser_bound_drops_nothing():
     for one, value in zip(choices, (0.5, 0.9, 0.7), strict=True):
         ends = (f"{name}_{end}" for name in ("cosine", "snr_phi") for end in ("low", "high"))
         one.values |= dict.fromkeys(ends, value)
-    drop_beaten(choices)
+    shortlist(choices)
     assert outcomes(choices) == ["", "", ""]
 
 
 def test_a_lead_of_the_lowest_rate_that_was_tried_keeps_the_next_higher_one():
     (one,) = choices = field("iwae 16", rates=RATES[1:])
-    by_rate = zip(RATES[1:], [-4, -5, -9], strict=True)
-    race.decide_early(TRIAL, choices, {TRIAL.recipe(one, rate, 0): s for rate, s in by_rate})
+    decide(Stage.EARLY, TRIAL, choices, by_rate(RATES[1:], [-4, -5, -9]))
     assert one.rates == [0.003, 0.01]
 
 
 def test_an_early_lead_of_a_loose_bound_puts_no_tighter_one_out():
     choices = field("iwae 16", "dreg 1", "piwae 4", "dreg 4", "stl 16", "iwae 1")
-    race.decide_early(TRIAL, choices, scored(choices, [[-9], [-1], [-2], [-3], [-8], [-7]]))
+    decide(Stage.EARLY, TRIAL, choices, scored(choices, [[-9], [-1], [-2], [-3], [-8], [-7]]))
     assert outcomes(choices) == ["", "", "", "", "", "behind early"]
 
 
 def test_an_early_lead_of_a_high_rate_keeps_the_next_lower_one():
     (one,) = choices = field("iwae 16", rates=RATES)
-    by_rate = zip(RATES, [-9, -5, -4, math.nan], strict=True)
-    race.decide_early(TRIAL, choices, {TRIAL.recipe(one, rate, 0): s for rate, s in by_rate})
+    decide(Stage.EARLY, TRIAL, choices, by_rate(RATES, [-9, -5, -4, math.nan]))
     assert one.rates == [0.003, 0.01]
 
 
 def test_the_best_three_and_the_baseline_get_more_seeds():
     choices = field("iwae 16", "dreg 16", "stl 16", "ciwae 16", "piwae 4", "dreg 1")
-    race.decide_late(TRIAL, choices, scored(choices, [[-9], [-1], [-5], [-2], [-3], [-math.inf]]))
+    decide(Stage.LATE, TRIAL, choices, scored(choices, [[-9], [-1], [-5], [-2], [-3], [-math.inf]]))
     assert outcomes(choices) == ["", "", "behind", "", "", "diverged"]
     assert len(runs_before(Stage.FINAL, TRIAL, choices)) == 4 * 3
 
@@ -124,6 +126,19 @@ def test_a_lead_within_the_spread_goes_to_the_simplest():
     assert "No other choice was clearly better over three seeds" in sentence
 
 
+def test_a_lead_of_three_standard_errors_over_three_seeds_is_still_a_tie():
+    gains = np.array([0.1, 0.2, 0.3])
+    assert gains.mean() > 3 * stats.sem(gains) and stats.ttest_1samp(gains, 0).pvalue > 0.05
+    choices, _ = finish([[-5] * 3, gains - 5, [-6] * 3])
+    assert outcomes(choices) == ["recommended", "tied", "behind"]
+
+
+def test_a_noisy_leader_doesnt_save_a_baseline_that_another_finalist_beats():
+    choices, _ = finish([[-6, -6, -6], [-5, -5, -5], [-4.5, -5.4, -4.8]])
+    assert outcomes(choices) == ["behind", "recommended", "tied"]
+    assert choices[0].beaten_by == choices[1].name
+
+
 def test_two_that_tie_and_both_beat_the_baseline():
     choices, sentence = finish([[-5, -5, -5], [-4.1, -3.9, -4], [-3.8, -4.1, -4]])
     assert outcomes(choices) == ["behind", "recommended", "tied"]
@@ -146,20 +161,30 @@ def test_a_choice_that_diverges_with_one_seed_is_not_recommended():
         finish([[-5, math.nan, -5]] * 3)
 
 
-@given(st.randoms(use_true_random=False))
-def test_a_stage_asks_for_no_more_runs_than_were_planned(random):
-    choices = largest_state(Stage.FORM, TRIAL, False, None)
-    decisions = {
-        Stage.SHORTLIST: lambda _, __, scores: race.narrow_rates(
-            TRIAL, choices, race.best_rate(TRIAL, choices[0], scores)[1]
-        ),
-        Stage.EARLY: race.decide_early,
-        Stage.LATE: race.decide_late,
-    }
-    for stage, decide in decisions.items():
-        later = Stage(stage + 1)
-        planned = len(runs_before(later, TRIAL, largest_state(stage, TRIAL, False, choices)))
-        runs = runs_before(stage, TRIAL, choices)
-        decide(TRIAL, choices, {recipe: random.random() for recipe, _ in runs})
-        assert 0 < len(runs_before(later, TRIAL, choices)) <= planned
-        assert not choices[0].outcome
+def whole_trial(seed, test_seed=0, luck=0):
+    """A trial in memory. Gives its choices, and each stage's planned, listed and made runs."""
+    choices, runs = largest_state(Stage.FORM, TRIAL, False, None), []
+    random, test = np.random.default_rng(seed), np.random.default_rng(test_seed)
+    merit = {(one.name, rate): random.normal() for one in choices for rate in RATES}
+    planned = choices
+
+    def run(choice, rate, seed):
+        runs[-1][2].append(TRIAL.recipe(choice, rate, seed))
+        return Scores(merit[choice.name, rate] + 0.3 * random.normal() + luck * seed, test.normal())
+
+    for stage in DECIDING:
+        most, listed = (runs_before(stage, TRIAL, state) for state in (planned, choices))
+        runs.append((most, listed, []))
+        planned = largest_state(stage, TRIAL, False, choices)
+        decide(stage, TRIAL, choices, run)
+        assert stage == Stage.FINAL or not choices[0].outcome
+    return choices, runs
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_whole_trial_keeps_to_its_plan_and_ignores_test_scores_and_a_seeds_luck(seed):
+    choices, runs = whole_trial(seed)
+    assert all(made == listed and 0 < len(made) <= len(most) for most, listed, made in runs)
+    assert outcomes(choices).count("recommended") == 1 and all(outcomes(choices))
+    other, _ = whole_trial(seed, test_seed=1, luck=8)
+    assert [(one.outcome, one.rates) for one in other] == [(k.outcome, k.rates) for k in choices]

@@ -5,8 +5,11 @@ import json
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from snrbench.compare.trial.state import baseline_label
+from snrbench.core.models import FAMILIES
+
 VERSION = 1
-BATCH_SIZE = 20
+BATCH_SIZE, SCHEDULE = 20, "constant"
 _MODELS, _POINTS = "snrbench.suite.models", "snrbench.suite.points"
 
 
@@ -26,6 +29,11 @@ class Task:
     replicates: int = 500
     reference_K: int = 2000
     long: bool = False  # each run is a job of its own, and saves checkpoints
+
+    @property
+    def baseline(self) -> str:
+        family = FAMILIES.get(self.model["name"])
+        return baseline_label(bool(family and family.discrete), self.splits[0][1])
 
     @property
     def fingerprint(self) -> str:

@@ -1,16 +1,14 @@
 """A trial's settings and state, and which runs each of its stages reads.
 
-Planning imports this module, so it needs nothing heavier than the standard library's JSON.
+Planning imports this module, so it must stay quick to import.
 """
 
-import json
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, replace
 from enum import IntEnum
-from pathlib import Path
 
-from snrbench.core.errors import UserError
+from snrbench.compare.race import Choice, racing, runs_of
 from snrbench.core.estimators import labelled, unbiased_estimator
 from snrbench.training.recipe import Recipe
 
@@ -50,31 +48,19 @@ class Trial:
     def short_epochs(self) -> int:
         return math.ceil(self.epochs / 4)
 
-    def recipe(self, choice: "Choice", rate: float, seed: int) -> Recipe:
-        return Recipe(
-            choice.estimator, choice.M, choice.K, rate, self.schedule, self.batch_size, seed
-        )
+    def epochs_before(self, stage: Stage) -> int:
+        """Those of the runs that a stage reads."""
+        return self.short_epochs if stage <= Stage.EARLY else self.epochs
 
+    def seeds_before(self, stage: Stage) -> tuple[int, ...]:
+        return self.seeds if stage == Stage.FINAL else self.seeds[:1]
 
-@dataclass
-class Choice:
-    """An estimator, M and K in a trial. A trial's state is a list of them, the baseline first."""
+    def samples_before(self, stage: Stage) -> int:
+        """A short run is a quarter of the training, so it gets a quarter of the scoring."""
+        return math.ceil(self.score_samples / 4) if stage <= Stage.EARLY else self.score_samples
 
-    estimator: str
-    M: int
-    K: int
-    rates: list[float]  # the learning rates that it is still tried with
-    outcome: str = ""  # empty while it is in the race. store/layout.py lists the others
-    beaten_by: str = ""  # the `name` of the choice that put it out
-    values: dict[str, float] = field(default_factory=dict)  # by their names in advice.nc
-
-    @property
-    def name(self) -> str:
-        return f"{self.estimator}-M{self.M}-K{self.K}"
-
-
-def racing(choices: Sequence[Choice]) -> list[Choice]:
-    return [choice for choice in choices if not choice.outcome]
+    def recipe(self, choice: Choice, rate: float, seed: int) -> Recipe:
+        return choice.recipe(rate, seed, self.schedule, self.batch_size)
 
 
 def baseline_label(discrete: bool, samples: int) -> str:
@@ -101,17 +87,15 @@ def splits(samples: int, discrete: bool) -> list[tuple[int, int]]:
     return list(dict.fromkeys((samples // K, K) for K in Ks))
 
 
-def runs_before(stage: Stage, trial: Trial, choices: Sequence[Choice]) -> list[tuple[Recipe, int]]:
-    """The runs that `stage` reads, each with its epochs, given the state that it starts from."""
-    entrants = choices[:1] if stage == Stage.SHORTLIST else racing(choices)
-    seeds = trial.seeds if stage == Stage.FINAL else trial.seeds[:1]
-    epochs = trial.short_epochs if stage <= Stage.EARLY else trial.epochs
-    return [
-        (trial.recipe(one, rate, seed), epochs)
-        for one in entrants
-        for rate in one.rates
-        for seed in seeds
-    ]
+def entrants(stage: Stage, choices: Sequence[Choice]) -> Sequence[Choice]:
+    """Those in the race before `stage`. The shortlist needs only the baseline's runs."""
+    return choices[:1] if stage == Stage.SHORTLIST else choices
+
+
+def runs_before(stage: Stage, trial: Trial, choices: Sequence[Choice]) -> list[Recipe]:
+    """The runs that `stage` reads, given the state that it starts from."""
+    runs = runs_of(entrants(stage, choices), trial.seeds_before(stage))
+    return [trial.recipe(*one) for one in runs]
 
 
 def largest_state(
@@ -131,16 +115,3 @@ def largest_state(
     if stage == Stage.EARLY:
         return [replace(one, rates=one.rates[:2]) for one in (baseline, *others)]
     return [replace(one, rates=one.rates[:1]) for one in (baseline, *others[:FINALISTS])]
-
-
-def state_text(choices: Sequence[Choice]) -> str:
-    return json.dumps([*map(asdict, choices)], indent=1)
-
-
-def read_state(path: Path) -> list[Choice]:
-    try:
-        return [Choice(**fields) for fields in json.loads(path.read_bytes())]
-    except (ValueError, TypeError):
-        raise UserError(
-            f"{path} is damaged or cut short. Delete it, and run the workflow again"
-        ) from None

@@ -16,14 +16,15 @@ from stored import make, run_study
 from workspace import snakemake
 
 from snrbench import cli
+from snrbench.compare.suite import stored
+from snrbench.compare.suite.tasks import SIZES
 from snrbench.config.load import load_study
 from snrbench.core.errors import UserError
 from snrbench.core.estimator_records import BUILT_IN
 from snrbench.jobs.run import run_job
 from snrbench.plan.suite import suite_page
 from snrbench.report.leaderboard import leaderboard_page
-from snrbench.suite import models, points, stored
-from snrbench.suite.tasks import SIZES
+from snrbench.suite import models, points
 
 AGAIN = "Make the stored results again, as docs/suite.md says"
 MINE = """
@@ -56,12 +57,6 @@ def test_the_stored_results_are_whole_and_have_no_times():
     assert contents.tasks == {name: one.fingerprint for name, one in SIZES["small"].items()}, AGAIN
     assert not [name for name in board if "seconds" in name]
     assert len(board.attrs["git_commit"]) == 40 and "/" not in board.attrs["config"]
-
-
-def test_the_docs_tables_are_those_of_the_stored_results():
-    command = runpy.run_path(ROOT / "benchmarks" / "suite.py")
-    text = command["PAGE"].read_text(encoding="utf-8")
-    assert command["with_tables"](text) == text, "Run: python -m benchmarks.suite predict"
 
 
 @pytest.mark.parametrize(

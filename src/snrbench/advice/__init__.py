@@ -1,1 +1,0 @@
-"""Rankings, shortlists and recommendations, as data. The report puts them into words."""
