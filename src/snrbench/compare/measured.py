@@ -4,29 +4,26 @@ import pandas as pd
 import xarray as xr
 
 from snrbench.core.models import ROLES, SHARED
-from snrbench.stats.tidy import biased, relative, tidy, with_interval
+from snrbench.stats.tidy import biased, ends, named, relative, tidy, with_interval
 
 CHOICE = ["estimator", "M", "K"]
 
 
 def measured_rows(snr: xr.Dataset, backend: str) -> pd.DataFrame:
-    """A row for each model, estimator and cell: from `backend`, or where it declined, the other."""
-    name = "snr_total_mean" if "snr_total_mean" in snr else "snr_mean"
-    by_role = with_interval(snr, name).assign(
-        biased=biased(snr), bias=relative(snr, "bias", "L_K")["value"]
-    )
-    # Where a role has no parameters of its own, the shared ones stand for it.
-    roles = set(snr["role"].values)
-    parts = {role: SHARED if role not in roles and SHARED in roles else role for role in ROLES}
-    columns = {
-        f"{role}_{key}": values.sel(part=parts[role], drop=True)
-        for role in ROLES
-        for key, values in by_role.items()
-    }
-    cosine = with_interval(snr.sel(target="log_p", part=parts["theta"], drop=True), "cosine")
-    columns |= {f"cosine_{key}": values for key, values in cosine.items()}
-    gap = {"gap": snr["bound_gap"], "gap_half": snr["bound_gap_high"] - snr["bound_gap"]}
-    measured = columns["theta_value"].fillna(columns["phi_value"])
-    frame = tidy(xr.Dataset(columns | gap | {"value": measured}))
+    """A row for each model, estimator and cell: from `backend`, or where it declined, the other.
+
+    The cosine, the SNRs and the biases have their names in advice.nc.
+    """
+    name, roles = "snr_total_mean" if "snr_total_mean" in snr else "snr_mean", snr["role"].values
+    columns = {"gap": snr["bound_gap"], "gap_half": snr["bound_gap_high"] - snr["bound_gap"]}
+    for role in ROLES:
+        # Where a role has no parameters of its own, the shared ones stand for it.
+        own = snr.sel(part=SHARED if role not in roles and SHARED in roles else role, drop=True)
+        columns |= named(with_interval(own, name), f"snr_{role}")
+        columns[f"bias_{role}"] = relative(own, "bias", "L_K")["value"]
+        columns[f"biased_{role}"] = biased(own)
+        if role == "theta":
+            columns |= {key: own[key].sel(target="log_p", drop=True) for key in ends("cosine")}
+    frame = tidy(xr.Dataset(columns | {"value": columns["snr_theta"].fillna(columns["snr_phi"])}))
     frame = frame.sort_values("backend", key=lambda names: names != backend, kind="stable")
     return frame.drop_duplicates(["model", *CHOICE]).sort_index()

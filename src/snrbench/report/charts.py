@@ -6,10 +6,11 @@ from typing import TypeAlias
 import altair as alt
 import pandas as pd
 
-from snrbench.report.frames import OTHER_AXIS, SYMBOLS
+from snrbench.report.frames import OTHER_AXIS
 from snrbench.report.looks import Looks
 from snrbench.report.marks import panel
 from snrbench.report.menus import Chart, Menus, layered
+from snrbench.report.words import SYMBOLS
 from snrbench.stats.tidy import CHECKPOINT
 
 Titles: TypeAlias = Mapping[str, str]  # of each role's panel

@@ -16,16 +16,21 @@ from snrbench.report import doubts
 from snrbench.report.bounds import with_own_gaps
 from snrbench.report.entries import (
     BLANK,
+    CHOICE_COLUMNS,
+    STEP_COLUMN,
+    Columns,
     Entry,
     Table,
     between,
-    plain,
+    shown,
     snr_entry,
+    table_of,
     with_error,
     with_warnings,
 )
-from snrbench.report.frames import SYMBOLS
 from snrbench.report.results import Results
+from snrbench.report.words import SYMBOLS, budget_words
+from snrbench.stats.tidy import ends
 
 
 class Budget(NamedTuple):
@@ -90,40 +95,18 @@ def _trained(training: xr.Dataset) -> dict[tuple[str, int, int], float]:
     }
 
 
-def budget_words(unit: str, amount: float) -> str:
-    if unit == "samples":
-        return f"{amount:,.0f} sample{'' if amount == 1 else 's'} a point"
-    return f"{amount * 1000:,.4g} ms a step"
-
-
-def choice_words(row: Any) -> str:
-    groups = f"M = {row['M']:,} and " if row["M"] > 1 else ""
-    return f"{row['estimator']} with {groups}K = {row['K']:,}"
-
-
 def _table(rows: pd.DataFrame, name: str) -> Table:
-    trained = "log_likelihood" in rows
-    header = [
-        "estimator",
-        "M",
-        "K",
-        "θ's cosine with\n∇log p(x)",
-        *(f"{name}\nof {s}" for s in map(SYMBOLS.get, ROLES)),
-    ]
-    header += [
-        *(f"bias\nof {s}" for s in map(SYMBOLS.get, ROLES)),
-        "gap of its\nbound, nats",
-        "ms a\nstep",
-    ]
-    table = Table(header + ["trained\nlog p(x)"] * trained, [], 3)
-    for _, row in rows.iterrows():
-        entries = [row["estimator"], plain(row["M"]), plain(row["K"])]
-        entries += [_interval(row, "cosine", partial(between, form=".3f"))]
-        entries += [_interval(row, role, snr_entry) for role in ROLES]
-        entries += [_bias(row, role) for role in ROLES]
-        entries += [_gap(row), plain(1000 * row["seconds"], ",.3g")]
-        table.rows.append(entries + ([plain(row["log_likelihood"], ".2f")] if trained else []))
-    return with_warnings(table, rows["warning"])
+    columns: Columns = {
+        **CHOICE_COLUMNS,
+        "θ's cosine with\n∇log p(x)": partial(_interval, partial(between, form=".3f"), "cosine"),
+        **{f"{name}\nof {SYMBOLS[r]}": partial(_interval, snr_entry, f"snr_{r}") for r in ROLES},
+        **{f"bias\nof {SYMBOLS[role]}": partial(_bias, role) for role in ROLES},
+        "gap of its\nbound, nats": _gap,
+        **STEP_COLUMN,
+    }
+    if "log_likelihood" in rows:
+        columns["trained\nlog p(x)"] = shown("log_likelihood", ".2f")
+    return with_warnings(table_of(rows, columns, 3), rows["warning"])
 
 
 def _gap(row: Any) -> Entry:
@@ -134,13 +117,12 @@ def _gap(row: Any) -> Entry:
     return Entry(text, value=value, low=value - half, high=value + half, bound=bound)
 
 
-def _bias(row: Any, role: str) -> Entry:
-    if not row[f"{role}_biased"]:
-        return Entry("none found", found=False) if np.isfinite(row[f"{role}_low"]) else BLANK
-    size = row[f"{role}_bias"]
+def _bias(role: str, row: Any) -> Entry:
+    if not row[f"biased_{role}"]:
+        return Entry("none found", found=False) if np.isfinite(row[f"snr_{role}_low"]) else BLANK
+    size = row[f"bias_{role}"]
     return Entry(f"{size:.3g}" if np.isfinite(size) else "found", found=True, value=size)
 
 
-def _interval(row: Any, name: str, entry: Callable[..., Entry]) -> Entry:
-    value, low, high = (row[f"{name}_{key}"] for key in ("value", "low", "high"))
-    return entry(value, low, high) if np.isfinite(value) else BLANK
+def _interval(entry: Callable[..., Entry], name: str, row: Any) -> Entry:
+    return entry(*row[ends(name)]) if np.isfinite(row[name]) else BLANK

@@ -1,7 +1,7 @@
 """The cells whose weights collapse or are heavy-tailed: marking them, and what to do about it."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import xarray as xr
 from snrbench.core.estimators import labelled
 from snrbench.report.bounds import own_bound
 from snrbench.report.entries import Entry, Table, plain
+from snrbench.report.words import listed
 from snrbench.stats import laws
 from snrbench.stats.tidy import tidy
 
@@ -60,13 +61,6 @@ def by_choice(snr: xr.Dataset) -> dict[tuple[str, str, int, int], str]:
     found = flags(snr)
     rows = tidy(warned(found[HEAVY].astype(float).to_dataset(name="value"), found))
     return dict(rows.set_index(["model", "estimator", "M", "K"]).get("warning", {}))
-
-
-def listed(words: Iterable[str], most: int = 8) -> str:
-    *others, last = names = list(words)
-    if len(names) > most + 1:
-        others, last = names[:most], f"{len(names) - most} more"
-    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _rows(snr: xr.Dataset) -> pd.DataFrame:

@@ -1,8 +1,10 @@
 """A table and its entries: the text that a page shows, with the numbers that it stands for."""
 
 import math
-from collections.abc import Iterable
-from typing import NamedTuple, Self
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import pandas as pd
 
 UNRESOLVED = "unresolved"  # said of a value that can't be told from zero
 
@@ -24,6 +26,7 @@ class Entry(str):
         return entry
 
 
+Columns: TypeAlias = dict[str, Callable[[Any], str]]  # by its title, what each shows of a row
 BLANK = Entry("–")
 
 
@@ -33,6 +36,24 @@ def number(value: float, form: str) -> str:
 
 def plain(value: float, form: str = ",d") -> Entry:
     return Entry(number(value, form), value=value) if math.isfinite(value) else BLANK
+
+
+def shown(name: str, form: str = ",d") -> Callable[[Any], Entry]:
+    """The column that shows a row's number."""
+    return lambda row: plain(row[name], form)
+
+
+CHOICE_COLUMNS: Columns = {
+    "estimator": lambda row: row["estimator"],
+    "M": shown("M"),
+    "K": shown("K"),
+}
+STEP_COLUMN: Columns = {"ms a\nstep": lambda row: plain(1000 * row["seconds"], ",.3g")}
+
+
+def table_of(rows: pd.DataFrame, columns: Columns, names: int = 1) -> Table:
+    entries = [[entry(row) for entry in columns.values()] for _, row in rows.iterrows()]
+    return Table(list(columns), entries, names)
 
 
 def absent(state: str) -> Entry:

@@ -9,12 +9,11 @@ import xarray as xr
 
 from snrbench.core.estimators import IWAE, format_number
 from snrbench.report import frames
-from snrbench.report.choice_table import choice_words
-from snrbench.report.doubts import listed
 from snrbench.report.entries import number, to_error, with_error
 from snrbench.report.recommendation import Recommendation
 from snrbench.report.tables import slope
 from snrbench.report.training_tables import role_distances
+from snrbench.report.words import SYMBOLS, choice_words, listed
 from snrbench.stats import laws
 from snrbench.stats.tidy import tidy, with_interval
 
@@ -61,7 +60,7 @@ def _fits(snr: xr.Dataset, axis: str) -> dict[str, pd.DataFrame]:
 
 def _whose(snr: xr.Dataset, part: str) -> str:
     names = frames.role_names(snr)
-    return f"{names[part]} ({frames.SYMBOLS[part]})" if part in names else "the shared parameters"
+    return f"{names[part]} ({SYMBOLS[part]})" if part in names else "the shared parameters"
 
 
 def _law(snr: xr.Dataset, fit: Any, axis: str) -> Answer:
@@ -175,9 +174,7 @@ def nearest_run(training: xr.Dataset) -> Answer | None:
     ended, words = by_seed.mean("seed").to_dataframe().dropna(), run_words(training)
     if len(ended) < 2:
         return None
-    names = {
-        role: f"{name} ({frames.SYMBOLS[role]})" for role, name in frames.GENERAL_NAMES.items()
-    }
+    names = {role: f"{name} ({SYMBOLS[role]})" for role, name in frames.GENERAL_NAMES.items()}
     phi, theta = (words[ended[role].idxmin()] for role in ("phi", "theta"))
     lead = f"For {names['phi']}, {phi} ended nearest the optimum. For {names['theta']}, "
     lead += "it did too." if phi == theta else f"{theta} did."
@@ -197,7 +194,7 @@ def swept(answers: Mapping[str, Answer]) -> Answer:
         said = (f"{slope(f.value, f.high - f.value)} at {setting}" for setting, f in ends.items())
         fit, axis = fits[settings[0]], answers[settings[0]].topic
         lead = (
-            f"With {fit.estimator}, the SNR of {frames.SYMBOLS[fit.part]} goes as {axis} to the "
+            f"With {fit.estimator}, the SNR of {SYMBOLS[fit.part]} goes as {axis} to the "
             f"power {listed(said)}."
         )
         if np.isnan(fit.theory):

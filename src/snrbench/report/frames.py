@@ -9,10 +9,10 @@ import xarray as xr
 from snrbench.core.estimators import IWAE
 from snrbench.report.doubts import flags, warned
 from snrbench.report.entries import UNRESOLVED
+from snrbench.report.words import SYMBOLS
 from snrbench.stats.tidy import roles_in, tidy, with_interval
 
 OTHER_AXIS = {"K": "M", "M": "K"}
-SYMBOLS = {"theta": "θ", "phi": "φ", "shared": "shared"}
 GENERAL_NAMES = {"theta": "the generative model", "phi": "the inference network"}
 WHOLE = "all layers"
 

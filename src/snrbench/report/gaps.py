@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from snrbench.report.doubts import listed
 from snrbench.report.entries import Entry, Table, plain
+from snrbench.report.words import listed
 from snrbench.stats.missing import SKIPPED, Missing, missing_values
 
 _PLACES = ("backend", "run", "seed", "choice", "estimator", "M", "K", "part", "target")

@@ -22,7 +22,7 @@ from snrbench.compare.suite.board import (
 from snrbench.report import leaderboard_tables, tables
 from snrbench.report.citations import cited
 from snrbench.report.menus import Chart
-from snrbench.report.pages import Page, _render
+from snrbench.report.pages import Page, render
 from snrbench.stats.paired import NEGLIGIBLE
 
 _LOOKS = {
@@ -118,7 +118,7 @@ def leaderboard_page(
     if board["stored"].any():
         kept = {key.removeprefix("stored_"): value for key, value in board.attrs.items()}
         made[f"the stored {name}"] = xr.Dataset(attrs=kept)
-    return _render(
+    return render(
         "leaderboard",
         name=name,
         summaries=[{"name": name, "unfinished": unfinished, "disagreements": []}],

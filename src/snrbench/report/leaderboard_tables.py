@@ -1,6 +1,7 @@
 """The leaderboard's tables."""
 
 import math
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -12,23 +13,25 @@ from snrbench.core.models import ROLES
 from snrbench.report.entries import (
     BLANK,
     UNRESOLVED,
+    Columns,
     Entry,
     Table,
     absent,
     plain,
+    shown,
+    table_of,
     with_error,
 )
-
-_ENDS = ("", "_low", "_high")
-_GREEK = dict(zip(ROLES, "θφ", strict=True))
+from snrbench.report.words import SYMBOLS
+from snrbench.stats.tidy import ends
 
 
 def entries(board: xr.Dataset) -> pd.DataFrame:
-    """A row for each task, estimator and split. A role is a column's last word, as in snr_phi."""
+    """A row for each task, estimator and split. A role is a column's first word, as in phi_snr."""
     flat = board.drop_dims(["rate", "seed", "role"])
     for name in (name for name in board if "role" in board[name].dims):
         for role in ROLES:
-            flat[f"{name}_{role}"] = board[name].sel(role=role, drop=True)
+            flat[f"{role}_{name}"] = board[name].sel(role=role, drop=True)
     rows = flat.to_dataframe(["task", "estimator", "split"]).reset_index()
     sharing = rows[rows["chosen"]].groupby(["task", "place"]).size()
     rows["tied"] = [sharing[key] > 1 for key in zip(rows["task"], rows["place"], strict=True)]
@@ -48,15 +51,15 @@ def _stacked(value: float, low: float, high: float, sign: str = "") -> Entry:
 def _nats(row: Any, name: str, sign: str = "") -> Entry:
     if row["state"]:
         return absent(row["state"])
-    value, low, high = (row[name + end] for end in _ENDS)
+    value, low, high = row[ends(name)]
     return BLANK if math.isnan(value) else _stacked(value, low, high, sign)
 
 
 def _bias(row: Any, role: str) -> Entry:
-    value, low, high = (row[f"bias{end}_{role}"] for end in _ENDS)
+    value, low, high = row[ends(f"{role}_bias")]
     if row["unmeasured"]:
         return BLANK
-    if row[f"biased_{role}"]:
+    if row[f"{role}_biased"]:
         return _stacked(value, low, high) if math.isfinite(value) else Entry("found", value="found")
     if math.isnan(value):
         return absent(UNRESOLVED)
@@ -64,7 +67,7 @@ def _bias(row: Any, role: str) -> Entry:
 
 
 def _snr(row: Any, role: str) -> Entry:
-    value, low, high = (row[f"snr{end}_{role}"] for end in _ENDS)
+    value, low, high = row[ends(f"{role}_snr")]
     if low == 0:
         return Entry(f"< {high:.2g}", value=value, low=low, high=high, state=UNRESOLVED)
     return BLANK if math.isnan(value) else _stacked(value, low, high)
@@ -83,34 +86,32 @@ def _note(row: Any, seeds: int) -> str:
     return "; ".join(notes)
 
 
-def _row(row: Any, seeds: int) -> list[str]:
-    rate, placed = row["learning_rate"], row["chosen"] and row["place"]
-    return [
-        row["estimator"],
-        Entry(row["place_text"], value=row["place"]) if placed else BLANK,
-        plain(row["M"]),
-        plain(row["K"]),
-        _nats(row, "log_likelihood"),
-        BLANK if row["state"] else _nats(row, "gain", "+"),
-        BLANK if math.isnan(rate) else Entry(format_number(rate), value=rate),
-        *(_snr(row, role) for role in ROLES),
-        *(_bias(row, role) for role in ROLES),
-        plain(1000 * row["seconds"], ".2f"),
-        _note(row, seeds),
-    ]
+def _place(row: Any) -> Entry:
+    return Entry(row["place_text"], value=row["place"]) if row["chosen"] and row["place"] else BLANK
+
+
+def _rate(row: Any) -> Entry:
+    rate = row["learning_rate"]
+    return BLANK if math.isnan(rate) else Entry(format_number(rate), value=rate)
 
 
 def task_tables(rows: pd.DataFrame, seeds: int) -> dict[str, Table]:
     """One for each task, with the best row first."""
-    header = ["estimator", "place", "M", "K", "test log p(x)", "gain", "rate"]
-    header += [f"{name} {_GREEK[role]}" for name in ("SNR", "bias") for role in ROLES]
-    header += ["step, ms", "note"]
-
-    def table(own: pd.DataFrame) -> Table:
-        ordered = own.sort_values(["log_likelihood", "state"], ascending=False, kind="stable")
-        return Table(header, [_row(row, seeds) for _, row in ordered.iterrows()])
-
-    return {str(task): table(own) for task, own in rows.groupby("task", sort=False)}
+    columns: Columns = {
+        "estimator": lambda row: row["estimator"],
+        "place": _place,
+        "M": shown("M"),
+        "K": shown("K"),
+        "test log p(x)": lambda row: _nats(row, "log_likelihood"),
+        "gain": lambda row: BLANK if row["state"] else _nats(row, "gain", "+"),
+        "rate": _rate,
+        **{f"SNR {SYMBOLS[role]}": partial(_snr, role=role) for role in ROLES},
+        **{f"bias {SYMBOLS[role]}": partial(_bias, role=role) for role in ROLES},
+        "step, ms": lambda row: plain(1000 * row["seconds"], ".2f"),
+        "note": partial(_note, seeds=seeds),
+    }
+    ordered = rows.sort_values(["log_likelihood", "state"], ascending=False, kind="stable")
+    return {k: table_of(ordered[ordered["task"] == k], columns) for k in rows["task"].unique()}
 
 
 def gains_table(rows: pd.DataFrame, order: list[str]) -> Table:

@@ -155,12 +155,18 @@ def _csv_format(frame: pd.DataFrame) -> dict[str, Any]:
     return {"type": "csv", "parse": parse}
 
 
+def inline(frame: pd.DataFrame) -> pd.DataFrame | alt.InlineData:
+    """A table that Altair would refuse becomes CSV, which leaves Altair's settings alone."""
+    if len(frame) <= _ALTAIRS_ROWS:
+        return frame
+    text = frame.to_csv(index=False, float_format=_short)
+    return alt.InlineData(values=text, format=_csv_format(frame))
+
+
 def without_row_limit(chart: Chart) -> Chart:
-    """Turn the tables that Altair would refuse into CSV, and so leave its settings alone."""
     for layer in (layer for panel in chart.hconcat for layer in panel.layer):
-        if isinstance(frame := layer.data, pd.DataFrame) and len(frame) > _ALTAIRS_ROWS:
-            text = frame.to_csv(index=False, float_format=_short)
-            layer.data = alt.InlineData(values=text, format=_csv_format(frame))
+        if isinstance(layer.data, pd.DataFrame):
+            layer.data = inline(layer.data)
     return chart
 
 

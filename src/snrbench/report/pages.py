@@ -25,13 +25,12 @@ from snrbench.report import (
     tables,
     training_sections,
     trust,
-    words,
 )
 from snrbench.report.as_read import as_read
 from snrbench.report.citations import PAPERS, bibtex, cited
 from snrbench.report.engine import engine_runs
 from snrbench.report.exports import Exports, as_csv
-from snrbench.report.looks import looks_of
+from snrbench.report.looks import MEANINGS, looks_of
 from snrbench.report.menus import Chart
 from snrbench.report.recommendation import recommendations
 from snrbench.report.results import Results
@@ -67,13 +66,13 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(probe=crosscheck, CONFIG=CONFIG, papers=PAPERS, words=words)
+    templates.globals.update(probe=crosscheck, CONFIG=CONFIG, papers=PAPERS, meanings=MEANINGS)
     templates.globals.update(trust=trust, rules=laws)
     templates.filters.update(bibtex=bibtex, csv=as_csv, headings=_HEADING.findall)
     return templates
 
 
-def _render(template: str, **values: Any) -> Page:
+def render(template: str, **values: Any) -> Page:
     exports = Exports()
     values |= {"vega": _vega(), "limit": "" if engine_runs() else named_limit()}
     html = _templates().get_template(f"{template}.html").render(values, exports=exports)
@@ -106,7 +105,7 @@ def experiment_page(results: Results, sweep: str | None = None) -> Page:
     if "crosscheck" in datasets:
         compared = datasets["crosscheck"]
         sections["crosscheck"] = compared.attrs | {"table": tables.crosscheck_table(compared)}
-    return _render(
+    return render(
         "experiment",
         name=results.name,
         sweep=sweep,
@@ -149,7 +148,7 @@ def sweep_page(name: str, config: str, members: Iterable[tuple[str, Results]]) -
         for axis in "KM"
         if axis in joined
     }
-    return _render(
+    return render(
         "sweep",
         name=name,
         answer=findings.swept({one["setting"]: one["answer"] for one in summaries}),
@@ -177,6 +176,6 @@ def index_page(experiments: Iterable[Results], sweeps: Mapping[str, Collection[s
         if findings.leader(answers) == results.name:
             first = first_chart(results, answer.topic)
     shown = {"leader": findings.leader(answers), "answer": findings.overall(answers, found)}
-    return _render(
+    return render(
         "index", name="index", summaries=summaries, sweeps=sweeps, first=first, **shown
     ).html

@@ -8,8 +8,20 @@ import pandas as pd
 import xarray as xr
 
 from snrbench.core.models import Array
-from snrbench.report.choice_table import budget_words, choice_words
-from snrbench.report.entries import BLANK, Entry, Table, plain, with_error
+from snrbench.report.entries import (
+    BLANK,
+    CHOICE_COLUMNS,
+    STEP_COLUMN,
+    Columns,
+    Entry,
+    Table,
+    plain,
+    shown,
+    table_of,
+    with_error,
+)
+from snrbench.report.words import budget_words, choice_words
+from snrbench.stats.tidy import ends
 
 _PLACES = ("recommended", "tied", "behind", "behind early", "dominated")
 _COUNTS = dict(enumerate(["two", "three", "four", "five", "six", "seven", "eight", "nine"], 2))
@@ -51,10 +63,11 @@ def recommendations(advice: xr.Dataset) -> list[Recommendation]:
 
 
 def _gains(rows: pd.DataFrame) -> pd.DataFrame:
-    ends = {"gain": "value", "gain_low": "low", "gain_high": "high"}
     said = [choice_words(row) + ", recommended" * row["recommended"] for _, row in rows.iterrows()]
-    gains = rows[["estimator", *ends]].rename(columns=ends).reset_index(drop=True)
-    return gains.assign(choice=said)
+    gains = rows[["estimator", *ends("gain")]].set_axis(
+        ["estimator", "value", "low", "high"], axis=1
+    )
+    return gains.reset_index(drop=True).assign(choice=said)
 
 
 def _code(winner: Any, advice: xr.Dataset) -> str:
@@ -95,10 +108,10 @@ def _sentence(rows: pd.DataFrame, winner: Any, baseline: Any) -> str:
 
 
 def _cautions(winner: Any, rates: Array) -> list[str]:
-    ends = {"lowest": rates[0], "highest": rates[-1]} if len(rates) > 1 else {}
+    edges = {"lowest": rates[0], "highest": rates[-1]} if len(rates) > 1 else {}
     return [
         f"That is the {end} rate that was tried. To try others, set advice.trial.learning_rate."
-        for end, rate in ends.items()
+        for end, rate in edges.items()
         if rate == winner["learning_rate"]
     ]
 
@@ -120,40 +133,29 @@ def _table(rows: pd.DataFrame) -> Table:
     places = rows["outcome"].map({name: i for i, name in enumerate(_PLACES)})
     order = ["place", "seeds", "validation_gain", "cosine"]
     ordered = rows.assign(place=places).sort_values(order, ascending=[True, False, False, False])
-    header = [
-        "estimator",
-        "M",
-        "K",
-        "rate",
-        "outcome",
-        "test gain,\nnats",
-        "validation\ngain, nats",
-    ]
-    header += [
-        "epochs",
-        "seeds",
-        "θ's\ncosine",
-        "SNR\nof θ",
-        "SNR\nof φ",
-        "bias\nof φ",
-        "ms a\nstep",
-    ]
-    table = Table(header, [], 3)
-    for _, row in ordered.iterrows():
-        gain, low, high = (row[f"gain{end}"] for end in ("", "_low", "_high"))
-        shown = np.isfinite(gain) and not row["is_baseline"]
-        table.rows.append(
-            [
-                *(row["estimator"], plain(row["M"]), plain(row["K"])),
-                *(plain(row["learning_rate"], "g"), _reason(row, rows)),
-                Entry(with_error(gain, high - gain, "+"), value=gain, low=low, high=high)
-                if shown
-                else BLANK,
-                BLANK if row["is_baseline"] else plain(row["validation_gain"], "+.2g"),
-                *(plain(row[name], ",.0f") for name in ("epochs", "seeds")),
-                plain(row["cosine"], ".3f"),
-                *(plain(row[name], ".3g") for name in ("snr_theta", "snr_phi", "bias_phi")),
-                plain(1000 * row["seconds"], ",.3g"),
-            ]
-        )
-    return table
+    columns: Columns = {
+        **CHOICE_COLUMNS,
+        "rate": shown("learning_rate", "g"),
+        "outcome": lambda row: _reason(row, rows),
+        "test gain,\nnats": _gain,
+        "validation\ngain, nats": _validation_gain,
+        "epochs": shown("epochs", ",.0f"),
+        "seeds": shown("seeds", ",.0f"),
+        "θ's\ncosine": shown("cosine", ".3f"),
+        "SNR\nof θ": shown("snr_theta", ".3g"),
+        "SNR\nof φ": shown("snr_phi", ".3g"),
+        "bias\nof φ": shown("bias_phi", ".3g"),
+        **STEP_COLUMN,
+    }
+    return table_of(ordered, columns, 3)
+
+
+def _gain(row: Any) -> Entry:
+    gain, low, high = row[ends("gain")]
+    if row["is_baseline"] or not np.isfinite(gain):
+        return BLANK
+    return Entry(with_error(gain, high - gain, "+"), value=gain, low=low, high=high)
+
+
+def _validation_gain(row: Any) -> Entry:
+    return BLANK if row["is_baseline"] else plain(row["validation_gain"], "+.2g")

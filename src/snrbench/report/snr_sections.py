@@ -10,6 +10,7 @@ from snrbench.report import charts, doubts, frames, gaps, plane, tables
 from snrbench.report.frames import with_state
 from snrbench.report.looks import Looks
 from snrbench.report.menus import Chart
+from snrbench.report.words import SYMBOLS
 from snrbench.stats import laws
 from snrbench.stats.tidy import ROUNDING, relative, tidy, with_interval
 
@@ -33,7 +34,7 @@ def leading_from(frame: pd.DataFrame) -> dict[str, int | None]:
     ):
         far = own["K"][~((own["leading"] / own["exact"] - 1).abs() <= LEADING_WITHIN)]
         later = own["K"][own["K"] > max(far, default=0)]
-        starts[frames.SYMBOLS[role]] = min(later, default=None)
+        starts[SYMBOLS[role]] = min(later, default=None)
     return starts
 
 
@@ -63,8 +64,6 @@ def headline(snr: xr.Dataset, looks: Looks, shown: list[str]) -> dict[str, Any]:
         "capped": int((snr["stopped_by"] == "cap").sum()),
         "precise": int((snr["stopped_by"] == "precision").sum()),
         "batch_size": snr.attrs["batch_size"],
-        "exact": bool(snr["snr_exact"].notnull().any()),
-        "leading": "snr_leading" in snr and bool(snr["snr_leading"].notnull().any()),
         "reasons": sorted(set(snr["snr_exact_reason"].values.ravel()) - {""}),
         "axes": along,
     }

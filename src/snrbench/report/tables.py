@@ -9,7 +9,6 @@ import pandas as pd
 import xarray as xr
 
 from snrbench.crosscheck import AGREE, DISAGREE, INCONCLUSIVE, TOLERANCES, UNCHECKED
-from snrbench.report.doubts import listed
 from snrbench.report.entries import (
     BLANK,
     Entry,
@@ -22,7 +21,8 @@ from snrbench.report.entries import (
     with_error,
     with_warnings,
 )
-from snrbench.report.frames import SYMBOLS, with_state
+from snrbench.report.frames import with_state
+from snrbench.report.words import SYMBOLS, listed
 from snrbench.stats.laws import QUANTITIES
 from snrbench.stats.tidy import CHECKPOINT, relative, tidy, with_interval
 
@@ -110,19 +110,8 @@ def bias_tables(snr: xr.Dataset) -> dict[str, Table]:
 
 def cell_table(layers: pd.DataFrame) -> Table:
     """Every row of `frames.layer_frame`, for a CSV."""
-    keys = [
-        *CHECKPOINT,
-        "backend",
-        "estimator",
-        "M",
-        "K",
-        "role",
-        "layer",
-        "batch",
-        "state",
-        "warning",
-    ]
-    keys = [key for key in keys if key in layers]
+    cell = ["backend", "estimator", "M", "K", "role", "layer", "batch", "state", "warning"]
+    keys = [key for key in (*CHECKPOINT, *cell) if key in layers]
     rows = [
         [*map(str, labels), Entry("", value=value, low=low, high=high)]
         for *labels, value, low, high in layers[[*keys, "value", "low", "high"]].itertuples(False)

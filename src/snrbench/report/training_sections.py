@@ -13,7 +13,7 @@ from snrbench.report.looks import Looks
 from snrbench.report.menus import Chart
 from snrbench.report.standings import standings_chart
 from snrbench.report.training_charts import curve_chart
-from snrbench.stats.tidy import tidy
+from snrbench.stats.tidy import ends, tidy
 
 
 def bound_chart(training: xr.Dataset, looks: Looks) -> Chart | None:
@@ -39,8 +39,8 @@ def score_chart(training: xr.Dataset, looks: Looks) -> Chart | None:
         ranked = ranked_runs(training, backend).index
         for run in ranked:
             pair = training.sel(backend=backend, run=run, baseline=ranked[0])
-            ends = (float(pair[f"log_likelihood_difference{end}"]) for end in ("", "_low", "_high"))
-            rows.append((words[run], pair["estimator"].item(), backend, *ends))
+            gap = (float(pair[key]) for key in ends("log_likelihood_difference"))
+            rows.append((words[run], pair["estimator"].item(), backend, *gap))
     frame = pd.DataFrame(rows, columns=["choice", "estimator", "backend", "value", "low", "high"])
     title, x_title = "Behind the best run", "test log p(x) less the best run's, nats"
     return standings_chart(frame, looks, title, x_title) if rows else None

@@ -5,7 +5,8 @@ import xarray as xr
 
 from snrbench.core.models import ROLES, Gaussian
 from snrbench.report.entries import BLANK, Entry, Table, absent, plain, to_error, with_error
-from snrbench.report.frames import DECLINED, DIVERGED, MISSING, SYMBOLS
+from snrbench.report.frames import DECLINED, DIVERGED, MISSING
+from snrbench.report.words import SYMBOLS
 from snrbench.stats.runs import PAIRED, run_choices
 
 TITLES = {

@@ -12,6 +12,7 @@ from snrbench.report.doubts import doubts
 from snrbench.report.findings import Answer
 from snrbench.report.published import stand_in
 from snrbench.report.results import Results
+from snrbench.report.words import counted
 
 # The worst first. Each is also the class of a box on the page.
 BAD, CAUTION, GOOD, PLAIN = LEVELS = "disagree", "caution", "agree", "plain"
@@ -57,7 +58,7 @@ def density_cautions(dataset: xr.Dataset) -> list[str]:
         "held-out rows no density, so their log p(x) is −∞": unscored,
     }
     return [
-        f"In {count:,} run{'s' * (count > 1)}, the model gave some {what}."
+        f"In {counted(count, 'run')}, the model gave some {what}."
         for what, count in said.items()
         if count
     ]
@@ -74,7 +75,7 @@ def _cautions(results: Results, answer: Answer) -> Iterator[tuple[str, str, str]
             yield "rows with no density", said, kind
     if (training := results.datasets.get("training")) is not None:
         if count := int((training["diverged_step"] > 0).sum()):
-            said = f"{count} run{'s' * (count > 1)} diverged, which every mean leaves out."
+            said = f"{counted(count, 'run')} diverged, which every mean leaves out."
             yield "diverged", said, "training"
         compares = answer.topic in ("scores", "distance") and training.sizes["run"] > 1
         if compares and training.sizes["seed"] == 1:

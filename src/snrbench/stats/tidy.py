@@ -7,6 +7,7 @@ import xarray as xr
 from snrbench.core.models import ROLES, SHARED
 
 CHECKPOINT = ["run", "train_backend", "seed", "epoch"]
+_FIELDS = ("value", "low", "high")
 ROUNDING = 1e-5  # a relative bias below this may be float32's alone
 
 
@@ -39,10 +40,19 @@ def tidy(values: xr.Dataset, layers: bool = False) -> pd.DataFrame:
     return frame.assign(model=labels)
 
 
+def ends(name: str) -> list[str]:
+    """The names of a variable and of the ends of its interval."""
+    return [name, f"{name}_low", f"{name}_high"]
+
+
 def with_interval(snr: xr.Dataset, name: str) -> xr.Dataset:
     """A variable and the ends of its interval, as `value`, `low` and `high`."""
-    names = {name: "value", f"{name}_low": "low", f"{name}_high": "high"}
-    return snr[list(names)].rename(names)
+    return snr[ends(name)].rename(dict(zip(ends(name), _FIELDS, strict=True)))
+
+
+def named(values: xr.Dataset, name: str) -> dict[str, xr.DataArray]:
+    """The reverse of `with_interval`."""
+    return {key: values[field] for key, field in zip(ends(name), _FIELDS, strict=True)}
 
 
 def biased(snr: xr.Dataset) -> xr.DataArray:

@@ -6,11 +6,10 @@ import xarray as xr
 from snrbench.compare.suite.tasks import split_label
 from snrbench.core.models import ROLES
 from snrbench.stats import laws
-from snrbench.stats.tidy import biased, relative, with_interval
+from snrbench.stats.tidy import biased, named, relative, with_interval
 
 # θ should follow the likelihood. That doesn't depend on φ, which can only follow the bound.
 _TARGETS = {"theta": "log_p", "phi": "L_K"}
-_ENDS = {"value": "", "low": "_low", "high": "_high"}
 
 
 def summary(cell: xr.Dataset) -> xr.Dataset:
@@ -21,17 +20,12 @@ def summary(cell: xr.Dataset) -> xr.Dataset:
     roles = []
     for role in ROLES:
         part, target = cell.sel(part=role, drop=True), _TARGETS[role]
-        intervals = {
-            "snr": with_interval(part, "snr_mean"),
-            "snr_total": with_interval(part, "snr_total_mean"),
-            "bias": relative(part, "bias", "L_K"),
-            "cosine": with_interval(part.sel(target=target, drop=True), "cosine"),
-            "error": relative(part, "mse", target),
-        }
         found = {
-            name + end: one[field]
-            for name, one in intervals.items()
-            for field, end in _ENDS.items()
+            **named(with_interval(part, "snr_mean"), "snr"),
+            **named(with_interval(part, "snr_total_mean"), "snr_total"),
+            **named(relative(part, "bias", "L_K"), "bias"),
+            **named(with_interval(part.sel(target=target, drop=True), "cosine"), "cosine"),
+            **named(relative(part, "mse", target), "error"),
         }
         found["biased"] = biased(part)
         exact = cell["snr_exact"].values[:, cell["role"].values == role]

@@ -12,16 +12,13 @@ from snrbench.compare.race import Choice
 from snrbench.compare.trial.state import Trial
 from snrbench.core.estimators import format_number
 from snrbench.stats.missing import with_reasons
+from snrbench.stats.tidy import ends
 from snrbench.store.layout import ADVICE_VARIABLES, describe
 
 # Attributes: how many runs met rows with no density in training, and how many in a score.
 DENSITY_COUNTS = ("runs_with_short_groups", "runs_with_no_density")
 _VALUES = (
-    *(
-        name + end
-        for name in ("cosine", "snr_theta", "snr_phi", "gain")
-        for end in ("", "_low", "_high")
-    ),
+    *(key for name in ("cosine", "snr_theta", "snr_phi", "gain") for key in ends(name)),
     *("bias_phi", "seconds", "epochs", "seeds"),
     *("validation_log_likelihood", "validation_gain", "log_likelihood"),
 )

@@ -9,15 +9,11 @@ from snrbench.compare.race import Choice
 from snrbench.core.estimators import Estimator
 from snrbench.measurement.cells import measure_cells
 from snrbench.measurement.problem import Cell, Problem
+from snrbench.stats.tidy import ends
 from snrbench.store.collect import collect
 
 REPLICATES = 200
-# The names in advice.nc, and in the measured rows.
-_MEASURED = {
-    f"{name}{end}": f"{column}_{end[1:] or 'value'}"
-    for name, column in {"cosine": "cosine", "snr_theta": "theta", "snr_phi": "phi"}.items()
-    for end in ("", "_low", "_high")
-} | {"bias_phi": "phi_bias"}
+_MEASURED = (*ends("cosine"), *ends("snr_theta"), *ends("snr_phi"), "bias_phi")
 
 
 def reference_K(choices: Sequence[Choice]) -> int:
@@ -40,5 +36,5 @@ def measure_choices(
     by_key = {(one.estimator, one.M, one.K): one for one in choices}
     for _, row in measured_rows(collect(found, axes, "{}", problem.seed), backend.name).iterrows():
         if choice := by_key.get((row["estimator"], row["M"], row["K"])):
-            choice.values |= {name: float(row[column]) for name, column in _MEASURED.items()}
-            choice.values |= {} if row["phi_biased"] else {"bias_phi": 0}
+            choice.values |= {name: float(row[name]) for name in _MEASURED}
+            choice.values |= {} if row["biased_phi"] else {"bias_phi": 0}
