@@ -17,6 +17,7 @@ from workspace import snakemake
 
 from snrbench import cli
 from snrbench.compare.suite import stored
+from snrbench.compare.suite.board import ranked
 from snrbench.compare.suite.tasks import SIZES
 from snrbench.config.load import load_study
 from snrbench.core.errors import UserError
@@ -57,6 +58,26 @@ def test_the_stored_results_are_whole_and_have_no_times():
     assert contents.tasks == {name: one.fingerprint for name, one in SIZES["small"].items()}, AGAIN
     assert not [name for name in board if "seconds" in name]
     assert len(board.attrs["git_commit"]) == 40 and "/" not in board.attrs["config"]
+
+
+def test_the_stored_places_follow_from_the_stored_scores():
+    board = stored.stored_results()
+    for name in board.task.values:
+        kept = board.sel(task=name)
+        xr.testing.assert_allclose(ranked(kept), kept)
+
+
+def test_the_leaderboards_page_has_each_estimators_row(monkeypatch):
+    monkeypatch.setattr("snrbench.report.pages.engine_runs", bool)  # Vega's script takes seconds
+    board = stored.stored_results().sel(task=["mixture"]).assign(seconds=1e-3)
+    page = leaderboard_page("leaderboard", board)
+    text = next(text for name, text in page.exports.files() if name == "tables/tasks.csv")
+    rows = {row["estimator"]: row for row in csv.DictReader(text.decode("utf-8-sig").splitlines())}
+    own = board.sel(task="mixture", estimator="rws")
+    own = own.isel(split=own.chosen.argmax("split"))
+    assert set(rows) == set(BUILT_IN) and "don&#39;t allow" in page.html
+    assert float(rows["rws"]["gain low"]) == own.gain_low
+    assert float(rows["rws"]["SNR φ"]) == own.snr.sel(role="phi")
 
 
 @pytest.mark.parametrize(

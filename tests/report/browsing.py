@@ -12,6 +12,7 @@ CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 IN_A_BROWSER = [
     pytest.mark.skipif(not CHROMIUM and "CI" not in os.environ, reason="needs Chromium"),
     pytest.mark.xdist_group("study"),
+    pytest.mark.slow,
 ]
 PHONE, DESK = {"width": 390, "height": 844}, {"width": 1280, "height": 800}
 

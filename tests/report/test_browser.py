@@ -75,7 +75,6 @@ def test_the_index_gives_what_the_datasets_hold(visit, reports):
     assert len(page.inner_text("main").partition("From toy")[0].split("estimator")[0].split()) < 100
 
 
-@pytest.mark.slow
 def test_a_sentence_links_its_words_to_meanings_on_the_page(visit):
     page = visit("toy")
     words = page.locator(".answer a.word").all_inner_texts()
@@ -114,7 +113,6 @@ def test_a_menu_changes_its_chart_and_what_it_exports(visit, reports):
     assert b"/FontName" in printed  # a blank page has no font
 
 
-@pytest.mark.slow
 def test_a_link_saves_its_file_from_disk(visit, reports):
     page = visit("sweep")
     for link in page.locator("a[download]:not([href$=svg]):visible").all():
@@ -126,7 +124,6 @@ def test_a_link_saves_its_file_from_disk(visit, reports):
     assert page.url.endswith("sweep.html")
 
 
-@pytest.mark.slow
 def test_a_menu_that_leaves_one_value_keeps_both_axes(visit):
     page = visit("toy")
     places = "all => all.map(({__data__: it}) => [it.text, it.x, it.y])"
@@ -144,7 +141,6 @@ def test_a_menu_that_leaves_one_value_keeps_both_axes(visit):
     assert figure(page, "weights").locator(".role-axis[aria-label^=X-axis]").count() == 2
 
 
-@pytest.mark.slow
 def test_a_guide_belongs_to_a_line_that_shows(visit):
     chart = figure(visit("toy"), "snr_K")
     for estimator, power in {"iwae": -0.5, "ciwae:beta=0.5": 0.5}.items():
@@ -154,7 +150,6 @@ def test_a_guide_belongs_to_a_line_that_shows(visit):
         assert phi["end"] == pytest.approx(marks(chart, "symbol")[-1]["value"], rel=1e-5)
 
 
-@pytest.mark.slow
 def test_back_and_a_reload_keep_the_choices_and_their_data(visit):
     page = visit("sweep")
     pick(figure(page, "snr_K"), estimator="stl")

@@ -27,7 +27,7 @@ from snrbench.report import exports
 from snrbench.report.entries import Table
 from snrbench.report.latex import as_latex
 
-pytestmark = [*IN_A_BROWSER, pytest.mark.slow]
+pytestmark = IN_A_BROWSER
 
 RUNS = [{"estimator": "vae", "M": 4}, {"estimator": "iwae", "K": 4}, {"estimator": "dreg", "K": 4}]
 VAE, IWAE = "vae-M4-K1-lr0.05", "iwae-M1-K4-lr0.05"

@@ -77,6 +77,7 @@ def measured(backend, problem, axis, sizes, replicates):
     return xr.concat(cells, axis, data_vars="minimal").assign(pareto_k=0.0).squeeze(drop=True)
 
 
+@pytest.mark.slow
 def test_the_papers_laws_and_their_mechanism(torch32):
     problem = drawn_problem(5, 8, offset=0.05)
     snr = measured(torch32, problem, "K", [100, 1000], 2000).sel(part=["theta", "phi"])
