@@ -17,15 +17,15 @@ def contender(name: str, device: str, case: str, path: str) -> Work:
     fast = path == "fast"
     backend, (problem, K, R) = load_backend(name, device, "float32"), CASES[case]
     if not fast and name == "torch":
-        from snrbench.backends.torch.paths import FAST_PATHS
+        from snrbench.backends.torch.gradients.paths import FAST_PATHS
 
         FAST_PATHS.clear()
         if path == "general":
-            from snrbench.backends.torch.layer_path import LayerPath
+            from snrbench.backends.torch.gradients.layer_path import LayerPath
 
             LayerPath._agreeing = lambda *_: set()
     elif not fast:
-        from snrbench.backends.tfp.runner import BuiltIn
+        from snrbench.backends.tfp.models.runner import BuiltIn
 
         BuiltIn.has_fast_path = False
     return measuring(backend, problem(), PAPER, K, R)

@@ -10,7 +10,7 @@ from torch.profiler import ProfilerActivity, profile
 from benchmarks import calls, snr, stacks
 from benchmarks.problems import training
 from benchmarks.race import Work, seconds, table
-from snrbench.backends.torch.sampler import TorchSampler
+from snrbench.backends.torch.gradients.sampler import TorchSampler
 from snrbench.measurement import reference
 
 BUILT_IN = {

@@ -12,7 +12,7 @@ from benchmarks.modules import module_for
 from benchmarks.problems import burda, gaussian, measuring
 from benchmarks.race import Work, duration, gigabytes, race, ratio, table
 from snrbench.backends import load_backend
-from snrbench.backends.own_model import as_model, wrap_model
+from snrbench.backends.own_model import as_model, inspect_model
 from snrbench.backends.protocol import CHUNK
 from snrbench.data import Data
 from snrbench.measurement.problem import Problem
@@ -57,7 +57,7 @@ def vmap(device: str, case: Case) -> Work:
 def own_model(device: str, case: Case) -> Work:
     backend, problem = load_backend("torch", device, "float32"), case.problem()
     module = module_for(problem, torch.device("cpu"))
-    wrapped = wrap_model(backend, module, Data(problem.x, problem.x, binarize=False))
+    wrapped = inspect_model(backend, module, Data(problem.x, problem.x, binarize=False))
     problem = replace(problem, model=as_model(wrapped, lambda _: problem.parameters))
     return measuring(backend, problem, case.labels, case.K, case.replicates[1])
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from snrbench.backends.model_checks import check_wrapped
+from snrbench.backends.checks.mistakes import check_mistakes
 from snrbench.backends.noise import Noise
 from snrbench.backends.own_model import as_model, construct
 from snrbench.core.estimators import Estimator
@@ -120,7 +120,7 @@ def own_problem(backend, name, points=4, **args):
     factory = getattr(import_module("own_models" + "_tfp" * (backend.name == "tfp")), name)
     x = data_for(MODELS["gaussian"], points).train
     module = construct(backend, factory, args, None, Data(x, x, False), 0)
-    check_wrapped(module)
+    check_mistakes(module)
     start = problem_for(MODELS["gaussian"], points).parameters
     model = as_model(module, lambda _: start)
     return Problem(model, start, x, kept_coordinates(MODELS["gaussian"], 0))

@@ -13,7 +13,7 @@ import torch
 from benchmarks.gpu import FAILED, PASSED
 from benchmarks.problems import BATCH, BURDA, RATE
 from benchmarks.race import seconds, table
-from snrbench.backends.own_model import as_model, wrap_model
+from snrbench.backends.own_model import as_model, inspect_model
 from snrbench.backends.protocol import Backend
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import Array, Gaussian, Gmm, Model, Sbn, Vae
@@ -73,7 +73,7 @@ def small_model(backend: Backend, name: str) -> tuple[Model, Data]:
         return model, pixels(23, model.features)
     torch.manual_seed(0)
     module, data = runpy.run_path(str(ROOT / USERS))["ConvVae"](16, 4), pixels(23, 16)
-    return as_model(wrap_model(backend, module, data)), data
+    return as_model(inspect_model(backend, module, data)), data
 
 
 def step_seconds(backend: Backend, data: Data, runs: Sequence[tuple[str, int, int, int]]) -> float:

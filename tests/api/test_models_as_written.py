@@ -14,7 +14,7 @@ from torch import nn
 
 import snrbench
 from snrbench.backends.given import batch_data
-from snrbench.backends.own_model import as_model, wrap_model
+from snrbench.backends.own_model import as_model, inspect_model
 from snrbench.core.errors import UserError
 from snrbench.core.models import Own
 from snrbench.data import Data
@@ -76,7 +76,7 @@ def loop(objective, model, x):
 
 def problem_of(backend, model, x=X):
     data = batch_data(x)
-    own = as_model(wrap_model(backend, model, data))
+    own = as_model(inspect_model(backend, model, data))
     return Problem.on(own, own.initial(data.train, 0), data, None, 0)
 
 
@@ -435,6 +435,6 @@ def test_a_value_that_the_constructor_computed_from_a_parameter_is_refused():
 
 
 def test_the_check_would_catch_a_captured_parameter_that_we_missed(monkeypatch):
-    monkeypatch.setattr("snrbench.backends.torch.swap.Captured._stand_in", lambda *_: None)
+    monkeypatch.setattr("snrbench.backends.torch.models.swap.Captured._stand_in", lambda *_: None)
     with pytest.raises(UserError, match="our gradient of mean is not the one"):
         measured(BuiltOnce(lambda mean: mean), X, "iwae")

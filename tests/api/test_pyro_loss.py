@@ -11,7 +11,7 @@ import torch
 from pyro.infer import SVI, RenyiELBO, Trace_ELBO
 
 import snrbench
-from snrbench.backends.torch.nvil import Nvil
+from snrbench.backends.torch.estimators.nvil import Nvil
 from snrbench.core.errors import UserError
 
 X = torch.linspace(-2, 3, 12)

@@ -15,8 +15,8 @@ from tensorflow_probability import distributions as tfd
 from tensorflow_probability import util
 from test_models_as_written import FIELDS, K, X, problem_of
 
-from snrbench.backends.tfp.latents import LatentSampler
-from snrbench.backends.tfp.variables import find_variables
+from snrbench.backends.tfp.models.latents import LatentSampler
+from snrbench.backends.tfp.models.variables import find_variables
 from snrbench.core.errors import UserError
 from snrbench.core.models import Own
 from snrbench.data import Data

@@ -18,8 +18,8 @@ from helpers import (
 
 from snrbench.backends import load_backend
 from snrbench.backends.noise import Noise
-from snrbench.crosscheck.compare import compare
-from snrbench.crosscheck.probe import probe
+from snrbench.measurement.crosscheck.compare import compare
+from snrbench.measurement.crosscheck.probe import probe
 from snrbench.training.checkpoints import Checkpoint
 from snrbench.training.loop import train
 from snrbench.training.recipe import Recipe

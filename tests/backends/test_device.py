@@ -29,7 +29,7 @@ from snrbench.backends.devices import device_block_bytes
 from snrbench.backends.given import batch_data
 from snrbench.backends.own_model import borrowed
 from snrbench.backends.torch import device
-from snrbench.backends.torch.trainer import TorchTrainer
+from snrbench.backends.torch.gradients.trainer import TorchTrainer
 from snrbench.core.errors import UserError
 from snrbench.measurement.replicates import Replicates
 from snrbench.training import queue

@@ -123,7 +123,7 @@ def test_the_hand_written_backward_pass_against_autograd(torch64, model):
 def test_coefficients_ignore_the_scale_of_the_weights_and_average_theta(log_w, shift, label):
     import torch
 
-    from snrbench.backends.torch.weights import coefficients
+    from snrbench.backends.torch.estimators.weights import coefficients
 
     plain, shifted = (
         coefficients([Estimator.parse(label)], torch.tensor(values)[None, None], torch.float64)[0]

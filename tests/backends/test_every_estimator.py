@@ -31,8 +31,8 @@ from scipy.special import logsumexp, softmax
 from snrbench.backends import load_backend
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import Gmm, Vae
-from snrbench.crosscheck.compare import compare
-from snrbench.crosscheck.probe import probe
+from snrbench.measurement.crosscheck.compare import compare
+from snrbench.measurement.crosscheck.probe import probe
 from snrbench.measurement.replicates import Replicates
 from snrbench.report.estimator_table import estimator_table
 from snrbench.stats.moments import Moments
@@ -75,7 +75,7 @@ def test_the_newer_estimators_pass_the_cross_check(torch64, tfp64, name):
 def test_the_leave_one_out_coefficients_follow_their_definitions(log_w):
     import torch
 
-    from snrbench.backends.torch.estimators import COEFFICIENTS
+    from snrbench.backends.torch.estimators.built_in import COEFFICIENTS
 
     K, v = len(log_w), softmax(log_w)
     others = [np.delete(log_w, k) for k in range(K)]

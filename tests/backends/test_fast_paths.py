@@ -28,8 +28,8 @@ import snrbench
 from snrbench.backends import load_backend
 from snrbench.backends.noise import Noise
 from snrbench.backends.protocol import CHUNK
-from snrbench.backends.torch import linear
-from snrbench.backends.torch.paths import FAST_PATHS
+from snrbench.backends.torch.gradients import linear
+from snrbench.backends.torch.gradients.paths import FAST_PATHS
 from snrbench.config.load import load_study
 from snrbench.core.models import Vae
 from snrbench.jobs.run import run_job
@@ -108,7 +108,7 @@ def test_noise_doesnt_depend_on_what_was_read_before(reads):
 
 
 def test_tensorflow_does_not_retrace(tfp64, monkeypatch):
-    from snrbench.backends.tfp.models import LinearGaussian
+    from snrbench.backends.tfp.models.built_in import LinearGaussian
 
     infer, traces = LinearGaussian.infer, []
     monkeypatch.setattr(LinearGaussian, "infer", lambda *given: traces.append(1) or infer(*given))
@@ -119,7 +119,7 @@ def test_tensorflow_does_not_retrace(tfp64, monkeypatch):
     # The rate changes with the epoch, and the last batch is short.
     recipe, start = Recipe("iwae", 1, 2, 0.1, "burda", 2, 0), Checkpoint.start(problem.parameters)
     run = partial(train, tfp64, problem.model, replace(data, test=data.test[:0]), recipe)
-    monkeypatch.setattr("snrbench.backends.tfp.trainer.FIXED_FROM_STEP", 6)
+    monkeypatch.setattr("snrbench.backends.tfp.gradients.trainer.FIXED_FROM_STEP", 6)
     early = run(start, 2)
     assert len(traces) == 2
     # A long run also traces a graph for each size of batch, resumed or not.
@@ -133,7 +133,7 @@ def test_tensorflow_does_not_retrace(tfp64, monkeypatch):
     ("name", "label"), [("vae", "jvi"), ("deep", "piwae"), ("gmm", "ovis"), ("sbn", "vimco")]
 )
 def test_a_long_runs_xla_step_is_that_of_pytorch(torch64, tfp64, name, label):
-    from snrbench.backends.tfp.trainer import FIXED_FROM_STEP
+    from snrbench.backends.tfp.gradients.trainer import FIXED_FROM_STEP
 
     problem, found = problem_for((EVERY_MODEL | DISCRETE)[name]), []
     state = replace(Checkpoint.start(problem.parameters).state, step=FIXED_FROM_STEP)

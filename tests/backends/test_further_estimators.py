@@ -21,7 +21,7 @@ from hypothesis import strategies as st
 import snrbench
 from snrbench.backends.estimator_checks import declined
 from snrbench.backends.noise import Noise
-from snrbench.backends.torch import estimators
+from snrbench.backends.torch.estimators import built_in as estimators
 from snrbench.core.estimators import Estimator, labelled
 from snrbench.core.models import Gaussian, Gmm
 from snrbench.core.partitions import PARTITIONS, partitions

@@ -10,8 +10,8 @@ from torch.nn import functional
 
 from snrbench.backends.given import batch_data
 from snrbench.backends.noise import Noise
-from snrbench.backends.own_model import as_model, wrap_model
-from snrbench.backends.torch import layer_path, layers
+from snrbench.backends.own_model import as_model, inspect_model
+from snrbench.backends.torch.gradients import layer_path, layers
 from snrbench.data import Data
 from snrbench.measurement import problem as problems
 from snrbench.measurement.replicates import Replicates
@@ -97,7 +97,7 @@ class Reordered(Net):
 def problem_of(backend, make):
     torch.manual_seed(0)
     x = np.random.default_rng(0).normal(size=(9, 16))
-    model = as_model(wrap_model(backend, make(), batch_data(x)))
+    model = as_model(inspect_model(backend, make(), batch_data(x)))
     return problems.Problem.on(model, model.initial(x, 0), Data(x, x, False), 4, 0)
 
 

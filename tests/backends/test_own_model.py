@@ -23,15 +23,15 @@ from torch import nn
 from torch.distributions import Bernoulli, Normal
 
 from snrbench.backends import load_backend
-from snrbench.backends.model_checks import check_wrapped
+from snrbench.backends.checks.mistakes import check_mistakes
 from snrbench.backends.own_model import as_model, construct
 from snrbench.backends.protocol import WEIGHT_SUMMARIES
 from snrbench.core.errors import UserError
 from snrbench.core.estimators import IWAE
 from snrbench.core.models import Own
-from snrbench.crosscheck.compare import compare
-from snrbench.crosscheck.probe import probe
 from snrbench.data import Data
+from snrbench.measurement.crosscheck.compare import compare
+from snrbench.measurement.crosscheck.probe import probe
 from snrbench.measurement.problem import Problem, kept_coordinates
 from snrbench.measurement.replicates import Replicates
 from snrbench.plugins.code import Named, load_code, locate_code
@@ -106,7 +106,7 @@ def test_the_memory_budget_changes_only_rounding(backend, eager, name, monkeypat
 
 def checked(backend, factory, x=PIXELS, weights=None, seed=0, **args):
     module = construct(backend, factory, args, weights, Data(x, x, False), seed)
-    check_wrapped(module)
+    check_mistakes(module)
     model = as_model(module)
     return Problem(model, module.parameters(), x, kept_coordinates(model, 0))
 

@@ -34,7 +34,7 @@ from snrbench.backends import load_backend
 from snrbench.backends.given import batch_data
 from snrbench.backends.noise import Noise
 from snrbench.backends.own_model import borrowed
-from snrbench.backends.torch import fast_vae
+from snrbench.backends.torch.gradients import fast_vae
 from snrbench.backends.torch.pcg import uniforms
 from snrbench.core.batches import Field, Layout
 from snrbench.core.errors import UserError

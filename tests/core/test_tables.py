@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from helpers import ALL, DISCRETE, EVERY_MODEL, MODELS, ROOT, cell_of, problem_for
 
-from snrbench.backends.tfp import estimators as tfp_estimators
-from snrbench.backends.tfp import learner as tfp_learner
-from snrbench.backends.tfp import runner as tfp_runner
-from snrbench.backends.torch import estimators as torch_estimators
-from snrbench.backends.torch import learner as torch_learner
-from snrbench.backends.torch import models as torch_models
+from snrbench.backends.tfp.estimators import built_in as tfp_estimators
+from snrbench.backends.tfp.estimators import learner as tfp_learner
+from snrbench.backends.tfp.models import runner as tfp_runner
+from snrbench.backends.torch.estimators import built_in as torch_estimators
+from snrbench.backends.torch.estimators import learner as torch_learner
+from snrbench.backends.torch.models import built_in as torch_models
 from snrbench.config.models import MODELS as SECTIONS
 from snrbench.core.estimator_records import BUILT_IN, RECORDS, Record
 from snrbench.core.estimators import Estimator

@@ -9,9 +9,9 @@ from helpers import EVERY_MODEL, MODELS, PAPER, cell_of, data_for, parsed, probl
 
 from snrbench.backends import load_backend
 from snrbench.core.models import Gaussian
-from snrbench.crosscheck.compare import compare, disagreements
-from snrbench.crosscheck.moments import compare_moments
-from snrbench.crosscheck.probe import probe
+from snrbench.measurement.crosscheck.compare import compare, disagreements
+from snrbench.measurement.crosscheck.moments import compare_moments
+from snrbench.measurement.crosscheck.probe import probe
 from snrbench.stats.moments import Moments
 
 # The tests share the probes and cells that are cached below, so they share a process.
@@ -99,7 +99,7 @@ def sum_the_batch_inside_the_log(rule):
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("bug", [swap_m_and_k, sum_the_batch_inside_the_log])
 def test_a_bug_planted_in_pytorch_fails_all_three_checks(bug, model, monkeypatch):
-    from snrbench.backends.torch.estimators import COEFFICIENTS
+    from snrbench.backends.torch.estimators.built_in import COEFFICIENTS
 
     monkeypatch.setitem(COEFFICIENTS, "iwae", bug(COEFFICIENTS["iwae"]))
     snr = both(run_cell("torch", model), sound_cell("tfp", model))
@@ -111,7 +111,7 @@ def test_a_bug_planted_in_pytorch_fails_all_three_checks(bug, model, monkeypatch
 
 
 def test_a_missing_stop_gradient_planted_in_tfp_fails_all_three_checks(monkeypatch):
-    from snrbench.backends.tfp import models
+    from snrbench.backends.tfp.models import built_in as models
 
     # q's parameters are then no longer held fixed inside log q.
     class Leaky:

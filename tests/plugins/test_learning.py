@@ -24,7 +24,7 @@ from torch import nn
 import snrbench
 from snrbench.backends.noise import Noise
 from snrbench.backends.protocol import Choice
-from snrbench.backends.torch.nvil import Nvil
+from snrbench.backends.torch.estimators.nvil import Nvil
 from snrbench.core.errors import UserError
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import Gmm, Sbn

@@ -11,7 +11,7 @@ from helpers import DISCRETE, EVERY_MODEL, MODELS, assert_close, data_for, own_p
 from pretend import pretend_gpu
 
 from snrbench.backends import load_backend
-from snrbench.backends.torch.stack import TorchStack
+from snrbench.backends.torch.gradients.stack import TorchStack
 from snrbench.config.load import load_study
 from snrbench.jobs.run import run_job
 from snrbench.plan.compute import TrainJob

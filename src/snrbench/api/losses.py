@@ -24,6 +24,6 @@ def loss(model: Any, x: Any = None, estimator: Given = "dreg", M: int = 1, K: in
         K: The number of importance samples in a group.
     """
     check_choice(estimator, M, K)
-    live = import_module(f"snrbench.backends.{framework(model)}.live")
+    live = import_module(f"snrbench.backends.{framework(model)}.loss")
     with TURN:
         return live.loss(model, x, estimator, int(M), int(K))

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from snrbench.backends.given import Given
 from snrbench.backends.live import TURN, check_choice
-from snrbench.backends.torch.pyro.live import remembered
+from snrbench.backends.torch.pyro.loss import remembered
 from snrbench.backends.torch.pyro.survey import Arguments
 from snrbench.plugins.estimators import parse_estimator
 from snrbench.plugins.pyro import PyroPair

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from snrbench.backends.model_checks import check_wrapped
-from snrbench.backends.model_conditions import jumps, moving_support
-from snrbench.backends.model_traits import find_roles, find_traits, notes
-from snrbench.backends.protocol import Backend, Wrapped
+from snrbench.backends.checks.conditions import jumps, moving_support
+from snrbench.backends.checks.mistakes import check_mistakes
+from snrbench.backends.checks.traits import find_roles, find_traits, notes
+from snrbench.backends.protocol import Backend, Inspector
 from snrbench.core import limits
 from snrbench.core.errors import UserError, check_limit
 from snrbench.core.models import ROLES, SHARED, Model, Own, Parameters
@@ -45,13 +45,13 @@ def role_value(model: Any, role: str, container: type | tuple[type, ...]) -> Any
     return value() if callable(value) and not isinstance(value, container) else value
 
 
-def wrap_model(backend: Backend, model: Any, data: Data) -> Wrapped:
+def inspect_model(backend: Backend, model: Any, data: Data) -> Inspector:
     model = as_pair(model) or model
     for method in () if isinstance(model, PyroPair) else METHODS_NEEDED:
         if not callable(getattr(model, method, None)):
             raise UserError(f"the model has no method {method}. It needs q(x) and log_joint(x, z)")
     with users_code("the model", str(data.layout)):
-        return backend.wrap(model, data)
+        return backend.inspector(model, data)
 
 
 def construct(
@@ -61,7 +61,7 @@ def construct(
     weights: str | None,
     data: Data,
     seed: int,
-) -> Wrapped:
+) -> Inspector:
     """Call the user's class. This seeds the global generators, so it is for jobs only."""
     if not callable(factory):
         raise UserError(
@@ -75,26 +75,26 @@ def construct(
     hint = "A list in the model's section is a sweep. Put an argument that is a list under args"
     with users_code("making the model", hint if args else ""):
         model = factory(**{k: v for k, v in offered.items() if k in taken} | dict(args))
-    wrapped = wrap_model(backend, model, data)
+    inspector = inspect_model(backend, model, data)
     if weights:
         with users_code(f"loading {Path(weights).name}"):
-            wrapped.load(Path(weights))
-    return wrapped
+            inspector.load(Path(weights))
+    return inspector
 
 
 @contextmanager
 def borrowed(
     backend: Backend, model: Any, data: Data, check: bool = True
-) -> Iterator[tuple[Wrapped, Own]]:
+) -> Iterator[tuple[Inspector, Own]]:
     """A caller's model, which is left as it was, as are the process's settings and generators."""
     python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
     try:
         with backend.preserved(model):
-            wrapped = wrap_model(backend, model, data)
+            inspector = inspect_model(backend, model, data)
             with backend.preserved(model):  # again, since lazy layers have only now taken shape
                 if check:
-                    check_wrapped(wrapped, trains=False)
-                yield wrapped, _described(wrapped)
+                    check_mistakes(inspector, trains=False)
+                yield inspector, _described(inspector)
     finally:
         random.setstate(python)
         np.random.set_state(numpy)  # noqa: NPY002
@@ -106,38 +106,38 @@ def check_size(own: Own) -> None:
     )
 
 
-def as_model(wrapped: Wrapped, start: Callable[[int], Parameters] | None = None) -> Own:
+def as_model(inspector: Inspector, start: Callable[[int], Parameters] | None = None) -> Own:
     """Without `start`, every seed starts from the values that the model has now."""
-    check_size(own := _described(wrapped, start))
+    check_size(own := _described(inspector, start))
     return own
 
 
-def _described(wrapped: Wrapped, start: Callable[[int], Parameters] | None = None) -> Own:
-    shapes = {name: value.shape for name, value in wrapped.parameters().items()}
-    with users_code("the model", str(wrapped.layout)):
-        roles, buffers = find_roles(wrapped), wrapped.buffers()
-        values = wrapped.parameters() | buffers
+def _described(inspector: Inspector, start: Callable[[int], Parameters] | None = None) -> Own:
+    shapes = {name: value.shape for name, value in inspector.parameters().items()}
+    with users_code("the model", str(inspector.layout)):
+        roles, buffers = find_roles(inspector), inspector.buffers()
+        values = inspector.parameters() | buffers
         own, evaluated = (
             Own(
                 shapes=shapes,
                 roles=roles,
-                features=wrapped.x.shape[1],
+                features=inspector.x.shape[1],
                 start=start or (lambda _: values),
                 buffers=tuple(buffers),
-                points=wrapped.points,
+                points=inspector.points,
                 **one.facts(find_traits(one))._asdict(),
             )
-            for one in (wrapped, wrapped.evaluated())
+            for one in (inspector, inspector.evaluated())
         )
-        traits = own.traits._replace(moving_support=moving_support(wrapped.evaluated()))
+        traits = own.traits._replace(moving_support=moving_support(inspector.evaluated()))
         steady = not (evaluated.traits.random or evaluated.traits.whole_batch)
-        if steady and not traits.no_path and jumps(wrapped.evaluated()):
-            traits = traits._replace(no_path=f"which misses a jump that {wrapped.names[1]} has")
+        if steady and not traits.no_path and jumps(inspector.evaluated()):
+            traits = traits._replace(no_path=f"which misses a jump that {inspector.names[1]} has")
         own = replace(own, traits=traits, discrete=bool(traits.no_path))
     if SHARED in shapes and SHARED in roles.values():
         raise UserError(f"a parameter is called {SHARED}, and so is a role. Rename the parameter")
     return replace(
-        own, evaluated=evaluated, constants=wrapped.constants(), notes=notes(own, evaluated)
+        own, evaluated=evaluated, constants=inspector.constants(), notes=notes(own, evaluated)
     )
 
 

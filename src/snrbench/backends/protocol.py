@@ -149,7 +149,7 @@ class Loss(Protocol):
         """What its noise may be, if it draws only groups of K samples, each of `sample` normals."""
 
 
-class Wrapped(Protocol):
+class Inspector(Protocol):
     """A user's model, as the checks question it. Parameters go by their `stored_name`."""
 
     model: Any  # the user's own object
@@ -174,7 +174,7 @@ class Wrapped(Protocol):
 
     def load(self, weights: Path) -> None: ...
 
-    def evaluated(self) -> "Wrapped":
+    def evaluated(self) -> "Inspector":
         """The same model in evaluation mode."""
 
     def sample(self, x: Array) -> list[Array]:
@@ -278,7 +278,7 @@ class Backend(Protocol):
     def need(self, estimator: Estimator, M: int, K: int) -> Need:
         """The memory that a user's coefficients take for one point."""
 
-    def wrap(self, model: Any, data: Data) -> Wrapped: ...
+    def inspector(self, model: Any, data: Data) -> Inspector: ...
 
     def take_process(self) -> None:
         """Change the settings of the process for good, as a job may and a Python call may not."""

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 import xarray as xr
 
 from snrbench.backends import load_backend
-from snrbench.backends.bernoulli import is_bernoulli
-from snrbench.backends.model_checks import check_wrapped
+from snrbench.backends.checks.bernoulli import is_bernoulli
+from snrbench.backends.checks.mistakes import check_mistakes
 from snrbench.backends.own_model import as_model
-from snrbench.backends.protocol import Backend, Wrapped
+from snrbench.backends.protocol import Backend, Inspector
 from snrbench.config.data import DataSet
 from snrbench.config.model_section import ModelSection
 from snrbench.config.own_model import OwnModel
@@ -38,8 +38,8 @@ def checked_model(backend: Backend, section: ModelSection, data: Data, seed: int
         raise UserError(f"{name}:\n  " + str(error).replace("\n", "\n  ")) from None
 
 
-def checked_own(backend: Backend, section: OwnModel, data: Data, seed: int) -> Wrapped:
-    check_wrapped(wrapped := construct_own(backend, section, data, seed))
+def checked_own(backend: Backend, section: OwnModel, data: Data, seed: int) -> Inspector:
+    check_mistakes(wrapped := construct_own(backend, section, data, seed))
     if data.presumed and not is_bernoulli(wrapped):
         raise UserError(
             "the images are grey, and the model's likelihood is not seen to be Bernoulli. Set "

@@ -7,8 +7,8 @@ from typing import Any
 import xarray as xr
 
 from snrbench.core.errors import UserError
-from snrbench.crosscheck.compare import compare, disagreements
 from snrbench.measurement.cells import join_cells
+from snrbench.measurement.crosscheck.compare import compare, disagreements
 from snrbench.plan.compute import EvaluateJob, SnrJob
 from snrbench.plan.results import (
     CollectSnrJob,

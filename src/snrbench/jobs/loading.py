@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from snrbench.backends import load_backend
 from snrbench.backends.own_model import as_model, construct, data_of
-from snrbench.backends.protocol import Backend, Wrapped
+from snrbench.backends.protocol import Backend, Inspector
 from snrbench.config.own import Code
 from snrbench.config.own_model import OwnModel
 from snrbench.core.estimators import Estimator
@@ -31,7 +31,7 @@ def open_estimators(
     return load_estimators(labels, {k: one.found for k, one in (code or {}).items()}, backend.name)
 
 
-def construct_own(backend: Backend, section: OwnModel, data: Data, seed: int) -> Wrapped:
+def construct_own(backend: Backend, section: OwnModel, data: Data, seed: int) -> Inspector:
     found = [code.found for code in section.code]
 
     def pyro_pair() -> PyroPair:

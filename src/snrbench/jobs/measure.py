@@ -2,11 +2,11 @@
 
 import xarray as xr
 
-from snrbench.crosscheck.probe import probe
 from snrbench.jobs.checks import recall_twin_tests
 from snrbench.jobs.loading import open_estimators, open_problem, open_setup
 from snrbench.measurement.cells import measure_cells
 from snrbench.measurement.cost import cost_dataset
+from snrbench.measurement.crosscheck.probe import probe
 from snrbench.measurement.problem import Cell
 from snrbench.measurement.reference import reference_dataset
 from snrbench.plan.checks import estimator_checks

@@ -49,7 +49,7 @@ def audit_loss(
         with users_code("the loss", "It is called as loss(model, x)."):
             return loss(model, x)
 
-    with TURN, borrowed(backend, model, data) as (wrapped, own):
+    with TURN, borrowed(backend, model, data) as (inspector, own):
         check_size(own)
         if reason := elbo_only(own, K):
             raise UserError(f"audit this model at K = 1, or don't subsample: {reason}")
@@ -58,7 +58,7 @@ def audit_loss(
         found = Audit(
             backend,
             problem,
-            wrapped.loss_of(call),
+            inspector.loss_of(call),
             M and int(M),
             int(K),
             int(replicates),

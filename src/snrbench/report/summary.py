@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from snrbench.crosscheck.compare import disagreements
 from snrbench.data.sources import NONE
+from snrbench.measurement.crosscheck.compare import disagreements
 from snrbench.report import findings, gaps, snr_sections, training_sections, trust
 from snrbench.report.findings import Answer
 from snrbench.report.looks import looks_of

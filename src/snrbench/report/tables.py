@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from snrbench.crosscheck import AGREE, DISAGREE, INCONCLUSIVE, TOLERANCES, UNCHECKED
+from snrbench.measurement.crosscheck import AGREE, DISAGREE, INCONCLUSIVE, TOLERANCES, UNCHECKED
 from snrbench.report.entries import (
     BLANK,
     Entry,

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from snrbench.compare.trial.dataset import DENSITY_COUNTS
-from snrbench.crosscheck import AGREE, DISAGREE
+from snrbench.measurement.crosscheck import AGREE, DISAGREE
 from snrbench.report.doubts import doubts
 from snrbench.report.findings import Answer
 from snrbench.report.published import stand_in

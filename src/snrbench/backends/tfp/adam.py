@@ -4,8 +4,8 @@ import numpy as np
 import tensorflow as tf
 
 from snrbench.backends.protocol import ADAM_BETA1, ADAM_BETA2, ADAM_EPSILON, TrainingState
-from snrbench.backends.tfp.runner import assign
-from snrbench.backends.tfp.weights import Tensors
+from snrbench.backends.tfp.estimators.weights import Tensors
+from snrbench.backends.tfp.models.runner import assign
 from snrbench.core.models import Parameters
 
 

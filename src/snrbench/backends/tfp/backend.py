@@ -18,13 +18,13 @@ from snrbench.backends.devices import device_block_bytes, use_cuda
 from snrbench.backends.given import batch_data
 from snrbench.backends.needs import Need
 from snrbench.backends.protocol import CHUNK, DEVICE_CHUNK
-from snrbench.backends.tfp.learner import with_learner
-from snrbench.backends.tfp.own_estimator import coefficients_need, own_coefficients
-from snrbench.backends.tfp.own_model import TfpWrapped
-from snrbench.backends.tfp.runner import assign, input_specs, replicate, runner_of
-from snrbench.backends.tfp.sampler import TfpSampler
-from snrbench.backends.tfp.trainer import TfpTrainer
-from snrbench.backends.tfp.variables import find_seeds, find_variables, restored
+from snrbench.backends.tfp.estimators.learner import with_learner
+from snrbench.backends.tfp.estimators.own import coefficients_need, own_coefficients
+from snrbench.backends.tfp.gradients.sampler import TfpSampler
+from snrbench.backends.tfp.gradients.trainer import TfpTrainer
+from snrbench.backends.tfp.models.inspector import TfpInspector
+from snrbench.backends.tfp.models.runner import assign, input_specs, replicate, runner_of
+from snrbench.backends.tfp.models.variables import find_seeds, find_variables, restored
 from snrbench.core.batches import as_arrays, map_arrays
 from snrbench.core.errors import UserError
 from snrbench.core.estimators import Estimator
@@ -91,7 +91,7 @@ class TfpBackend:
         self.sampler = partial(TfpSampler, self.tensor)
         self.trainer = partial(TfpTrainer, self.tensor)
         self.scorer = partial(TfpScorer, self.tensor)
-        self.wrap = partial(TfpWrapped, self.tensor)
+        self.inspector = partial(TfpInspector, self.tensor)
 
     @classmethod
     def beside(cls, model: Any, x: Any) -> Self:
@@ -121,7 +121,7 @@ class TfpBackend:
 
     def live_state(self, model: Any, x: Any) -> dict[str, tf.Variable]:
         if x is not None:
-            self.wrap(model, batch_data(x))  # Keras makes its variables on first use
+            self.inspector(model, batch_data(x))  # Keras makes its variables on first use
         seeds = set(map(id, find_seeds(model)))
         return {name: one for name, one, _ in find_variables(model) if id(one) not in seeds}
 

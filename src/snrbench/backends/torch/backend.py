@@ -15,8 +15,7 @@ from torch.nn.parameter import is_lazy
 from snrbench.backends.devices import device_block_bytes, use_cuda
 from snrbench.backends.given import batch_data
 from snrbench.backends.needs import Need
-from snrbench.backends.protocol import CHUNK, DEVICE_CHUNK, Choice, TrainingState, Wrapped
-from snrbench.backends.torch.callers import live_batch, state_of, tensor_like, unwrapped
+from snrbench.backends.protocol import CHUNK, DEVICE_CHUNK, Choice, Inspector, TrainingState
 from snrbench.backends.torch.device import (
     CPU,
     check_kernels,
@@ -25,17 +24,18 @@ from snrbench.backends.torch.device import (
     first_gpu,
     full_precision,
 )
-from snrbench.backends.torch.graph import graphs_wanted
-from snrbench.backends.torch.learner import with_learner
-from snrbench.backends.torch.own_estimator import own_coefficients
-from snrbench.backends.torch.own_model import WrappedModule
-from snrbench.backends.torch.own_need import coefficients_need
-from snrbench.backends.torch.paths import forward
+from snrbench.backends.torch.estimators.learner import with_learner
+from snrbench.backends.torch.estimators.need import coefficients_need
+from snrbench.backends.torch.estimators.own import own_coefficients
+from snrbench.backends.torch.gradients.graph import graphs_wanted
+from snrbench.backends.torch.gradients.paths import forward
+from snrbench.backends.torch.gradients.sampler import TorchSampler
+from snrbench.backends.torch.gradients.stack import TorchStack
+from snrbench.backends.torch.gradients.trainer import TorchTrainer
+from snrbench.backends.torch.models.callers import live_batch, state_of, tensor_like, unwrapped
+from snrbench.backends.torch.models.module import ModuleInspector
+from snrbench.backends.torch.models.state import modules_kept
 from snrbench.backends.torch.resident import ResidentData
-from snrbench.backends.torch.sampler import TorchSampler
-from snrbench.backends.torch.stack import TorchStack
-from snrbench.backends.torch.state import modules_kept
-from snrbench.backends.torch.trainer import TorchTrainer
 from snrbench.core.errors import UserError
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import Array, Model, Parameters
@@ -113,7 +113,7 @@ class TorchBackend:
         if not (pair := as_pair(model)):
             if x is not None and any(map(is_lazy, model.parameters())):
                 with self.preserved(model):
-                    self.wrap(model, batch_data(x))
+                    self.inspector(model, batch_data(x))
             return state_of(unwrapped(model))
         from snrbench.backends.torch.pyro.survey import live_state
 
@@ -178,12 +178,12 @@ class TorchBackend:
     def need(self, estimator: Estimator, M: int, K: int) -> Need:
         return coefficients_need(estimator, M, K, self._device)
 
-    def wrap(self, model: Any, data: Data) -> Wrapped:
+    def inspector(self, model: Any, data: Data) -> Inspector:
         if not isinstance(model, PyroPair):
-            return WrappedModule(self.tensor, unwrapped(model), data)
-        from snrbench.backends.torch.pyro.wrapped import wrap_pyro
+            return ModuleInspector(self.tensor, unwrapped(model), data)
+        from snrbench.backends.torch.pyro.inspector import inspect_pyro
 
-        return wrap_pyro(self.tensor, model, data)
+        return inspect_pyro(self.tensor, model, data)
 
     def before_constructing(self) -> None:
         if pyro := sys.modules.get("pyro"):

@@ -50,8 +50,8 @@ def _overflow(values: Tensor, factor: int) -> Tensor:
 def _output(high: Tensor, low: Tensor) -> Tensor:
     """The two words' xor, rotated right by the top six bits. Its top 53 bits make the number."""
     mixed, turn = high ^ low, (high >> 58) & 63
-    wrapped = -1 << (63 - turn) << 1  # the bits that come round. A signed shift would fill them
-    rotated = ((mixed >> turn) & ~wrapped) | (mixed << (-turn & 63) & wrapped)
+    inspector = -1 << (63 - turn) << 1  # the bits that come round. A signed shift would fill them
+    rotated = ((mixed >> turn) & ~inspector) | (mixed << (-turn & 63) & inspector)
     return ((rotated >> 11) & (2**53 - 1)).double() * 2.0**-53
 
 

@@ -10,11 +10,11 @@ from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
-from snrbench.backends.model_checks import MASK
+from snrbench.backends.checks.mistakes import MASK
 from snrbench.backends.torch.device import is_on_host
-from snrbench.backends.torch.latents import Axes, LatentSampler, centre, seed_from, seeded
+from snrbench.backends.torch.models.latents import Axes, LatentSampler, centre, seed_from, seeded
+from snrbench.backends.torch.models.transforms import held_log_density, log_density
 from snrbench.backends.torch.pyro.survey import Rows, has_density, outline, refusal, subsampling
-from snrbench.backends.torch.transforms import held_log_density, log_density
 from snrbench.core.errors import UserError
 
 _CHANGES = "the sites change from one run to the next"

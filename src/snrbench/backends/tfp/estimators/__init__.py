@@ -1,0 +1,1 @@
+"""The estimators, which know a model only by its log weights."""

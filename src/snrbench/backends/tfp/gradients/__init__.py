@@ -1,0 +1,1 @@
+"""From a model and an estimator to gradients, for measuring and for training."""

@@ -1,0 +1,116 @@
+"""Building an estimator's surrogate, and differentiating it."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import tensorflow as tf
+
+from snrbench.backends.tfp.estimators.built_in import SURROGATES, Surrogate
+from snrbench.backends.tfp.estimators.own import own_coefficients
+from snrbench.backends.tfp.estimators.weights import LogWeights, Tensors, Terms, weighted
+from snrbench.core.estimators import Estimator
+from snrbench.core.models import SHARED, Array, Model
+
+# From flat log weights and x to each estimator's surrogate, and more results for each replicate.
+Objectives: TypeAlias = Callable[[LogWeights, tf.Tensor], tuple[list[Surrogate], list[tf.Tensor]]]
+
+
+def surrogate(estimator: Estimator, log_w: LogWeights, x: tf.Tensor) -> tuple[Surrogate, tf.Tensor]:
+    """The surrogate, and which groups [r, n, M] are short and so give no gradient."""
+    K, dead = log_w.total.shape[-1], log_w.total == -math.inf
+    short = K - tf.reduce_sum(tf.cast(dead, tf.int32), -1) < estimator.least_finite(K)
+    if by_coefficients := estimator.own or estimator.learns:
+        a, p, s = own_coefficients(estimator, tf.stop_gradient(log_w.total), x)
+        failed = (dead & ((a != 0) | (p != 0))) | ~tf.math.is_finite(a + p + s)
+        short |= tf.reduce_any(dead, -1) & tf.reduce_any(failed, -1)
+    # A short group's gradient may be NaN. tf.where blocks that, where a product with 0 would not.
+    log_w = LogWeights(*(tf.where(short[..., None], tf.stop_gradient(v), v) for v in log_w))
+    if by_coefficients:
+        phi = weighted(p, log_w.path) + weighted(s, log_w.score)
+        return Surrogate(weighted(a, log_w.total), phi), short
+    return SURROGATES[estimator.name](log_w, **estimator.options), short
+
+
+class Step(NamedTuple):
+    """What one batch gives. Short groups are left out, and the others scaled up for them."""
+
+    gradients: Tensors  # summed over the points
+    log_w: LogWeights
+    short: tf.Tensor  # [1, n, M], 1 for a group that is left out
+    scale: tf.Tensor
+
+
+def step_gradients(
+    run: Callable[[], Terms],
+    model: Model,
+    parameters: Tensors,
+    estimator: Estimator,
+    M: int,
+    K: int,
+    x: tf.Tensor | None,
+) -> Step:
+    """The gradients of a training step, in a job and in `snrbench.loss`.
+
+    An estimator that learns is shown x, and takes its own step afterwards.
+    """
+    with tf.GradientTape(persistent=True) as tape:
+        terms = run()
+        log_w = terms.log_weights.grouped(M, K)
+        objective, short = surrogate(estimator, log_w, x)
+    left_out = tf.cast(short, tf.float64)
+    scale = 1 / (1 - tf.reduce_mean(left_out))
+    gradients = differentiate(tape, objective, terms, model, parameters, scale)
+    if learner := estimator.learner:
+        learner.learn(*learner.inputs(log_w.total, x))
+    return Step(gradients, log_w, left_out, scale)
+
+
+def differentiate(
+    tape: tf.GradientTape,
+    objective: Surrogate,
+    terms: Terms,
+    model: Model,
+    parameters: Tensors,
+    scale: tf.Tensor | float = 1.0,
+) -> Tensors:
+    """The gradient of each role's objective, summed over its points, for that role's weights."""
+
+    def gradient(target: tf.Tensor, chosen: Tensors) -> Tensors:
+        found = (
+            tape.gradient(target, chosen, scale * tf.ones_like(target), "zero") if chosen else {}
+        )
+        return {name: tf.convert_to_tensor(value) for name, value in found.items()}
+
+    if objective.theta is objective.phi:
+        return gradient(objective.theta, parameters)
+    theta, shared = (
+        {k: v for k, v in parameters.items() if model.role(k) == role} for role in ("theta", SHARED)
+    )
+    gradients = gradient(objective.phi, {name: parameters[name] for name in model.moved_by("phi")})
+    gradients |= gradient(objective.theta, theta)
+    if shared:
+        # φ's objective has weighted a shared parameter's direct effect on log p, at a fixed z.
+        # θ's weights belong there, so add the difference: through all of log p, less through z.
+        on_theta, on_phi = (gradient(target, {"": terms.log_joint})[""] for target in objective)
+        whole = tape.gradient(terms.log_joint, shared, on_theta - on_phi, "zero")
+        moving = [z for z in terms.entering if z.dtype.is_floating]
+        at_z = tape.gradient(terms.log_joint, moving, on_theta - on_phi, "zero")
+        through_z = (
+            tape.gradient(moving, shared, at_z, "zero") if moving else dict.fromkeys(shared, 0)
+        )
+        for name, slope in whole.items():
+            gradients[name] += tf.convert_to_tensor(slope) - tf.convert_to_tensor(
+                through_z[name], slope.dtype
+            )
+    return gradients
+
+
+def gathered(gradients: Tensors, model: Model, kept: dict[str, Array]) -> tf.Tensor:
+    """The kept entries [r, C] of each replicate's gradients."""
+    parts = []
+    for name, index in kept.items():
+        size = math.prod(model.shapes[name])
+        flat = tf.reshape(gradients[name], [-1, size])
+        parts.append(flat if len(index) == size else tf.gather(flat, index, axis=1))
+    return tf.concat(parts, 1)

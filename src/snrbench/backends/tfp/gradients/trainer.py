@@ -1,0 +1,88 @@
+"""Adam steps on a surrogate objective."""
+
+from collections.abc import Callable
+from functools import cache, lru_cache
+
+import numpy as np
+import tensorflow as tf
+from tensorflow_probability.python import math as tfm
+
+from snrbench.backends.protocol import TrainingState
+from snrbench.backends.tfp.adam import Adam
+from snrbench.backends.tfp.estimators.learner import with_learner
+from snrbench.backends.tfp.gradients.general import step_gradients
+from snrbench.backends.tfp.models.runner import assign, replicate, runner_of
+from snrbench.core.estimators import Estimator
+from snrbench.core.models import Array, Model
+
+# A graph for one size of batch is faster, but takes seconds to compile, so it is used from this
+# step on. The switch depends on the step alone, so a resumed run rounds as an unbroken one does.
+FIXED_FROM_STEP = 5000
+
+
+class TfpTrainer:
+    def __init__(
+        self,
+        tensor: Callable[[Array], tf.Tensor],
+        model: Model,
+        state: TrainingState,
+        estimator: Estimator,
+        M: int,
+        K: int,
+    ):
+        self.model, self.M, self.K = model, M, K
+        self.estimator = with_learner(estimator, model.features)
+        self.runner, self.dtype = runner_of(model), tensor(np.zeros(())).dtype
+        self._state = self.runner.variables(self.dtype)
+        self.parameters = {k: v for k, v in self._state.items() if k in model.shapes}
+        assign(self._state, state.parameters)
+        self._adam = Adam(self.parameters)
+        self._adam.load(state)
+        if state.estimator:
+            self.estimator.learner.load(state.estimator)
+        self._done = state.step
+        # A user's code may hold what XLA can't compile, and on a GPU, XLA needs the CUDA toolkit.
+        self._xla = "CPU" in self._adam.steps.device and not model.runs_users_code(estimator)
+        self._graph = cache(self._trace)
+        self._rate = lru_cache(1)(lambda rate: tf.constant(rate, tf.float64))
+
+    def step(
+        self, x: tf.Tensor, eps: tf.Tensor, learning_rate: float, seed: int = 0
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        graph = self._graph(x.shape[0] if self._done >= FIXED_FROM_STEP else None)
+        bound, short = graph(x, eps, self._rate(learning_rate))
+        self._done += 1
+        return bound, short
+
+    def _trace(self, points: int | None) -> Callable[..., list[tf.Tensor]]:
+        signature = [
+            tf.TensorSpec([points, self.model.features], self.dtype),
+            tf.TensorSpec([1, points, self.M * self.K, self.model.noise_units], self.dtype),
+            tf.TensorSpec([], tf.float64),
+        ]
+        xla = self._xla and points is not None
+        step = tf.function(self._update, signature, autograph=False, jit_compile=xla)
+        eager = tf.config.functions_run_eagerly()
+        graph: Callable[..., list[tf.Tensor]] = step if eager else step.get_concrete_function()
+        return graph
+
+    def _update(self, x: tf.Tensor, eps: tf.Tensor, learning_rate: tf.Tensor) -> list[tf.Tensor]:
+        gradients, log_w, left_out, scale = step_gradients(
+            lambda: self.runner.log_terms(replicate(self.parameters, 1), x[None], eps),
+            self.model,
+            self.parameters,
+            self.estimator,
+            self.M,
+            self.K,
+            x[None],
+        )
+        self._adam.descend(gradients, -learning_rate)  # negative, to climb
+        self.runner.constrain()
+        bounds = tf.math.multiply_no_nan(tfm.reduce_logmeanexp(log_w.total, -1), 1 - left_out)
+        return [tf.reduce_sum(bounds) * scale / self.M, tf.reduce_sum(left_out)]
+
+    def state(self) -> TrainingState:
+        dtype, learner = self.dtype.as_numpy_dtype, self.estimator.learner
+        parameters = {name: np.asarray(one.numpy(), dtype) for name, one in self._state.items()}
+        own = learner.state() if learner else None
+        return TrainingState(parameters, *self._adam.moments(), int(self._adam.steps), own)

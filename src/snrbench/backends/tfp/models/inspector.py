@@ -1,0 +1,254 @@
+"""What the checks ask of a user's TFP model. It runs on its own variables, which are put back."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import tensorflow as tf
+
+from snrbench.backends.own_model import (
+    METHODS_NEEDED,
+    TRIAL_ROWS,
+    role_value,
+    stored_name,
+)
+from snrbench.backends.protocol import Change, Facts
+from snrbench.backends.tfp.models.adapter import Inferred, OwnRunner, by_row
+from snrbench.backends.tfp.models.conditions import changes, support_edges
+from snrbench.backends.tfp.models.their_loss import TheirLoss
+from snrbench.backends.tfp.models.transforms import stand_in_log_prob
+from snrbench.backends.tfp.models.variables import (
+    find_constraints,
+    find_layers,
+    find_seeds,
+    find_variables,
+    holds_variables,
+    restored,
+)
+from snrbench.core.errors import UserError
+from snrbench.core.models import Array, Parameters, Traits
+from snrbench.data import Data
+
+MOST_NOISE_UNITS = 10**6  # the standard normals that one sample may take
+_MARKED_ROWS = 37  # an unusual size, by which `facts` finds the tensors with a row a sample
+
+
+class TfpInspector:
+    names = METHODS_NEEDED
+    points: Array | None = None
+
+    def __init__(self, tensor: Callable[[Array], tf.Tensor], model: Any, data: Data):
+        self.tensor, self.model, self.layout = tensor, model, data.layout
+        self.x, self.runner = data.trial_rows(TRIAL_ROWS), OwnRunner(model, data.layout)
+        dtype = self.tensor(self.x).dtype
+        self._check_dtype(dtype)
+        with restored(variable for _, variable, _ in find_variables(model)):
+            self.evaluated()._both(self.tensor(self.x))  # Keras makes its variables on first use
+        self._check_dtype(dtype)
+        self.missing = bool(np.isnan(self.x).any())
+        policies = (str(getattr(one, "compute_dtype", "")) for one in find_layers(model, set()))
+        self.half_precision = any("float16" in name for name in policies)
+        self.state = {name: v for name, v, _ in find_variables(model)}
+        self.trained = {name: v for name, v, trains in find_variables(model) if trains}
+        before = {name: variable.numpy() for name, variable in self.state.items()}
+        with self._unchanged():
+            self._both(self.tensor(self.x))
+            self.runner.buffers = {
+                name: variable
+                for name, variable in self.state.items()
+                if not np.array_equal(variable.numpy(), before[name], equal_nan=True)
+            }
+        self.runner.trained, self.runner.seeds = self.trained, find_seeds(model)
+        self.runner.constraints = find_constraints(model)
+
+    def _check_dtype(self, dtype: tf.DType) -> None:
+        for name, variable, trains in find_variables(self.model):
+            if trains and variable.dtype != dtype:
+                raise UserError(
+                    f"{name} is {variable.dtype.name}, but this job needs {dtype.name}. Set dtype "
+                    "to match, or let the model's constructor take dtype"
+                )
+
+    @contextmanager
+    def _unchanged(self, parameters: Parameters | None = None) -> Iterator[None]:
+        """Run with those values, and then put every variable back."""
+        with restored(self.state.values()):
+            for name, value in (parameters or {}).items():
+                self.state[name].assign(self.tensor(value))
+            if parameters:
+                self.runner.constrain()
+            yield
+
+    def parameters(self) -> Parameters:
+        return {name: np.asarray(variable.numpy()) for name, variable in self.trained.items()}
+
+    def buffers(self) -> Parameters:
+        return {name: np.asarray(one.numpy(), float) for name, one in self.runner.buffers.items()}
+
+    def constants(self) -> Parameters:
+        rest = self.state.keys() - self.trained.keys() - self.runner.buffers.keys()
+        seeds = set(map(id, self.runner.seeds))
+        kept = (name for name in sorted(rest) if id(self.state[name]) not in seeds)
+        return {name: np.asarray(self.state[name].numpy()) for name in kept}
+
+    def members(self, role: str) -> set[str] | None:
+        value = getattr(self.model, role, None)
+        value = role_value(self.model, role, type(value) if holds_variables(value) else ())
+        if value is None:
+            return None
+        value = list(value) if isinstance(value, Iterator) else value
+        given = {id(variable) for _, variable, _ in find_variables(value)}
+        return {name for name, variable in self.trained.items() if id(variable) in given}
+
+    def load(self, weights: Path) -> None:
+        from safetensors.numpy import load_file
+
+        if weights.suffix.lower() != ".safetensors":
+            raise UserError(f"a TFP model takes its weights as .safetensors, not as {weights.name}")
+        values = {stored_name(name): value for name, value in load_file(weights).items()}
+        if wrong := sorted((self.trained.keys() - values) | (values.keys() - self.state)):
+            raise UserError(
+                f"{weights.name} and the model differ in {', '.join(wrong)}. "
+                f"The model has {', '.join(self.trained)}"
+            )
+        for name, value in values.items():
+            self.state[name].assign(value.astype(self.state[name].dtype.as_numpy_dtype))
+
+    def evaluated(self) -> Self:
+        """Keras has no mode. A model passes on its own attribute `training`, as in PyTorch."""
+        other, layers = copy(self), find_layers(self.model, set())
+        switches = [one for one in layers if getattr(one, "training", None) is True]
+        other.runner = replace(self.runner, evaluating=switches)
+        return other
+
+    def normalisers(self) -> list[str]:
+        layers = (
+            ()
+            if self.runner.evaluating or not self.runner.buffers
+            else find_layers(self.model, set())
+        )
+        return [type(one).__name__ for one in layers if hasattr(one, "moving_variance")]
+
+    def _trial(self, x: tf.Tensor, score: bool = False) -> Inferred:
+        # A sample's number of normals is not known yet, so each row repeats one value many times.
+        eps = tf.cast(tf.linspace(-1.0, 1.0, x.shape[0]), x.dtype)[:, None, None]
+        return self.runner.infer(x, tf.tile(eps, [1, 1, MOST_NOISE_UNITS]), score)
+
+    def _both(self, x: tf.Tensor, score: bool = False) -> tf.Tensor:
+        found = self._trial(x, score)
+        return self.runner.log_joint(x, found.z, found.single)
+
+    def sample(self, x: Array) -> list[Array]:
+        with self._unchanged():
+            return [z.numpy() for z in self._trial(self.tensor(x)).z]
+
+    def _at(self, x: tf.Tensor, z: list[tf.Tensor]) -> list[tf.Tensor]:
+        (layers, single), terms = self.runner.layers(x), []
+        for i, layer in enumerate(layers):
+            q = layer(*z[:i]) if callable(layer) else layer
+            terms.append(by_row(stand_in_log_prob(q, z[i]), x.shape[0]))
+        return [tf.add_n(terms), self.runner.log_joint(x, z, single)]
+
+    def densities(
+        self, x: Array, z: list[Any], parameters: Parameters | None = None, seed: int | None = None
+    ) -> list[Array]:
+        points, latents = self.tensor(x), [*map(tf.constant, z)]
+
+        def seeded() -> list[tf.Tensor]:
+            tf.random.set_seed(seed)  # of this graph alone
+            self.runner.reseed(tf.ones(1))
+            return self._at(points, latents)
+
+        with self._unchanged(parameters):
+            # Keras's dropout follows NumPy's global seed, since TensorFlow's can't be put back.
+            self.runner.reseed(np.random.random(1))  # noqa: NPY002
+            found = (
+                self._at(points, latents)
+                if seed is None
+                else tf.function(seeded, autograph=False)()
+            )
+        return [values.numpy() for values in found]
+
+    def gradients(self, x: Array, through_z: bool = False) -> list[Parameters]:
+        points = self.tensor(x)
+        with self._unchanged():
+            with tf.GradientTape(persistent=True) as tape:
+                found = self._trial(points)
+                z = found.z if through_z else [*map(tf.stop_gradient, found.z)]
+                log_p = self.runner.log_joint(points, z, found.single)
+            of_q = [found.log_q, *(z for z in found.z if z.dtype.is_floating)]
+            slopes = [tape.gradient(values, self.trained) for values in (of_q, log_p)]
+        return [
+            {
+                name: tf.convert_to_tensor(slope).numpy()
+                for name, slope in one.items()
+                if slope is not None
+            }
+            for one in slopes
+        ]
+
+    def edges(self, z: list[Array], parameters: Parameters) -> list[Array]:
+        latents, found = [*map(tf.constant, z)], []
+        with self._unchanged(parameters):
+            for i, layer in enumerate(self.runner.layers(self.tensor(self.x))[0]):
+                found += support_edges(
+                    layer(*latents[:i]) if callable(layer) else layer, latents[i]
+                )
+        return found
+
+    def transforms(self, parameters: Parameters) -> list[Change]:
+        with self._unchanged(parameters):
+            latents = self._trial(self.tensor(self.x)).sampler.latents
+            return [one for q, z in latents for one in changes(q, z)]
+
+    def disagreements(self, parameters: Parameters) -> list[str]:
+        """We differentiate the user's own variables, so only one that we missed can differ."""
+        with self._unchanged(), tf.GradientTape() as tape:
+            found = self._trial(points := self.tensor(self.x))
+            total = self.runner.log_joint(points, found.z, found.single) - found.log_q
+        known = set(map(id, self.state.values()))
+        others = [one for one in tape.watched_variables() if id(one) not in known]
+        slopes = tape.gradient(total, others) if others else []
+        return [one.name for one, slope in zip(others, slopes, strict=True) if slope is not None]
+
+    def loss_of(self, loss: Callable[[], tf.Tensor]) -> TheirLoss:
+        return TheirLoss(loss, self.trained, self.runner.buffers)
+
+    def complaint(self, x: Array, z: list[Any]) -> str:
+        return ""  # TFP validates only where the user asks, and then raises
+
+    def facts(self, traits: Traits) -> Facts:
+        points, runs = self.tensor(self.x), copy(self)
+        # tf.nn.dropout can't be made to repeat its mask, as a second pass over the pieces needs.
+        runs.runner = replace(self.runner, traits=traits._replace(whole_point=traits.random))
+        with self._unchanged():
+            sampler, no_score = runs._trial(points).sampler, self._no_score(points)
+        runs.runner.traits = runs.runner.traits._replace(
+            no_score=no_score, no_path=sampler.no_path, form=sampler.form
+        )
+        spec = tf.TensorSpec([_MARKED_ROWS, points.shape[1]], points.dtype)
+        both = tf.function(lambda x: self._both(x, not no_score), autograph=False)
+        graph = both.get_concrete_function(spec).graph
+        shapes = [output.shape for op in graph.get_operations() for output in op.outputs]
+        sizes = [
+            shape.num_elements() // _MARKED_ROWS
+            for shape in shapes
+            if shape.is_fully_defined()
+            and _MARKED_ROWS in shape[:2]
+            and MOST_NOISE_UNITS not in shape
+        ]
+        # A layer's product, bias and activation are three tensors.
+        units = max(sum(sizes) // 3, points.shape[1])
+        return Facts(runs.runner, sampler.used, units, runs.runner.traits)
+
+    def _no_score(self, x: tf.Tensor) -> str:
+        try:
+            found = self._trial(x, score=True)
+        except Exception as error:
+            return f"that fails here: {str(error) or type(error).__name__:.200}"
+        lost = np.isfinite(found.log_q).all() and not np.isfinite(found.score).all()
+        return "that is not finite here, as when a bijector's inverse overflows" * bool(lost)

@@ -1,0 +1,106 @@
+"""A user's surrogate objective, for what three coefficients can't express."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from snrbench.backends.torch.gradients.general import pull_back, replicated
+from snrbench.backends.torch.gradients.linear import Kept
+from snrbench.backends.torch.gradients.network import Tensors
+from snrbench.backends.torch.models.adapter import Asked, Densities
+from snrbench.backends.torch.models.built_in import runner_of
+from snrbench.core.errors import UserError
+from snrbench.core.estimators import Estimator
+from snrbench.core.models import ROLES, SHARED, Model
+from snrbench.plugins.calls import run_estimator
+
+
+class LogWeights(NamedTuple):
+    """Each is [N, M, K], in float64."""
+
+    total: Tensor  # log w, with its whole gradient
+    path: Tensor  # log w, with q's parameters held fixed inside log q
+    log_q: Tensor  # with z held fixed
+
+
+class Draw:
+    """What a surrogate objective is given: N points, and their samples' noise [N, M, K, L]."""
+
+    def __init__(self, model: Densities, x: Tensor, noise: Tensor):
+        self._model, self._rows, self.x, self.noise = model, x, x, noise
+        self._given, self._first, self._log_w = noise, noise[:1, :1, :1], list[Tensor]()
+
+    def log_weights(self, noise: Tensor | None = None) -> LogWeights:
+        noise = self.noise if noise is None else noise
+        N, M, K, _ = noise.shape
+        found = self._model.infer(self._rows, noise.flatten(1, 2), Asked(self._first))
+        log_p = self._model.log_p(self._rows, found.z, found.single, self._first)
+        total, score = log_p.double() - found.log_q, found.score.double()
+        rows = total, total + (score - score.detach()), score
+        found_weights = LogWeights(*(values.view(M, K, N).permute(2, 0, 1) for values in rows))
+        if noise is self._given and not self._log_w:
+            self._log_w.append(found_weights.total.detach().clone())
+        return found_weights
+
+    def _given_log_weights(self) -> Tensor:
+        """log w at the original noise, for the bound. Most objectives have computed it already."""
+        if not self._log_w:
+            self.log_weights(self._given)
+        return self._log_w[0]
+
+    def q(self) -> Any:
+        return self._model.q(self._rows)
+
+    def log_joint(self, z: Any) -> Tensor:
+        """[M, K, N], for z [M, K, N, ...] as `q().sample((M, K))` gives it, or a tuple of those."""
+        single = isinstance(z, Tensor)
+        latents = [z] if single else z
+        M, K, N = latents[0].shape[:3]
+        rows = [latent.flatten(0, 2) for latent in latents]
+        return self._model.log_p(self._rows, rows, single, self._first).view(M, K, N)
+
+
+def objectives(model: Model, estimator: Estimator, draw: Draw) -> list[Tensor]:
+    """What θ climbs and what φ climbs, each [N, M], and then log w [N, M, K]."""
+    found = run_estimator(estimator, draw)
+    pair = list(found) if isinstance(found, tuple | list) else [found, found]
+    if [getattr(one, "shape", None) for one in pair] != [draw._given.shape[:2]] * 2:
+        raise UserError(
+            f"{estimator.label} must return an objective for each group, of shape [N, M], "
+            "or a pair of them for θ and φ"
+        )
+    if pair[0] is not pair[1] and SHARED in map(model.role, model.shapes):
+        raise UserError(
+            f"{estimator.label} has an objective for each role, and neither is that of a "
+            "shared parameter. Return one objective, or use coefficients"
+        )
+    return [*pair, draw._given_log_weights()]
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def surrogate_gradients(
+    model: Model,
+    estimator: Estimator,
+    parameters: Tensors,
+    x: Tensor,
+    eps: Tensor,
+    kept: Kept,
+) -> tuple[Tensors, Tensor]:
+    """Each parameter's gradient [r, C], summed over the points, and log w [r, n, M, K].
+
+    eps is [r, n, M, K, L].
+    """
+    r, n, M = eps.shape[:3]
+
+    def run(densities: Densities, x: Tensor, eps: Tensor) -> list[Tensor]:
+        return objectives(model, estimator, Draw(densities, x, eps))
+
+    own, inputs = replicated(parameters, r), (x.clone().expand(r, n, -1), eps.clone())
+    *targets, log_w = runner_of(model).over_replicates(estimator, run, own, *inputs)
+    gradients: Tensors = {}
+    for role, target in zip(ROLES, targets, strict=True):
+        of_role = {name: own[name] for name in model.moved_by(role)}
+        gradients |= pull_back([(target, torch.full_like(target, 1 / M))], of_role, kept)
+    return gradients, log_w

@@ -1,0 +1,1 @@
+"""Running a PyTorch model, up to its log weights. Nothing here knows an estimator."""
