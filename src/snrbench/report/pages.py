@@ -12,8 +12,8 @@ import vl_convert
 from altair.utils.schemapi import debug_mode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from snrbench import crosscheck
 from snrbench.core.memory import named_limit
+from snrbench.measurement import crosscheck
 from snrbench.report import (
     charts,
     choice_table,
