@@ -21,12 +21,13 @@ from sklearn import datasets
 from benchmarks.race import duration, table
 from snrbench.compare.race import racing
 from snrbench.compare.trial.state import Stage
-from snrbench.config.load import load_study
 from snrbench.data.sources import Source
-from snrbench.jobs.run import run_job
-from snrbench.plan.grid import Grid
-from snrbench.plan.job import Job
-from snrbench.plan.trial import TrialRunJob, final_stages, read_state
+from snrbench.pipeline.config.load import load_study
+from snrbench.pipeline.grid import Grid
+from snrbench.pipeline.job import Job
+from snrbench.pipeline.kinds.advance_trial import final_stages
+from snrbench.pipeline.kinds.train_trial_run import TrialRunJob
+from snrbench.pipeline.running.run import run_job
 from snrbench.store.files import read_dataset
 
 FRESH_SEEDS = 100, 101, 102
@@ -85,11 +86,11 @@ def run_problem(name: str, mnist: str | None) -> tuple[list[str], list[str]]:
 
         start = time.process_time()
         trial_jobs = make(final)
-        middle, choices = time.process_time(), read_state(final.output)
+        middle, choices = time.process_time(), final.stored_state()
 
         # The last stage's runs, had every choice got there with all its rates.
         fresh = final.model_copy(update={"trial": replace(final.trial, seeds=FRESH_SEEDS)})
-        runs: list[TrialRunJob] = fresh.runs(racing(read_state(first.output)))
+        runs: list[TrialRunJob] = fresh.runs(racing(first.stored_state()))
         field_jobs, field_seconds = sum(map(make, runs)), time.process_time() - middle
         scores: dict[tuple[str, float], list[list[float]]] = {}
         for run in runs:
@@ -100,9 +101,9 @@ def run_problem(name: str, mnist: str | None) -> tuple[list[str], list[str]]:
             ).append(both)
         # A longer run goes on from a shorter one, so each counts once, at its most epochs.
         stages = (final.model_copy(update={"stage": stage}) for stage in list(Stage)[1:])
-        tried = (run for one in stages for run in one.runs(read_state(one.awaits.output)))
+        tried = (run for one in stages for run in one.runs(one.awaits.stored_state()))
         trial_epochs = sum({run.training.recipe: run.epochs[-1] for run in tried}.values())
-        early = read_state(final.model_copy(update={"stage": Stage.EARLY}).output)
+        early = final.model_copy(update={"stage": Stage.EARLY}).stored_state()
 
     means = {key: np.nan_to_num(np.mean(values, 0), nan=-np.inf) for key, values in scores.items()}
 

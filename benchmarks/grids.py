@@ -9,10 +9,11 @@ from pathlib import Path
 
 import yaml
 
-from snrbench.config.load import load_study
-from snrbench.jobs.run import run_job
-from snrbench.plan.results import CollectSnrJob
-from snrbench.plan.study import Plan
+from snrbench.pipeline.config.load import load_study
+from snrbench.pipeline.kinds.collect_snr import CollectSnrJob
+from snrbench.pipeline.kinds.measure_snr import snr_jobs
+from snrbench.pipeline.plan import Plan
+from snrbench.pipeline.running.run import run_job
 from snrbench.store.files import read_dataset, write_dataset
 
 ROOT = Path(__file__).parents[1]
@@ -41,7 +42,7 @@ def collection(config: dict) -> tuple[int, float]:
     """Of the Gaussian experiment. One real cell, relabelled, stands for all of them."""
     only = {"experiments": {"gaussian": config["experiments"]["gaussian"]}}
     planned = Plan(load_study(config | only))
-    cells = planned.grids["gaussian"].snr_jobs()
+    cells = snr_jobs(planned.grids["gaussian"])
     for job in (*cells[0].needs, cells[0]):
         run_job(job.rule, job.to_json())
     real = read_dataset(cells[0].output)

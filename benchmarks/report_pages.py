@@ -16,9 +16,9 @@ import xarray as xr
 import yaml
 from playwright.sync_api import sync_playwright
 
-from snrbench.config.load import Study, load_study
-from snrbench.jobs.publish import write_partial
-from snrbench.plan.grid import Grid
+from snrbench.pipeline.commands.partial import write_partial
+from snrbench.pipeline.config.load import Study, load_study
+from snrbench.pipeline.grid import Grid
 from snrbench.store.files import read_dataset
 from snrbench.store.layout import MISSING
 

@@ -9,8 +9,9 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from benchmarks.race import figure, table
-from snrbench.config.load import load_study
-from snrbench.plan.grid import Grid
+from snrbench.pipeline.config.load import load_study
+from snrbench.pipeline.grid import Grid
+from snrbench.pipeline.kinds.measure_snr import snr_jobs
 
 _REPORT = """
 import atexit, sys
@@ -18,8 +19,8 @@ atexit.register(lambda: print("\\n" + ", ".join({"torch", "tensorflow"} & set(sy
 """
 COMMAND = _REPORT + "from snrbench.cli import main; main()"
 PLANNING = f"""{_REPORT}
-from snrbench.config.load import load_study
-from snrbench.plan.study import Plan
+from snrbench.pipeline.config.load import load_study
+from snrbench.pipeline.plan import Plan
 import yaml
 Plan(load_study(yaml.safe_load(sys.argv[1]))).targets
 """
@@ -29,7 +30,7 @@ def tables(device: str) -> list[str]:
     # A job that is done isn't run again, so each round has its own K.
     snr = {"K": [1, 2, 3], "replicates": 2}
     experiment = {"model": {"name": "gaussian", "points": 1}, "snr": snr}
-    jobs = Grid(load_study({"device": device, "experiments": {"e": experiment}}).config).snr_jobs()
+    jobs = snr_jobs(Grid(load_study({"device": device, "experiments": {"e": experiment}}).config))
     default = (Path(__file__).parents[1] / "config" / "config.yaml").read_text(encoding="utf-8")
     cases = {
         "`snrbench --help`": [[COMMAND, "--help"]] * 3,

@@ -7,16 +7,16 @@ from pathlib import Path
 
 from snrbench.compare.suite.stored import store
 from snrbench.core.errors import UserError
-from snrbench.jobs.checkpoints import read_checkpoint
-from snrbench.jobs.current import is_current
-from snrbench.plan.suite import suite_page
+from snrbench.pipeline.kinds.render_leaderboard import suite_page
+from snrbench.pipeline.plan import saved_study
+from snrbench.pipeline.running.current import is_current
+from snrbench.pipeline.running.loading import read_checkpoint
 from snrbench.store.files import read_dataset
-from snrbench.workflow.saved import saved_plan
 
 
 def store_study(folder: Path) -> None:
     os.chdir(folder)
-    config = saved_plan().study.config
+    config = saved_study().config
     if not config.suite or not is_current(job := suite_page(config).board):
         raise UserError(f"{folder} has no finished leaderboard")
     if config.suite.estimators:

@@ -10,9 +10,9 @@ from helpers import ROOT
 from pydantic.json_schema import GenerateJsonSchema
 
 from snrbench.compare.suite.tasks import TASKS
-from snrbench.config.data import NAMES
-from snrbench.config.schema import Config
 from snrbench.core.estimator_records import BUILT_IN
+from snrbench.pipeline.config.data import NAMES
+from snrbench.pipeline.config.schema import Config
 
 SCHEMA = ROOT / "config" / "schema.json"
 # Under which heading of the README, and under which paragraph of it, a class's keys stand.

@@ -101,9 +101,9 @@ def idx(images):
 def planned_data(section, seed=0, **model):
     """What the workflow makes of a config's data section."""
     # Imported here, since the other helpers must work without pydantic.
-    from snrbench.config.load import load_study
-    from snrbench.jobs.prepare import make_data
-    from snrbench.plan.grid import Grid
+    from snrbench.pipeline.config.load import load_study
+    from snrbench.pipeline.grid import Grid
+    from snrbench.pipeline.kinds.prepare_data import make_data
 
     experiment = {"model": {"name": "vae", **model}, "data": section}
     study = load_study({"seed": seed, "experiments": {"e": experiment}})

@@ -15,14 +15,15 @@ import numpy as np
 from helpers import ALL, DATA, SCORED
 
 from snrbench import cli
-from snrbench.config.load import load_study
-from snrbench.jobs.run import run_job
-from snrbench.plan.grid import Grid
-from snrbench.plan.results import dataset_jobs
-from snrbench.plan.study import JOB_KINDS, Plan
+from snrbench.pipeline.config.load import load_study
+from snrbench.pipeline.grid import Grid
+from snrbench.pipeline.kinds import dataset_jobs
+from snrbench.pipeline.kinds.train_model import train_jobs
+from snrbench.pipeline.plan import Plan
+from snrbench.pipeline.running.run import run_job
 from snrbench.store.files import read_dataset
 from snrbench.store.layout import FORMAT_VERSION
-from snrbench.store.revision import revision
+from snrbench.store.revision import KINDS, revision
 
 SEEDED, SEEDED_KINDS = DATA / "seeded.json", ("snr", "training")
 
@@ -38,10 +39,16 @@ def make(job):
     return job.output
 
 
-def run_study(study):
-    """Every job of the study, in this process."""
-    for job in sorted(Plan(study).jobs.values(), key=lambda job: JOB_KINDS.index(type(job))):
-        run_job(job.rule, job.to_json())
+def run_study(study, chosen=lambda job: True):
+    """The study's jobs, in this process."""
+    for job in sorted(Plan(study).jobs.values(), key=lambda job: [*KINDS].index(job.rule)):
+        if chosen(job):
+            run_job(job.rule, job.to_json())
+
+
+def raise_revision(monkeypatch, rule):
+    own, made_from = KINDS[rule]
+    monkeypatch.setitem(KINDS, rule, (own + 1, made_from))
 
 
 def config_of(experiment, **top):
@@ -65,7 +72,7 @@ def write_format(folder):
 
     vae = {"name": "vae", "latent": 2, "hidden": 3}
     short = {"model": vae, "train": {"epochs": 1, "batch_size": 100, "learning_rate": 0.01}}
-    (job,) = Grid(config_of(short, backends="torch")).train_jobs()
+    (job,) = train_jobs(Grid(config_of(short, backends="torch")))
     make(job)
     shutil.copyfile(job.training.checkpoint(1), folder / "checkpoint.nc")
 

@@ -16,11 +16,11 @@ from stored import make
 
 import snrbench
 from snrbench import cli
-from snrbench.config.files import read_yaml
-from snrbench.config.load import load_study, workflow_study
-from snrbench.config.schema import Config, Experiment
-from snrbench.plan.results import dataset_jobs
-from snrbench.plan.study import Plan
+from snrbench.pipeline.config.files import read_yaml
+from snrbench.pipeline.config.load import load_study, workflow_study
+from snrbench.pipeline.config.schema import Config, Experiment
+from snrbench.pipeline.kinds import dataset_jobs
+from snrbench.pipeline.plan import Plan
 
 PAGES = sorted(
     str(page.relative_to(ROOT))

@@ -12,7 +12,10 @@ SMALL = DATA / "gaussian-small.json"
 
 @pytest.mark.parametrize(
     ("name", "framework", "other"),
-    [("torch", "PyTorch", "tensorflow"), ("tfp", "TensorFlow", "torch")],
+    [
+        ("torch", "PyTorch", "tensorflow"),
+        pytest.param("tfp", "TensorFlow", "torch", marks=pytest.mark.slow),
+    ],
 )
 def test_a_job_imports_its_own_framework_only_and_fails_in_one_line(
     tmp_path, name, framework, other
@@ -37,6 +40,23 @@ main()
     assert out.read_text() == "earlier"
 
 
+def test_planning_imports_nothing_slow_and_a_job_imports_no_snakemake():
+    code = f"""
+import sys, snrbench.cli, snrbench.pipeline.running.forks as forks
+assert not {{"numpy", "pydantic"}} & set(sys.modules)  # all that --help and a forked job wait for
+from snrbench.pipeline.config.load import workflow_study
+from snrbench.pipeline.plan import Plan
+from pathlib import Path
+Plan(workflow_study({{}}, [], Path({str(ROOT / "config/paper-gaussian.yaml")!r})))
+assert not {{"torch", "tensorflow", "sklearn", "scipy", "xarray", "netCDF4"}} & set(sys.modules)
+for module in forks.IMPORTS["none"]:
+    __import__(module)
+assert not {{"torch", "tensorflow", "snakemake"}} & set(sys.modules)
+"""
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.slow
 def test_the_compute_code_needs_no_workflow_or_storage_library():
     code = (
         "import sys\n"
@@ -50,6 +70,7 @@ def test_the_compute_code_needs_no_workflow_or_storage_library():
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT / "tests").returncode == 0
 
 
+@pytest.mark.slow
 def test_the_python_calls_need_nothing_of_unix(tmp_path):
     """Libraries choose their ways on import, so only snrbench is imported after Unix is hidden."""
     code = """

@@ -12,11 +12,13 @@ import yaml
 from helpers import DATA, ROOT
 from stored import run_study
 
-from snrbench.config.load import load_study
+from snrbench.pipeline.config.load import load_study
 
 # Importing takes most of a short Snakemake call, so each call is forked from a process that has.
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["snakemake.cli", "snrbench.workflow.rules", "netCDF4", "workspace"])
+_FORKS.set_forkserver_preload(
+    ["snakemake.cli", "snrbench.pipeline.workflow.rules", "netCDF4", "xarray", "workspace"]
+)
 
 
 def _snakemake(words, folder, environment, console):
@@ -65,7 +67,9 @@ class Workspace:
         )
 
     def snakemake(self, *arguments, succeeds=True):
-        return snakemake(*arguments, *self.options(), succeeds=succeeds)
+        """The folder's own workflow, if `snrbench init` wrote one there, or the checkout's."""
+        folder = self.path if (self.path / "profiles").exists() else ROOT
+        return snakemake(*arguments, *self.options(), folder=folder, succeeds=succeeds)
 
     def run_here(self):
         """Run every job in this process, which has the frameworks loaded already."""

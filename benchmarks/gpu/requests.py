@@ -11,8 +11,8 @@ from benchmarks.problems import BATCH, BURDA
 from benchmarks.race import duration, peak
 from snrbench.backends import load_backend
 from snrbench.measurement.problem import Cell
-from snrbench.workflow import nominal
-from snrbench.workflow.nominal import Work
+from snrbench.pipeline import nominal
+from snrbench.pipeline.nominal import Work
 
 _LABELS, _K = ("vae", "iwae", "piwae", "ciwae"), 64
 

@@ -19,7 +19,8 @@ from workspace import snakemake
 import snrbench
 from snrbench import cli
 from snrbench.core.errors import UserError
-from snrbench.plan.results import PageJob, dataset_jobs
+from snrbench.pipeline.kinds import dataset_jobs
+from snrbench.pipeline.kinds.render_page import PageJob
 
 pytestmark = pytest.mark.xdist_group("weights")
 

@@ -30,13 +30,14 @@ from snrbench.backends.noise import Noise
 from snrbench.backends.protocol import CHUNK
 from snrbench.backends.torch.gradients import linear
 from snrbench.backends.torch.gradients.paths import FAST_PATHS
-from snrbench.config.load import load_study
 from snrbench.core.models import Vae
-from snrbench.jobs.run import run_job
 from snrbench.measurement import twins
 from snrbench.measurement.replicates import Replicates
-from snrbench.plan.checks import estimator_checks
-from snrbench.plan.grid import Grid
+from snrbench.pipeline.config.load import load_study
+from snrbench.pipeline.grid import Grid
+from snrbench.pipeline.kinds.check_estimator import estimator_checks
+from snrbench.pipeline.kinds.measure_snr import snr_jobs
+from snrbench.pipeline.running.run import run_job
 from snrbench.store.files import read_dataset
 from snrbench.training.checkpoints import Checkpoint
 from snrbench.training.loop import train
@@ -174,7 +175,7 @@ def test_a_cell_takes_its_twins_verdict_from_the_check(tmp_path, monkeypatch):
     snr = {"estimators": ["mine.py:even"], "K": [1], "replicates": 20}
     experiment = {"model": {"name": "gaussian", "dim": 2, "points": 1}, "snr": snr}
     study = load_study({"backends": "torch", "device": "cpu", "experiments": {"e": experiment}})
-    (job,) = Grid(study.config).snr_jobs()
+    (job,) = snr_jobs(Grid(study.config))
     tests = []
     monkeypatch.setattr(twins, "_test_twin", lambda *_: tests.append(1) or "planted")
     run_job("prepare_data", job.setup.data.to_json())

@@ -11,7 +11,7 @@ from stored import config_of, make
 
 from snrbench import cli
 from snrbench.core.errors import UserError
-from snrbench.plan.results import dataset_jobs
+from snrbench.pipeline.kinds import dataset_jobs
 
 TORCH = """
 import torch
@@ -110,6 +110,7 @@ def test_any_other_likelihood_is_refused(source, likelihood):
         command("check", *write(source, likelihood))
 
 
+@pytest.mark.slow
 def test_the_audit_refuses_too_and_takes_the_option_that_it_names(capsys):
     words = ["audit", *write(TORCH, GAUSSIAN), "mine.py:elbo", "-K", "1", "--replicates", "200"]
     with pytest.raises(UserError, match=REFUSAL) as refusal:

@@ -6,16 +6,18 @@ from pathlib import Path
 import pytest
 import yaml
 from helpers import ROOT
+from stored import raise_revision
 
 from snrbench import cli
-from snrbench.config.load import load_study, workflow_study
 from snrbench.core.errors import UserError
 from snrbench.core.estimator_records import BUILT_IN
-from snrbench.plan.compute import CostJob, TrainJob
-from snrbench.plan.study import Plan
-from snrbench.plan.suite import RunsJob, TaskJob, TuningJob
-from snrbench.store.revision import REVISIONS
-from snrbench.workflow.forecast import forecast_text, plan_study
+from snrbench.pipeline.commands.estimate import estimate_text, plan_study
+from snrbench.pipeline.config.load import load_study, workflow_study
+from snrbench.pipeline.kinds._suite import RunsJob, TaskJob
+from snrbench.pipeline.kinds.measure_cost import CostJob
+from snrbench.pipeline.kinds.train_model import TrainJob
+from snrbench.pipeline.kinds.tune_rates import TuningJob
+from snrbench.pipeline.plan import Plan
 
 MINE = "new_estimator.py:blend"
 
@@ -75,7 +77,7 @@ def test_init_makes_the_suite_the_default(capsys):
     assert "config/suite.yaml" in capsys.readouterr().out
     planned = plan_study([], ["suite={tasks: mixture}"], Path("suite-study"))
     assert "reports/leaderboard.html" in planned.targets
-    assert "train_tuned" in forecast_text(planned, None, 2)
+    assert "train_tuned" in estimate_text(planned, None, 2)
 
 
 def test_declining_a_task_is_no_mistake(capsys):
@@ -99,9 +101,9 @@ def test_stored_results_serve_only_the_settings_that_made_them(monkeypatch):
         patch.setattr("snrbench.compare.suite.tasks.VERSION", 0)
         assert computed() == everything
     before = computed()
-    monkeypatch.setitem(REVISIONS, "measure_snr", REVISIONS["measure_snr"] + 1)
+    raise_revision(monkeypatch, "measure_snr")
     assert computed() == before != everything
-    monkeypatch.setitem(REVISIONS, "train_model", REVISIONS["train_model"] + 1)
+    raise_revision(monkeypatch, "train_model")
     assert computed() == everything
 
 

@@ -19,11 +19,11 @@ from snrbench import cli
 from snrbench.compare.suite import stored
 from snrbench.compare.suite.board import ranked
 from snrbench.compare.suite.tasks import SIZES
-from snrbench.config.load import load_study
 from snrbench.core.errors import UserError
 from snrbench.core.estimator_records import BUILT_IN
-from snrbench.jobs.run import run_job
-from snrbench.plan.suite import suite_page
+from snrbench.pipeline.config.load import load_study
+from snrbench.pipeline.kinds.render_leaderboard import suite_page
+from snrbench.pipeline.running.run import run_job
 from snrbench.report.leaderboard import leaderboard_page
 from snrbench.suite import models, points
 

@@ -15,8 +15,8 @@ from stored import config_of, make
 from snrbench.backends.estimator_checks import declined
 from snrbench.core.errors import UserError
 from snrbench.core.memory import naming_the_limit
-from snrbench.jobs.attempts import attempt, last_attempt
-from snrbench.plan.results import PageJob
+from snrbench.pipeline.kinds.render_page import PageJob
+from snrbench.pipeline.running.attempts import attempt, last_attempt
 from snrbench.report import pages
 
 NAMED = r"ulimit -v 4000000 \(4\.1 GB\)"

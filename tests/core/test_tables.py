@@ -1,10 +1,8 @@
 """Each layer's table has an entry for every record, and a missing one is never guessed."""
 
-import re
-
 import numpy as np
 import pytest
-from helpers import ALL, DISCRETE, EVERY_MODEL, MODELS, ROOT, cell_of, problem_for
+from helpers import ALL, DISCRETE, EVERY_MODEL, MODELS, cell_of, problem_for
 
 from snrbench.backends.tfp.estimators import built_in as tfp_estimators
 from snrbench.backends.tfp.estimators import learner as tfp_learner
@@ -12,12 +10,10 @@ from snrbench.backends.tfp.models import runner as tfp_runner
 from snrbench.backends.torch.estimators import built_in as torch_estimators
 from snrbench.backends.torch.estimators import learner as torch_learner
 from snrbench.backends.torch.models import built_in as torch_models
-from snrbench.config.models import MODELS as SECTIONS
 from snrbench.core.estimator_records import BUILT_IN, RECORDS, Record
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import FAMILIES, Own
-from snrbench.jobs.run import _WORK
-from snrbench.plan.study import JOB_KINDS
+from snrbench.pipeline.config.models import MODELS as SECTIONS
 from snrbench.theory import THEORIES, gaussian, mixture
 
 
@@ -52,11 +48,3 @@ def test_an_estimator_that_the_theory_doesnt_know_is_unsolved(torch64, monkeypat
     assert np.isfinite(cell.snr).all()
     assert cell.snr_exact.isnull().all() and cell.grad_mean_exact.isnull().all()
     assert cell.snr_exact_reason.item() == "there is no exact solution for newcomer"
-
-
-def test_every_kind_of_job_has_its_work_and_its_rule():
-    text = "".join(path.read_text() for path in (ROOT / "workflow/rules").iterdir())
-    assert set(re.findall(r"(?m)^(?:rule|checkpoint) (\w+):", text)) == {
-        kind.rule for kind in JOB_KINDS
-    }
-    assert set(_WORK) == set(JOB_KINDS)

@@ -8,11 +8,11 @@ from helpers import ROOT
 from stored import make
 
 from snrbench import cli
-from snrbench.config.load import load_study
 from snrbench.core.errors import UserError
 from snrbench.data.sources import Source
-from snrbench.jobs.publish import write_partial
-from snrbench.plan.grid import Grid
+from snrbench.pipeline.commands.partial import write_partial
+from snrbench.pipeline.config.load import load_study
+from snrbench.pipeline.grid import Grid
 from snrbench.report import pages
 
 YEARS = "name,2019,2020\nn,0.5,0.25\ns,0.7,0.1\ne,0.4,0.8\nw,0.6,0.3\n"

@@ -9,14 +9,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from snrbench.config.data import DataSet
-from snrbench.config.load import load_study
 from snrbench.core.errors import UserError
 from snrbench.data import text as texts
 from snrbench.data.dialect import Dialect
 from snrbench.data.table import Table
 from snrbench.data.table_arrays import table_columns, table_points
-from snrbench.plan.grid import Grid
+from snrbench.pipeline.config.data import DataSet
+from snrbench.pipeline.config.load import load_study
+from snrbench.pipeline.grid import Grid
 
 NAN = np.nan
 X = [[0.12, 0.31, 0.27], [0.18, 0.29, 0.22], [0.35, 0.11, 0.25], [0.15, 0.33, 0.21]]

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from snrbench.config.load import load_study
 from snrbench.core.batches import Layout, as_arrays, pack
 from snrbench.core.errors import UserError
-from snrbench.jobs.prepare import prepare_data, read_data
-from snrbench.plan.grid import Grid
+from snrbench.pipeline.config.load import load_study
+from snrbench.pipeline.grid import Grid
+from snrbench.pipeline.kinds.prepare_data import read_data
 from snrbench.store.files import write_dataset
 
 ANSWERS = "who,q1,q2,ok,group\nann,1,0.5,true,b\nbo,2,,false,a\ncy,3,?,true,b\n"
@@ -35,7 +35,7 @@ def prepared(section, model="mine.py:Model"):
     study = load_study({"experiments": {"e": {"model": model, "data": section}}})
     job = Grid(study.config.only("e")).setups[0].data
     job = type(job).model_validate_json(job.to_json())
-    write_dataset(prepare_data(job), job.output)
+    write_dataset(job.run(), job.output)
     return read_data(job.output)
 
 

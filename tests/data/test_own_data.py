@@ -11,13 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from snrbench.config.load import load_study
 from snrbench.core import limits
 from snrbench.core.errors import UserError
 from snrbench.data import table_arrays
 from snrbench.data.dialect import Dialect
 from snrbench.data.table import Table
-from snrbench.plan.grid import Grid
+from snrbench.pipeline.config.load import load_study
+from snrbench.pipeline.grid import Grid
 
 X = np.random.default_rng(0).random((20, 4)).round(2).astype(np.float32)
 

@@ -12,7 +12,7 @@ import xarray as xr
 import yaml
 from helpers import ROOT
 
-from snrbench.workflow.scaffold import write_workflow
+from snrbench.pipeline.commands.scaffold import write_workflow
 
 PLANNING_ONLY = ("snakemake", "tabulate")
 

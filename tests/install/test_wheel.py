@@ -12,7 +12,7 @@ pytestmark = pytest.mark.wheel
 
 
 def test_a_wheel_and_a_git_url_run_a_study_outside_the_checkout(tmp_path):
-    venv, study = tmp_path / "new env", tmp_path / "study"
+    venv, study = tmp_path / "new env", tmp_path / "my study"
     clean = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "VIRTUAL_ENV"))}
 
     def run(*command, cwd=tmp_path, succeeds=True):
@@ -28,7 +28,9 @@ def test_a_wheel_and_a_git_url_run_a_study_outside_the_checkout(tmp_path):
     assert "tensorflow" not in run("pip", "list")
 
     run("snrbench", "init", study)
-    for part in ("Snakefile", "profiles/slurm/config.yaml", "envs/torch.yaml"):
+    run("snrbench", "init", study, "--envs")
+    assert "Congratulations" in run("snakemake", "--lint", cwd=study)
+    for part in ("profiles/slurm/config.yaml", "envs/torch.yaml"):
         assert (study / part).read_bytes() == (ROOT / part).read_bytes()
     default = run("snakemake", "--dry-run", cwd=study)
     assert "snr/torch" in default

@@ -7,8 +7,6 @@ import sys
 import tarfile
 from contextlib import chdir, redirect_stdout
 from importlib.metadata import entry_points
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
@@ -42,11 +40,9 @@ def command(*words):
 def upgrade(folder, *flags):
     """The upgrade step: move the copied workflow aside, and run `snrbench init` with `flags`."""
     (aside := folder / "old").mkdir()
-    with TemporaryDirectory() as fresh:  # `init` refuses a folder that has configs
-        command("init", fresh, *flags)
-        for part in ("Snakefile", "workflow", "profiles", "envs"):
-            shutil.move(folder / part, aside)
-            shutil.move(Path(fresh, part), folder)
+    for part in ("Snakefile", "workflow", "envs"):
+        shutil.move(folder / part, aside)
+    command("init", folder, *flags)
 
 
 def snakemake(*words):

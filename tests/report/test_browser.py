@@ -21,8 +21,8 @@ from browsing import (
     texts,
 )
 
-from snrbench.config.load import load_study
-from snrbench.jobs.publish import write_partial
+from snrbench.pipeline.commands.partial import write_partial
+from snrbench.pipeline.config.load import load_study
 from snrbench.report.looks import looks_of
 
 pytestmark = IN_A_BROWSER

@@ -20,9 +20,9 @@ from browsing import (
 )
 from stored import make
 
-from snrbench.config.load import load_study
-from snrbench.jobs.publish import write_partial
-from snrbench.plan.results import dataset_jobs
+from snrbench.pipeline.commands.partial import write_partial
+from snrbench.pipeline.config.load import load_study
+from snrbench.pipeline.kinds import dataset_jobs
 from snrbench.report import exports
 from snrbench.report.entries import Table
 from snrbench.report.latex import as_latex

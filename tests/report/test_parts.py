@@ -13,10 +13,10 @@ from helpers import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 
-from snrbench.config.export import as_yaml, swept
-from snrbench.config.load import load_study
 from snrbench.core import limits
 from snrbench.core.estimator_records import BUILT_IN
+from snrbench.pipeline.config.export import as_yaml, swept
+from snrbench.pipeline.config.load import load_study
 from snrbench.report import plane
 from snrbench.report.citations import PAPERS, bibtex, cited
 from snrbench.report.entries import BLANK, Entry, Table, between, with_error

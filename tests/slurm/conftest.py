@@ -13,7 +13,7 @@ import pytest
 import yaml
 from mock_cluster import findings
 
-from snrbench.workflow.scaffold import write_workflow
+from snrbench.pipeline.commands.scaffold import write_workflow
 
 QUICK = ["--seconds-between-status-checks", "1", "--latency-wait", "2"]
 SLURM = ["--profile", "profiles/slurm", *QUICK, "--slurm-init-seconds-before-status-checks", "1"]

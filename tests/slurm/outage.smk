@@ -1,5 +1,5 @@
 # Jobs that disturb their own Slurm. `held` is pre-empted, and then runs through an outage.
-from snrbench.workflow.executors import mend_executors
+from snrbench.pipeline.workflow.overrides import mend_executors
 
 mend_executors()
 shell.prefix("await() {{ until \"$@\"; do sleep 0.2; done; }}; ")

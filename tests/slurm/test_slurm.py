@@ -18,10 +18,10 @@ from mock_cluster import generic_profile
 from stored import make
 
 from snrbench.backends import load_backend
-from snrbench.config.load import load_study
-from snrbench.jobs.prepare import make_data
-from snrbench.plan.grid import Grid
-from snrbench.plan.results import dataset_jobs
+from snrbench.pipeline.config.load import load_study
+from snrbench.pipeline.grid import Grid
+from snrbench.pipeline.kinds import dataset_jobs
+from snrbench.pipeline.kinds.prepare_data import make_data
 from snrbench.plugins.estimators import load_estimators
 from snrbench.training.checkpoints import Checkpoint
 from snrbench.training.loop import train

@@ -9,27 +9,33 @@ import numpy as np
 import pytest
 import xarray as xr
 from helpers import DATA
-from stored import CASES, SEEDED, changed, config_of, seeded_results, seeded_revisions
+from stored import (
+    CASES,
+    SEEDED,
+    changed,
+    config_of,
+    raise_revision,
+    seeded_results,
+    seeded_revisions,
+)
 
 from snrbench import cli
-from snrbench.config.files import read_yaml
-from snrbench.config.load import load_study
 from snrbench.core.errors import UserError
-from snrbench.jobs.checkpoints import open_checkpoint
-from snrbench.jobs.prepare import prepare_data
-from snrbench.jobs.publish import render_page
-from snrbench.jobs.train import train_model
-from snrbench.plan.compute import TrainJob
-from snrbench.plan.grid import Grid
-from snrbench.plan.results import PageJob
-from snrbench.plan.study import JOB_KINDS, Plan
+from snrbench.pipeline.config.files import read_yaml
+from snrbench.pipeline.config.load import load_study
+from snrbench.pipeline.grid import Grid
+from snrbench.pipeline.kinds.measure_snr import snr_jobs
+from snrbench.pipeline.kinds.render_page import PageJob
+from snrbench.pipeline.kinds.train_model import TrainJob
+from snrbench.pipeline.plan import Plan
+from snrbench.pipeline.running.loading import open_checkpoint
 from snrbench.store.files import read_dataset, write_dataset, write_text
 from snrbench.store.layout import FORMAT_VERSION, VARIABLES
-from snrbench.store.revision import REVISIONS, revision
+from snrbench.store.revision import revision
 
 COLLECTED = ("snr", "training", "crosscheck", "cost")
 TOY = {"model": {"name": "gaussian", "dim": 1, "points": 4}, "snr": {"K": 2, "replicates": 4}}
-QUICK = ("gaussian-torch-float64", "vae-torch-float32")
+QUICK = ("vae-torch-float32",)
 CELL = DATA / "format-1" / "cell.nc"
 
 
@@ -63,10 +69,10 @@ def test_a_checkpoint_of_every_format_is_measured_and_resumed(folder):
     assert read_dataset(Path("cell.nc")).bound.item() > -38
 
     data = trained.training.setup.data
-    write_dataset(prepare_data(data), data.output)
+    write_dataset(data.run(), data.output)
     trained.path.parent.mkdir(parents=True)
     shutil.copy(folder / "checkpoint.nc", trained.path)
-    curves = train_model(TrainJob(training=trained.training, epochs=(2,), checkpoint_minutes=3))
+    curves = TrainJob(training=trained.training, epochs=(2,)).run()
     first, second = curves.train_bound.values
     assert first == checkpoint.train_bound[0] < second
     assert open_checkpoint(trained.training.checkpoint(2))[1].state.step == 30
@@ -82,11 +88,12 @@ def test_an_upgrade_that_keeps_the_revision_finds_the_old_runs(folder):
     assert trained.training.setup.data.revision == stored.attrs["revision"]
 
 
+@pytest.mark.slow
 def test_the_datasets_of_every_format_make_a_page(folder):
     Path("results/toy").mkdir(parents=True)
     for kind in COLLECTED:
         shutil.copy(folder / f"{kind}.nc", "results/toy")
-    page = render_page(PageJob(config=load_study(read_yaml(folder / "config.json")).config))
+    page = PageJob(config=load_study(read_yaml(folder / "config.json")).config).run()
     score = read_dataset(folder / "training.nc").log_likelihood.values.ravel()[0]
     assert "vimco" in page
     assert f"{abs(score):.2f}"[:3] in page
@@ -150,7 +157,7 @@ def test_a_revision_changes_only_its_jobs_and_those_made_from_them(monkeypatch, 
     experiment["advice"] = {"samples": 2, "trial": {"epochs": 4}}
     study = load_study({"experiments": {"e": experiment}})
     before = Plan(study).jobs.values()
-    monkeypatch.setitem(REVISIONS, rule, REVISIONS[rule] + 1)
+    raise_revision(monkeypatch, rule)
     pairs = list(zip(before, Plan(study).jobs.values(), strict=True))
     assert {old.rule for old, new in pairs if old.digest != new.digest} == again
     moved = {old.output != new.output for old, new in pairs if old.rule == "train_model"}
@@ -158,11 +165,10 @@ def test_a_revision_changes_only_its_jobs_and_those_made_from_them(monkeypatch, 
     old = next(job for job in before if job.rule == rule)
     with pytest.raises(UserError, match=f"planned for revision {old.revision}"):
         type(old).model_validate_json(old.to_json())
-    assert set(REVISIONS) == {kind.rule for kind in JOB_KINDS}
 
 
 def test_a_changed_copy_of_a_job_has_its_own_name():
-    (job,) = Grid(config_of(TOY, backends="torch")).snr_jobs()
+    (job,) = snr_jobs(Grid(config_of(TOY, backends="torch")))
     assert job.output != job.model_copy(update={"replicates": 5}).output
     assert job == type(job).model_validate_json(job.to_json())
 

@@ -12,15 +12,15 @@ from pretend import pretend_gpu
 
 from snrbench.backends import load_backend
 from snrbench.backends.torch.gradients.stack import TorchStack
-from snrbench.config.load import load_study
-from snrbench.jobs.run import run_job
-from snrbench.plan.compute import TrainJob
-from snrbench.plan.study import Plan
+from snrbench.pipeline.config.load import load_study
+from snrbench.pipeline.kinds.train_model import TrainJob
+from snrbench.pipeline.plan import Plan
+from snrbench.pipeline.running.run import run_job
+from snrbench.pipeline.workflow.requests import Requests
+from snrbench.pipeline.workflow.stacks import Stacks
 from snrbench.training.checkpoints import Checkpoint, checkpoint_dataset
 from snrbench.training.loop import Loop, Run
 from snrbench.training.recipe import Recipe
-from snrbench.workflow.requests import Requests
-from snrbench.workflow.stacks import Stacks
 
 BUILT_IN = EVERY_MODEL | DISCRETE
 

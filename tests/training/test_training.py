@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from scipy import special
 
 from snrbench.backends.protocol import ADAM_EPSILON
-from snrbench.config.load import load_study
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import Gaussian
 from snrbench.data import Data
 from snrbench.data.synthetic import draw_points
+from snrbench.pipeline.config.load import load_study
 from snrbench.training.checkpoints import Checkpoint
 from snrbench.training.loop import train
 from snrbench.training.recipe import Recipe, learning_rate

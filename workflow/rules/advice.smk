@@ -1,19 +1,24 @@
+from snrbench.pipeline.kinds.advance_trial import TrialStageJob
+from snrbench.pipeline.kinds.collect_advice import CollectAdviceJob
+from snrbench.pipeline.kinds.train_trial_run import TrialRunJob
+
+
 checkpoint advance_trial:
     """Make a trial's next decision, which sets the runs that follow."""
     input:
-        JOBS.inputs(trial.TrialStageJob),
+        JOBS.inputs(TrialStageJob),
     output:
-        trial.TrialStageJob.pattern,
+        TrialStageJob.pattern,
     log:
         "logs/{experiment}/advance_trial/{job}.log",
     priority: 2
     conda:
-        JOBS.environment(trial.TrialStageJob)
-    threads: JOBS.threads(trial.TrialStageJob)
+        JOBS.environment(TrialStageJob)
+    threads: JOBS.threads(TrialStageJob)
     resources:
-        **JOBS.resources(trial.TrialStageJob),
+        **JOBS.resources(TrialStageJob),
     params:
-        settings=JOBS.settings(trial.TrialStageJob),
+        settings=JOBS.settings(TrialStageJob),
     shell:
         "snrbench job advance_trial {params.settings:q} --log {log:q} --gpus {resources.gpu} "
         "2>&1 | tee {log:q} >&2"
@@ -22,19 +27,19 @@ checkpoint advance_trial:
 rule train_trial_run:
     """Train one run of a trial, and score it."""
     input:
-        JOBS.inputs(trial.TrialRunJob),
+        JOBS.inputs(TrialRunJob),
     output:
-        trial.TrialRunJob.pattern,
+        TrialRunJob.pattern,
     log:
         "logs/{experiment}/train_trial_run/{backend}/{job}.log",
     priority: 1
     conda:
-        JOBS.environment(trial.TrialRunJob)
-    threads: JOBS.threads(trial.TrialRunJob)
+        JOBS.environment(TrialRunJob)
+    threads: JOBS.threads(TrialRunJob)
     resources:
-        **JOBS.resources(trial.TrialRunJob),
+        **JOBS.resources(TrialRunJob),
     params:
-        settings=JOBS.settings(trial.TrialRunJob),
+        settings=JOBS.settings(TrialRunJob),
     shell:
         "snrbench job train_trial_run {params.settings:q} --log {log:q} --gpus {resources.gpu} "
         "2>&1 | tee {log:q} >&2"
@@ -43,16 +48,16 @@ rule train_trial_run:
 rule collect_advice:
     """Join the budgets' trials into one dataset."""
     input:
-        JOBS.inputs(results.CollectAdviceJob),
+        JOBS.inputs(CollectAdviceJob),
     output:
-        results.CollectAdviceJob.pattern,
+        CollectAdviceJob.pattern,
     log:
         "logs/{experiment}/collect_advice.log",
     conda:
-        "../../envs/report.yaml"
+        JOBS.environment(CollectAdviceJob)
     resources:
-        **JOBS.resources(results.CollectAdviceJob),
+        **JOBS.resources(CollectAdviceJob),
     params:
-        settings=JOBS.settings(results.CollectAdviceJob),
+        settings=JOBS.settings(CollectAdviceJob),
     shell:
         "snrbench job collect_advice {params.settings:q} --log {log:q} 2>&1 | tee {log:q} >&2"

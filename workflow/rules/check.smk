@@ -1,19 +1,23 @@
+from snrbench.pipeline.kinds.check_estimator import CheckEstimatorJob
+from snrbench.pipeline.kinds.check_model import CheckModelJob
+
+
 rule check_model:
     """Look for mistakes in the user's model, and store its starting parameters."""
     input:
-        JOBS.inputs(checks.CheckModelJob),
+        JOBS.inputs(CheckModelJob),
     output:
-        checks.CheckModelJob.pattern,
+        CheckModelJob.pattern,
     log:
         "logs/{experiment}/check_model/{backend}/{job}.log",
     priority: 2
     conda:
-        JOBS.environment(checks.CheckModelJob)
-    threads: JOBS.threads(checks.CheckModelJob)
+        JOBS.environment(CheckModelJob)
+    threads: JOBS.threads(CheckModelJob)
     resources:
-        **JOBS.resources(checks.CheckModelJob),
+        **JOBS.resources(CheckModelJob),
     params:
-        settings=JOBS.settings(checks.CheckModelJob),
+        settings=JOBS.settings(CheckModelJob),
     shell:
         "snrbench job check_model {params.settings:q} --log {log:q} --gpus {resources.gpu} "
         "2>&1 | tee {log:q} >&2"
@@ -22,19 +26,19 @@ rule check_model:
 rule check_estimator:
     """Look for mistakes in the user's estimator, and test its twin."""
     input:
-        JOBS.inputs(checks.CheckEstimatorJob),
+        JOBS.inputs(CheckEstimatorJob),
     output:
-        checks.CheckEstimatorJob.pattern,
+        CheckEstimatorJob.pattern,
     log:
         "logs/{experiment}/check_estimator/{backend}/{job}.log",
     priority: 2
     conda:
-        JOBS.environment(checks.CheckEstimatorJob)
-    threads: JOBS.threads(checks.CheckEstimatorJob)
+        JOBS.environment(CheckEstimatorJob)
+    threads: JOBS.threads(CheckEstimatorJob)
     resources:
-        **JOBS.resources(checks.CheckEstimatorJob),
+        **JOBS.resources(CheckEstimatorJob),
     params:
-        settings=JOBS.settings(checks.CheckEstimatorJob),
+        settings=JOBS.settings(CheckEstimatorJob),
     shell:
         "snrbench job check_estimator {params.settings:q} --log {log:q} --gpus {resources.gpu} "
         "2>&1 | tee {log:q} >&2"

@@ -1,13 +1,12 @@
 import re
 import sys
-from pathlib import Path
 
 from snrbench.core.errors import UserError
-from snrbench.plan import checks, compute, results, setup, suite, trial
-from snrbench.workflow.rules import Rules
+from snrbench.pipeline.kinds.render_leaderboard import BOARD
+from snrbench.pipeline.workflow.rules import Rules
 
 try:
-    JOBS = Rules(workflow, Path(str(workflow.current_basedir)).parents[1], checkpoints)
+    JOBS = Rules(workflow)
 except UserError as error:
     print(f"Error in the config: {error}", file=sys.stderr, flush=True)
     sys.exit(1)
@@ -32,6 +31,6 @@ def one_of(names):
 wildcard_constraints:
     experiment=one_of(JOBS.plan.grids),
     sweep=one_of(JOBS.plan.study.sweeps),
-    board=one_of([suite.BOARD] if JOBS.plan.study.config.suite else []),
+    board=one_of([BOARD] if JOBS.config.suite else []),
     backend="torch|tfp",
     job="[^/]+",

@@ -1,18 +1,23 @@
+from snrbench.pipeline.kinds.check_agreement import VerdictJob
+from snrbench.pipeline.kinds.compare_backends import CompareJob
+from snrbench.pipeline.kinds.probe_backend import ProbeJob
+
+
 rule probe_backend:
     """Take gradients and training steps on noise that the backends share."""
     input:
-        JOBS.inputs(compute.ProbeJob),
+        JOBS.inputs(ProbeJob),
     output:
-        compute.ProbeJob.pattern,
+        ProbeJob.pattern,
     log:
         "logs/{experiment}/probe_backend/{backend}/{job}.log",
     conda:
-        JOBS.environment(compute.ProbeJob)
-    threads: JOBS.threads(compute.ProbeJob)
+        JOBS.environment(ProbeJob)
+    threads: JOBS.threads(ProbeJob)
     resources:
-        **JOBS.resources(compute.ProbeJob),
+        **JOBS.resources(ProbeJob),
     params:
-        settings=JOBS.settings(compute.ProbeJob),
+        settings=JOBS.settings(ProbeJob),
     shell:
         "snrbench job probe_backend {params.settings:q} --log {log:q} --gpus {resources.gpu} "
         "2>&1 | tee {log:q} >&2"
@@ -21,17 +26,17 @@ rule probe_backend:
 rule compare_backends:
     """Compare the probes, and the moments that each backend measured."""
     input:
-        JOBS.inputs(results.CompareJob),
+        JOBS.inputs(CompareJob),
     output:
-        results.CompareJob.pattern,
+        CompareJob.pattern,
     log:
         "logs/{experiment}/compare_backends.log",
     conda:
-        "../../envs/report.yaml"
+        JOBS.environment(CompareJob)
     resources:
-        **JOBS.resources(results.CompareJob),
+        **JOBS.resources(CompareJob),
     params:
-        settings=JOBS.settings(results.CompareJob),
+        settings=JOBS.settings(CompareJob),
     shell:
         "snrbench job compare_backends {params.settings:q} --log {log:q} 2>&1 | tee {log:q} >&2"
 
@@ -39,16 +44,16 @@ rule compare_backends:
 rule check_agreement:
     """Fail if the backends disagree, once the report is written."""
     input:
-        JOBS.inputs(results.VerdictJob),
+        JOBS.inputs(VerdictJob),
     output:
-        results.VerdictJob.pattern,
+        VerdictJob.pattern,
     log:
         "logs/check_agreement.log",
     conda:
-        "../../envs/report.yaml"
+        JOBS.environment(VerdictJob)
     resources:
-        **JOBS.resources(results.VerdictJob),
+        **JOBS.resources(VerdictJob),
     params:
-        settings=JOBS.settings(results.VerdictJob),
+        settings=JOBS.settings(VerdictJob),
     shell:
         "snrbench job check_agreement {params.settings:q} --log {log:q} 2>&1 | tee {log:q} >&2"

@@ -1,18 +1,23 @@
+from snrbench.pipeline.kinds.render_index import IndexJob
+from snrbench.pipeline.kinds.render_page import PageJob
+from snrbench.pipeline.kinds.render_sweep import SweepPageJob
+
+
 rule render_page:
     """Write an experiment's page, and copy the datasets that it links to."""
     input:
-        JOBS.inputs(results.PageJob),
+        JOBS.inputs(PageJob),
     output:
-        report(results.PageJob.pattern, category="Experiments", labels={"name": "{experiment}"}),
+        report(PageJob.pattern, category="Experiments", labels={"name": "{experiment}"}),
         directory("reports/{experiment}"),
     log:
         "logs/{experiment}/render_page.log",
     conda:
-        "../../envs/report.yaml"
+        JOBS.environment(PageJob)
     resources:
-        **JOBS.resources(results.PageJob),
+        **JOBS.resources(PageJob),
     params:
-        settings=JOBS.settings(results.PageJob),
+        settings=JOBS.settings(PageJob),
     shell:
         "snrbench job render_page {params.settings:q} --log {log:q} 2>&1 | tee {log:q} >&2"
 
@@ -20,18 +25,18 @@ rule render_page:
 rule render_sweep:
     """Write the page that compares a sweep's experiments."""
     input:
-        JOBS.inputs(results.SweepPageJob),
+        JOBS.inputs(SweepPageJob),
     output:
-        report(results.SweepPageJob.pattern, category="Sweeps", labels={"name": "{sweep}"}),
+        report(SweepPageJob.pattern, category="Sweeps", labels={"name": "{sweep}"}),
         directory("reports/{sweep}"),
     log:
         "logs/{sweep}/render_sweep.log",
     conda:
-        "../../envs/report.yaml"
+        JOBS.environment(SweepPageJob)
     resources:
-        **JOBS.resources(results.SweepPageJob),
+        **JOBS.resources(SweepPageJob),
     params:
-        settings=JOBS.settings(results.SweepPageJob),
+        settings=JOBS.settings(SweepPageJob),
     shell:
         "snrbench job render_sweep {params.settings:q} --log {log:q} 2>&1 | tee {log:q} >&2"
 
@@ -39,16 +44,16 @@ rule render_sweep:
 rule render_index:
     """Write the index."""
     input:
-        JOBS.inputs(results.IndexJob),
+        JOBS.inputs(IndexJob),
     output:
-        report(results.IndexJob.pattern, category="Summary"),
+        report(IndexJob.pattern, category="Summary"),
     log:
         "logs/render_index.log",
     conda:
-        "../../envs/report.yaml"
+        JOBS.environment(IndexJob)
     resources:
-        **JOBS.resources(results.IndexJob),
+        **JOBS.resources(IndexJob),
     params:
-        settings=JOBS.settings(results.IndexJob),
+        settings=JOBS.settings(IndexJob),
     shell:
         "snrbench job render_index {params.settings:q} --log {log:q} 2>&1 | tee {log:q} >&2"

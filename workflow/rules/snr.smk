@@ -1,20 +1,26 @@
+from snrbench.pipeline.kinds.collect_snr import CollectSnrJob
+from snrbench.pipeline.kinds.measure_cost import CostJob
+from snrbench.pipeline.kinds.measure_reference import ReferenceJob
+from snrbench.pipeline.kinds.measure_snr import SnrJob
+
+
 rule measure_reference:
     """Find what a model's cells share: log p(x), its gradient, and the weights' tail."""
     input:
-        JOBS.inputs(compute.ReferenceJob),
+        JOBS.inputs(ReferenceJob),
     output:
-        compute.ReferenceJob.pattern,
+        ReferenceJob.pattern,
     log:
         "logs/{experiment}/measure_reference/{backend}/{job}.log",
     group:
-        JOBS.group(compute.ReferenceJob)
+        JOBS.group(ReferenceJob)
     conda:
-        JOBS.environment(compute.ReferenceJob)
-    threads: JOBS.threads(compute.ReferenceJob)
+        JOBS.environment(ReferenceJob)
+    threads: JOBS.threads(ReferenceJob)
     resources:
-        **JOBS.resources(compute.ReferenceJob),
+        **JOBS.resources(ReferenceJob),
     params:
-        settings=JOBS.settings(compute.ReferenceJob),
+        settings=JOBS.settings(ReferenceJob),
     shell:
         "snrbench job measure_reference {params.settings:q} --log {log:q} --gpus {resources.gpu} "
         "2>&1 | tee {log:q} >&2"
@@ -23,20 +29,20 @@ rule measure_reference:
 rule measure_snr:
     """Measure every estimator at one M and K, on the same draws."""
     input:
-        JOBS.inputs(compute.SnrJob),
+        JOBS.inputs(SnrJob),
     output:
-        compute.SnrJob.pattern,
+        SnrJob.pattern,
     log:
         "logs/{experiment}/measure_snr/{backend}/{job}.log",
     group:
-        JOBS.group(compute.SnrJob)
+        JOBS.group(SnrJob)
     conda:
-        JOBS.environment(compute.SnrJob)
-    threads: JOBS.threads(compute.SnrJob)
+        JOBS.environment(SnrJob)
+    threads: JOBS.threads(SnrJob)
     resources:
-        **JOBS.resources(compute.SnrJob),
+        **JOBS.resources(SnrJob),
     params:
-        settings=JOBS.settings(compute.SnrJob),
+        settings=JOBS.settings(SnrJob),
     shell:
         "snrbench job measure_snr {params.settings:q} --log {log:q} --gpus {resources.gpu} "
         "2>&1 | tee {log:q} >&2"
@@ -45,18 +51,18 @@ rule measure_snr:
 rule measure_cost:
     """Time a training step with each estimator, at each M and K."""
     input:
-        JOBS.inputs(compute.CostJob),
+        JOBS.inputs(CostJob),
     output:
-        compute.CostJob.pattern,
+        CostJob.pattern,
     log:
         "logs/{experiment}/measure_cost.log",
     conda:
-        JOBS.environment(compute.CostJob)
-    threads: JOBS.threads(compute.CostJob)
+        JOBS.environment(CostJob)
+    threads: JOBS.threads(CostJob)
     resources:
-        **JOBS.resources(compute.CostJob),
+        **JOBS.resources(CostJob),
     params:
-        settings=JOBS.settings(compute.CostJob),
+        settings=JOBS.settings(CostJob),
     shell:
         "snrbench job measure_cost {params.settings:q} --log {log:q} --gpus {resources.gpu} "
         "2>&1 | tee {log:q} >&2"
@@ -65,16 +71,16 @@ rule measure_cost:
 rule collect_snr:
     """Join the cells into one dataset, and fit their laws."""
     input:
-        JOBS.inputs(results.CollectSnrJob),
+        JOBS.inputs(CollectSnrJob),
     output:
-        results.CollectSnrJob.pattern,
+        CollectSnrJob.pattern,
     log:
         "logs/{experiment}/collect_snr.log",
     conda:
-        "../../envs/report.yaml"
+        JOBS.environment(CollectSnrJob)
     resources:
-        **JOBS.resources(results.CollectSnrJob),
+        **JOBS.resources(CollectSnrJob),
     params:
-        settings=JOBS.settings(results.CollectSnrJob),
+        settings=JOBS.settings(CollectSnrJob),
     shell:
         "snrbench job collect_snr {params.settings:q} --log {log:q} 2>&1 | tee {log:q} >&2"

@@ -1,18 +1,25 @@
+from snrbench.pipeline.kinds.collect_leaderboard import LeaderboardJob
+from snrbench.pipeline.kinds.measure_gradients import GradientsJob
+from snrbench.pipeline.kinds.render_leaderboard import LeaderboardPageJob
+from snrbench.pipeline.kinds.train_tuned import TunedRunsJob
+from snrbench.pipeline.kinds.tune_rates import TuningJob
+
+
 rule measure_gradients:
     """Measure some estimators' bias and SNR on one task of the suite."""
     input:
-        JOBS.inputs(suite.GradientsJob),
+        JOBS.inputs(GradientsJob),
     output:
-        suite.GradientsJob.pattern,
+        GradientsJob.pattern,
     log:
         "logs/{experiment}/measure_gradients/{backend}/{job}.log",
     conda:
-        JOBS.environment(suite.GradientsJob)
-    threads: JOBS.threads(suite.GradientsJob)
+        JOBS.environment(GradientsJob)
+    threads: JOBS.threads(GradientsJob)
     resources:
-        **JOBS.resources(suite.GradientsJob),
+        **JOBS.resources(GradientsJob),
     params:
-        settings=JOBS.settings(suite.GradientsJob),
+        settings=JOBS.settings(GradientsJob),
     shell:
         "snrbench job measure_gradients {params.settings:q} --log {log:q} --gpus {resources.gpu} "
         "2>&1 | tee {log:q} >&2"
@@ -21,19 +28,19 @@ rule measure_gradients:
 rule tune_rates:
     """Train at each learning rate, and score the runs on the validation points."""
     input:
-        JOBS.inputs(suite.TuningJob),
+        JOBS.inputs(TuningJob),
     output:
-        suite.TuningJob.pattern,
+        TuningJob.pattern,
     log:
         "logs/{experiment}/tune_rates/{backend}/{job}.log",
     priority: 1
     conda:
-        JOBS.environment(suite.TuningJob)
-    threads: JOBS.threads(suite.TuningJob)
+        JOBS.environment(TuningJob)
+    threads: JOBS.threads(TuningJob)
     resources:
-        **JOBS.resources(suite.TuningJob),
+        **JOBS.resources(TuningJob),
     params:
-        settings=JOBS.settings(suite.TuningJob),
+        settings=JOBS.settings(TuningJob),
     shell:
         "snrbench job tune_rates {params.settings:q} --log {log:q} --gpus {resources.gpu} "
         "2>&1 | tee {log:q} >&2"
@@ -42,18 +49,18 @@ rule tune_rates:
 rule train_tuned:
     """Train with other seeds at the best rate, and score the runs on the test points."""
     input:
-        JOBS.inputs(suite.TunedRunsJob),
+        JOBS.inputs(TunedRunsJob),
     output:
-        suite.TunedRunsJob.pattern,
+        TunedRunsJob.pattern,
     log:
         "logs/{experiment}/train_tuned/{backend}/{job}.log",
     conda:
-        JOBS.environment(suite.TunedRunsJob)
-    threads: JOBS.threads(suite.TunedRunsJob)
+        JOBS.environment(TunedRunsJob)
+    threads: JOBS.threads(TunedRunsJob)
     resources:
-        **JOBS.resources(suite.TunedRunsJob),
+        **JOBS.resources(TunedRunsJob),
     params:
-        settings=JOBS.settings(suite.TunedRunsJob),
+        settings=JOBS.settings(TunedRunsJob),
     shell:
         "snrbench job train_tuned {params.settings:q} --log {log:q} --gpus {resources.gpu} "
         "2>&1 | tee {log:q} >&2"
@@ -62,17 +69,17 @@ rule train_tuned:
 rule collect_leaderboard:
     """Join the tasks' results with the stored ones, if those hold on this machine."""
     input:
-        JOBS.inputs(suite.LeaderboardJob),
+        JOBS.inputs(LeaderboardJob),
     output:
-        suite.LeaderboardJob.pattern,
+        LeaderboardJob.pattern,
     log:
         "logs/collect_leaderboard.log",
     conda:
-        "../../envs/report.yaml"
+        JOBS.environment(LeaderboardJob)
     resources:
-        **JOBS.resources(suite.LeaderboardJob),
+        **JOBS.resources(LeaderboardJob),
     params:
-        settings=JOBS.settings(suite.LeaderboardJob),
+        settings=JOBS.settings(LeaderboardJob),
     shell:
         "snrbench job collect_leaderboard {params.settings:q} --log {log:q} 2>&1 | tee {log:q} >&2"
 
@@ -80,17 +87,17 @@ rule collect_leaderboard:
 rule render_leaderboard:
     """Write the leaderboard's page, and copy the dataset that it links to."""
     input:
-        JOBS.inputs(suite.LeaderboardPageJob),
+        JOBS.inputs(LeaderboardPageJob),
     output:
-        report(suite.LeaderboardPageJob.pattern, category="Summary"),
+        report(LeaderboardPageJob.pattern, category="Summary"),
         directory("reports/{board}"),
     log:
         "logs/render_{board}.log",
     conda:
-        "../../envs/report.yaml"
+        JOBS.environment(LeaderboardPageJob)
     resources:
-        **JOBS.resources(suite.LeaderboardPageJob),
+        **JOBS.resources(LeaderboardPageJob),
     params:
-        settings=JOBS.settings(suite.LeaderboardPageJob),
+        settings=JOBS.settings(LeaderboardPageJob),
     shell:
         "snrbench job render_leaderboard {params.settings:q} --log {log:q} 2>&1 | tee {log:q} >&2"

@@ -1,19 +1,24 @@
+from snrbench.pipeline.kinds.collect_training import CollectTrainingJob
+from snrbench.pipeline.kinds.evaluate_model import EvaluateJob
+from snrbench.pipeline.kinds.train_model import TrainJob
+
+
 rule train_model:
     """Train one run with one seed. Its checkpoints lie beside the output."""
     input:
-        JOBS.inputs(compute.TrainJob),
+        JOBS.inputs(TrainJob),
     output:
-        compute.TrainJob.pattern,
+        TrainJob.pattern,
     log:
         "logs/{experiment}/train_model/{backend}/{job}.log",
     priority: 1  # the longest chains start here
     conda:
-        JOBS.environment(compute.TrainJob)
-    threads: JOBS.threads(compute.TrainJob)
+        JOBS.environment(TrainJob)
+    threads: JOBS.threads(TrainJob)
     resources:
-        **JOBS.resources(compute.TrainJob),
+        **JOBS.resources(TrainJob),
     params:
-        settings=JOBS.settings(compute.TrainJob),
+        settings=JOBS.settings(TrainJob),
     shell:
         "snrbench job train_model {params.settings:q} --log {log:q} --gpus {resources.gpu} "
         "2>&1 | tee {log:q} >&2"
@@ -22,20 +27,20 @@ rule train_model:
 rule evaluate_model:
     """Score a trained model on the test set."""
     input:
-        JOBS.inputs(compute.EvaluateJob),
+        JOBS.inputs(EvaluateJob),
     output:
-        compute.EvaluateJob.pattern,
+        EvaluateJob.pattern,
     log:
         "logs/{experiment}/evaluate_model/{backend}/{job}.log",
     group:
-        JOBS.group(compute.EvaluateJob)
+        JOBS.group(EvaluateJob)
     conda:
-        JOBS.environment(compute.EvaluateJob)
-    threads: JOBS.threads(compute.EvaluateJob)
+        JOBS.environment(EvaluateJob)
+    threads: JOBS.threads(EvaluateJob)
     resources:
-        **JOBS.resources(compute.EvaluateJob),
+        **JOBS.resources(EvaluateJob),
     params:
-        settings=JOBS.settings(compute.EvaluateJob),
+        settings=JOBS.settings(EvaluateJob),
     shell:
         "snrbench job evaluate_model {params.settings:q} --log {log:q} --gpus {resources.gpu} "
         "2>&1 | tee {log:q} >&2"
@@ -44,16 +49,16 @@ rule evaluate_model:
 rule collect_training:
     """Join the runs into one dataset."""
     input:
-        JOBS.inputs(results.CollectTrainingJob),
+        JOBS.inputs(CollectTrainingJob),
     output:
-        results.CollectTrainingJob.pattern,
+        CollectTrainingJob.pattern,
     log:
         "logs/{experiment}/collect_training.log",
     conda:
-        "../../envs/report.yaml"
+        JOBS.environment(CollectTrainingJob)
     resources:
-        **JOBS.resources(results.CollectTrainingJob),
+        **JOBS.resources(CollectTrainingJob),
     params:
-        settings=JOBS.settings(results.CollectTrainingJob),
+        settings=JOBS.settings(CollectTrainingJob),
     shell:
         "snrbench job collect_training {params.settings:q} --log {log:q} 2>&1 | tee {log:q} >&2"

@@ -11,13 +11,13 @@ from snrbench.backends.estimator_checks import elbo_only
 from snrbench.backends.given import Given, batch_data, given_estimators, given_labels
 from snrbench.backends.live import TURN
 from snrbench.backends.own_model import borrowed, check_size, data_of
-from snrbench.config.fields import Device, Dtype, Section, Seed
-from snrbench.config.schema import REFERENCE_K, Snr
-from snrbench.config.validation import validate
 from snrbench.core.errors import UserError
 from snrbench.measurement.cells import join_cells, measure_cells, with_cost
 from snrbench.measurement.cost import cost_dataset
 from snrbench.measurement.problem import Problem
+from snrbench.pipeline.config.fields import Device, Dtype, Section, Seed
+from snrbench.pipeline.config.schema import REFERENCE_K, Snr
+from snrbench.pipeline.config.validation import validate
 
 
 class _Options(Section):

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from snrbench.backends import backend_beside
 from snrbench.backends.own_model import stored_name
 from snrbench.core.errors import UserError, listed
+from snrbench.pipeline.commands.finished import find_weights
 from snrbench.store.weights import Weights
-from snrbench.workflow.finished import find_weights
 
 T = TypeVar("T")
 

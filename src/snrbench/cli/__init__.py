@@ -177,15 +177,17 @@ def init(
         bool,
         Option("--suite", help="Compare your estimator with the built-in ones, on fixed tasks."),
     ] = False,
+    envs: Annotated[
+        bool, Option("--envs", help="Only copy the conda environments into DIR, to edit them.")
+    ] = False,
 ) -> None:
-    """Write a runnable workflow into DIR."""
-    from snrbench.workflow.scaffold import CONFIG, SUITE, write_workflow
+    """Write a study's Snakefile, configs and profiles into DIR, or upgrade the study there."""
+    from snrbench.pipeline.commands.scaffold import write_environments, write_workflow
 
     if directory is None and not suite:
         raise typer.BadParameter("name the folder to write", param_hint="DIR")
-    write_workflow(directory := directory or Path("suite-study"), suite)
-    edit = f"Name your estimator in its {SUITE}" if suite else f"Edit its {CONFIG}"
-    typer.echo(f"Wrote {directory}. {edit}, then run: snakemake --cores all")
+    directory = directory or Path("suite-study")
+    typer.echo(write_environments(directory) if envs else write_workflow(directory, suite))
 
 
 Folder = Annotated[
@@ -212,11 +214,11 @@ def plan(
     probe: Annotated[bool, Option(help="Time a little of the work, to give the hours.")] = True,
 ) -> None:
     """Show a study's jobs, their memory, the disk that it needs and the time that it takes."""
-    from snrbench.workflow import forecast
+    from snrbench.pipeline.commands import estimate
 
-    planned = forecast.plan_study(configfile or [], config or [], directory)
-    speeds = forecast.time_study(planned) if probe else None
-    typer.echo(forecast.forecast_text(planned, speeds, cores or os.cpu_count() or 1))
+    planned = estimate.plan_study(configfile or [], config or [], directory)
+    speeds = estimate.time_study(planned) if probe else None
+    typer.echo(estimate.estimate_text(planned, speeds, cores or os.cpu_count() or 1))
 
 
 @app.command()
@@ -230,7 +232,7 @@ def doctor(
     minutes: Annotated[float, Option(help="How long to wait for the jobs.")] = 15,
 ) -> None:
     """Submit one tiny job of each kind that a study needs, and say what works."""
-    from snrbench.workflow.doctor.run import doctor
+    from snrbench.pipeline.commands.doctor.run import doctor
 
     text, works = doctor(profile, configfile or [], config or [], directory, minutes)
     typer.echo(text)
@@ -240,33 +242,33 @@ def doctor(
 @app.command()
 def status(directory: Folder = Path()) -> None:
     """Show what is done, running, failed and waiting, and how far each training is."""
-    from snrbench.workflow.saved import saved_plan
-    from snrbench.workflow.status import status_text
+    from snrbench.pipeline.commands.status import status_text
+    from snrbench.pipeline.plan import Plan, saved_study
 
     os.chdir(directory)
-    typer.echo(status_text(saved_plan()))
+    typer.echo(status_text(Plan(saved_study())))
 
 
 @app.command()
 def report(directory: Folder = Path()) -> None:
     """Write a report of what has finished so far, into partial-report/."""
-    from snrbench.workflow.partial import write_report
-    from snrbench.workflow.saved import saved_plan
+    from snrbench.pipeline.commands.partial import write_report
+    from snrbench.pipeline.plan import Plan, saved_study
 
     os.chdir(directory)
-    index, missing = write_report(saved_plan())
+    index, missing = write_report(Plan(saved_study()))
     typer.echo(f"Wrote {directory / index}. Jobs still to finish: {missing:,}")
 
 
 @app.command(hidden=True)
 def job(rule: str, settings: str, log: str = "", gpus: int = 0) -> None:
     """Run one job of the workflow. Only the rules call this."""
-    from snrbench.jobs.forks import run_forked
+    from snrbench.pipeline.running.forks import run_forked
 
     # A job must choose its GPU before it imports a framework.
     if not gpus and (status := run_forked(settings, [rule, settings, log, gpus])) is not None:
         raise typer.Exit(status)
-    from snrbench.jobs.run import run_job
+    from snrbench.pipeline.running.run import run_job
 
     run_job(rule, settings, log, gpus > 0)
 
@@ -274,7 +276,7 @@ def job(rule: str, settings: str, log: str = "", gpus: int = 0) -> None:
 @app.command(hidden=True)
 def serve(backend: str, descriptor: int) -> None:
     """Fork jobs that have their imports done. Only a job calls this."""
-    from snrbench.jobs import forks
+    from snrbench.pipeline.running import forks
 
     job(*forks.serve(backend, descriptor))
 

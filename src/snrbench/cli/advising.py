@@ -12,27 +12,25 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from snrbench.cli.data_option import config_on, data_section
-from snrbench.config.export import as_yaml, experiment_of
-from snrbench.config.files import merge
-from snrbench.config.load import Study, workflow_study
-from snrbench.config.paths import Folders
-from snrbench.config.schema import Config
 from snrbench.core.errors import UserError
 from snrbench.core.extras import installed_backends, require_backend
-from snrbench.jobs.attempts import last_attempt
-from snrbench.jobs.current import check_current
-from snrbench.jobs.prepare import as_read
-from snrbench.plan.grid import Grid
-from snrbench.plan.results import dataset_jobs
-from snrbench.plan.sources import versioned
-from snrbench.plan.study import Plan
+from snrbench.pipeline import TEMPLATE
+from snrbench.pipeline.config.export import as_yaml, experiment_of
+from snrbench.pipeline.config.files import merge
+from snrbench.pipeline.config.load import Study, default_config, workflow_study
+from snrbench.pipeline.config.paths import Folders
+from snrbench.pipeline.config.schema import Config
+from snrbench.pipeline.grid import Grid
+from snrbench.pipeline.kinds import dataset_jobs
+from snrbench.pipeline.kinds.prepare_data import as_read
+from snrbench.pipeline.plan import Plan, save_study
+from snrbench.pipeline.running.attempts import last_attempt, lock_directory
+from snrbench.pipeline.running.current import check_current
+from snrbench.pipeline.sources import versioned
 from snrbench.plugins.code import split_name
 from snrbench.report.recommendation import recommendations
 from snrbench.report.trust import density_cautions
 from snrbench.store.files import read_dataset, write_text
-from snrbench.workflow.lock import lock_directory
-from snrbench.workflow.saved import save_study
-from snrbench.workflow.scaffold import default_config, template
 
 _EXPERIMENT, _CONFIG = "advice", Path("advise.yaml")
 
@@ -77,21 +75,18 @@ def _on_one_backend(config: Config) -> Config:
 
 def _start(asked: Config, typed: dict[str, Any], directory: Path) -> Study:
     """Make the trial this folder's study, so that nothing serves an earlier one's results."""
-    lock = lock_directory()
-    try:
+    with lock_directory():
         if not (edited := _is_edited()):
             write_text(_sealed(as_yaml(json.loads(asked.to_json()))), _CONFIG)
         try:
-            study = workflow_study(merge([_CONFIG], {}), [_CONFIG], default_config(template()))
+            study = workflow_study(merge([_CONFIG], {}), [_CONFIG], default_config(TEMPLATE))
         except UserError as error:
             raise UserError(f"in {directory / _CONFIG}: {error}") from None
         if edited:
             _check_edits(asked, study.config, typed, directory / _CONFIG)
             print(f"Note: the trial follows your edits to {directory / _CONFIG}", file=sys.stderr)
         save_study(study := versioned(study))
-    finally:
-        lock.release()
-    for line in as_read([Grid(study.config.only(_EXPERIMENT)).setups[0].data]):
+    for line in as_read([Grid(study.config.only(_EXPERIMENT)).data]):
         print(line, file=sys.stderr)
     return study
 
@@ -142,7 +137,7 @@ def _snakemake(study: Study, cores: int | None, directory: Path) -> None:
     command = [sys.executable, "-m", "snakemake", "--cores", str(cores or "all")]
     command += ["--quiet", "rules", "--configfile", str(_CONFIG.absolute())]
     command += ["--directory", str(Path.cwd())]
-    if subprocess.run(command, cwd=template(), stdout=sys.stderr).returncode:
+    if subprocess.run(command, cwd=TEMPLATE, stdout=sys.stderr).returncode:
         # A job's own error is buried among Snakemake's lines.
         errors = (one.error for one in map(last_attempt, Plan(study).jobs) if one)
         status = shlex.join(["snrbench", "status", str(directory)])

@@ -8,14 +8,14 @@ import numpy as np
 
 from snrbench.backends import load_backend
 from snrbench.cli.data_option import config_on
-from snrbench.config.own_model import OwnModel
-from snrbench.config.paths import Folders
 from snrbench.core.errors import UserError
 from snrbench.core.models import ROLES, SHARED
-from snrbench.jobs.checks import checked_own
-from snrbench.jobs.prepare import as_read, make_data
 from snrbench.measurement.auditing import audit_loss
-from snrbench.plan.grid import Grid
+from snrbench.pipeline.config.own_model import OwnModel
+from snrbench.pipeline.config.paths import Folders
+from snrbench.pipeline.grid import Grid
+from snrbench.pipeline.kinds.prepare_data import as_read, make_data
+from snrbench.pipeline.running.models import checked_own
 from snrbench.plugins.code import load_code, locate_code, split_name
 from snrbench.report.audit_text import AuditResult
 from snrbench.store.files import write_dataset
@@ -37,8 +37,8 @@ def audit_named(
     grid, named = Grid(config), split_name(loss)
     if not isinstance(own := grid.experiment.model, OwnModel) or named is None:
         raise UserError("give your model and your loss, as in mine.py:MyModel mine.py:my_loss")
-    found, points = locate_code(named, Folders().resolve), make_data(grid.setups[0].data)
-    print(*as_read([grid.setups[0].data]), sep="\n", file=sys.stderr)
+    found, points = locate_code(named, Folders().resolve), make_data(grid.data)
+    print(*as_read([grid.data]), sep="\n", file=sys.stderr)
     backend = load_backend(own.backends[0], "cpu", config.dtype)
     instance = checked_own(backend, own, points, 0).model
     rows = points.fixed_batch(batch_size, settings["seed"])

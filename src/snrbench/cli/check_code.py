@@ -9,18 +9,19 @@ from snrbench.backends.estimator_checks import declined, twinless
 from snrbench.backends.protocol import Backend
 from snrbench.cli.data_option import config_on
 from snrbench.compare.trial.state import UNTIMED_SAMPLES, splits
-from snrbench.config.files import read_yaml
-from snrbench.config.load import load_study
-from snrbench.config.own_model import OwnModel
-from snrbench.config.paths import Folders
 from snrbench.core.errors import UserError
 from snrbench.core.estimator_records import BUILT_IN
 from snrbench.core.estimators import Estimator, OwnFunction
 from snrbench.core.models import DISCRETE, ROLES, SHARED, Model
-from snrbench.jobs.checks import check_estimator, check_same, checked_model, layout
-from snrbench.jobs.loading import open_estimators
-from snrbench.jobs.prepare import as_read, make_data
-from snrbench.plan.grid import Grid
+from snrbench.pipeline.config.files import read_yaml
+from snrbench.pipeline.config.load import load_study
+from snrbench.pipeline.config.own_model import OwnModel
+from snrbench.pipeline.config.paths import Folders
+from snrbench.pipeline.grid import Grid
+from snrbench.pipeline.kinds.check_estimator import CheckEstimatorJob, estimator_checks
+from snrbench.pipeline.kinds.prepare_data import as_read, make_data
+from snrbench.pipeline.running.loading import open_estimators
+from snrbench.pipeline.running.models import check_same, checked_model, layout
 from snrbench.plugins.code import Named, load_code, locate_code
 from snrbench.plugins.estimators import own_name
 
@@ -37,10 +38,10 @@ def check_target(target: str, data: str | None, guide: str | None = None) -> Non
         config = config_on(None if "snr" in experiment else data, "check", experiment)
     grids = [Grid(config.only(name)) for name in config.experiments]
     if config.suite:  # its models are not the user's, and an estimator may decline some of them
-        for job in grids[0].estimator_checks():
-            check_estimator(job)
+        for job in _estimator_checks(grids[0]):
+            job.run()
     else:
-        for line in as_read(grid.setups[0].data for grid in grids):
+        for line in as_read(grid.data for grid in grids):
             print(line)
         for grid in grids:
             if grid.experiment.code or grid.experiment.model.record.users_code:
@@ -66,9 +67,13 @@ def _is_estimator(code: type) -> bool:
     return OwnFunction(code).learns and not hasattr(code, "log_joint")
 
 
+def _estimator_checks(grid: Grid) -> list[CheckEstimatorJob]:
+    return estimator_checks(grid.fastest, grid.experiment.all_estimators, grid.experiment.code)
+
+
 def _check_experiment(grid: Grid) -> None:
     model, code = grid.experiment.model, grid.experiment.code or {}
-    data, models = make_data(grid.setups[0].data), {}
+    data, models = make_data(grid.data), {}
     wanted = model.backends if isinstance(model, OwnModel) else [c.backend for c in code.values()]
     backends = {name: load_backend(name, "cpu", grid.config.dtype) for name in wanted}
     for name, backend in backends.items():
@@ -81,8 +86,8 @@ def _check_experiment(grid: Grid) -> None:
         check_same(model, layout(models["torch"]), layout(models["tfp"]))
 
     snr, train = grid.experiment.snr, grid.experiment.train
-    for job in grid.estimator_checks():
-        check_estimator(job)
+    for job in _estimator_checks(grid):
+        job.run()
         backend, loaded = backends[job.code.backend], models[job.code.backend]
         (estimator,) = open_estimators(backend, [job.estimator], code)
         cells = {(r.M, r.K) for r in (train.runs if train else ()) if r.estimator == job.estimator}

@@ -4,11 +4,11 @@ from typing import Any
 
 import yaml
 
-from snrbench.config.data import DataSet, data_shorthand
-from snrbench.config.load import load_study
-from snrbench.config.schema import Config
-from snrbench.config.validation import known_keys
 from snrbench.core.errors import UserError
+from snrbench.pipeline.config.data import DataSet, data_shorthand
+from snrbench.pipeline.config.load import load_study
+from snrbench.pipeline.config.schema import Config
+from snrbench.pipeline.config.validation import known_keys
 
 _EXAMPLE = "--data '{path: points.csv, header: true}'"
 

@@ -7,8 +7,8 @@ from safetensors.numpy import save
 
 from snrbench.backends.own_model import users_name
 from snrbench.core.errors import UserError
+from snrbench.pipeline.commands.finished import find_weights
 from snrbench.store.files import atomic
-from snrbench.workflow.finished import find_weights
 
 
 def export_run(

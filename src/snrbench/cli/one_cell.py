@@ -13,22 +13,21 @@ from pydantic import AfterValidator
 
 from snrbench.backends import load_backend
 from snrbench.backends.protocol import Backend
-from snrbench.config.fields import BackendName, Device, Dtype, Section, Seed, listed, lower
-from snrbench.config.models import MODELS
-from snrbench.config.own import estimator_code
-from snrbench.config.paths import Folders
-from snrbench.config.schema import Snr
-from snrbench.config.validation import validate
 from snrbench.core.errors import UserError, unknown
 from snrbench.core.models import Gaussian
 from snrbench.data import Data
 from snrbench.data.problem_file import read_problem
-from snrbench.jobs.checkpoints import open_checkpoint
-from snrbench.jobs.loading import make_problem, open_estimators, open_model
-from snrbench.jobs.prepare import make_data, read_data
 from snrbench.measurement.cells import measure_cells
 from snrbench.measurement.problem import Problem
-from snrbench.plan.runs import Subject
+from snrbench.pipeline.config.fields import BackendName, Device, Dtype, Section, Seed, listed, lower
+from snrbench.pipeline.config.models import MODELS
+from snrbench.pipeline.config.own import estimator_code
+from snrbench.pipeline.config.paths import Folders
+from snrbench.pipeline.config.schema import Snr
+from snrbench.pipeline.config.validation import validate
+from snrbench.pipeline.kinds.prepare_data import make_data, read_data
+from snrbench.pipeline.running.loading import Loaded, open_checkpoint, open_estimators
+from snrbench.pipeline.runs import Subject
 from snrbench.plugins.code import split_name
 from snrbench.store.files import write_dataset
 from snrbench.store.revision import revision
@@ -106,7 +105,6 @@ def _from_checkpoint(
     # Prefer the study's prepared data: the path in the checkpoint is relative to another folder.
     prepared = (params.resolve() / "../../../../jobs" / setup.data.output.name).resolve()
     data = read_data(prepared) if prepared.is_file() else make_data(setup.data)
-    model, data = open_model(open_backend(), setup, data)
     subject = Subject.of(setup.model, trained, snr.batch_size, options.seed)
     origin = {"trained": trained.model_dump()} | setup.model.model_dump(include={"variance"})
-    return make_problem(open_backend(), model, data, subject, checkpoint), origin
+    return Loaded(setup, open_backend(), data).problem(subject, checkpoint), origin

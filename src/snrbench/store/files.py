@@ -1,4 +1,4 @@
-"""Reading and atomic writing."""
+"""Reading and atomic writing. Planning imports this, so the slow libraries wait until needed."""
 
 import errno
 import os
@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from uuid import uuid4
-
-import netCDF4
-import xarray as xr
 
 from snrbench.core.errors import UserError
 from snrbench.store.layout import FORMAT_VERSION
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 TEMPORARY = ".{}.tmp"
 _OVERHEAD = 2**20  # more bytes than netCDF adds to a dataset's values
@@ -45,7 +45,7 @@ def write_text(text: str, path: Path) -> None:
         temporary.write_text(text, encoding="utf-8")
 
 
-def write_dataset(dataset: xr.Dataset, path: Path) -> None:
+def write_dataset(dataset: "xr.Dataset", path: Path) -> None:
     with atomic(path) as temporary:
         try:
             dataset.to_netcdf(temporary, engine="netcdf4")
@@ -79,11 +79,15 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def read_attributes(path: Path) -> dict[str, Any]:
+    import netCDF4
+
     with _reading(path), netCDF4.Dataset(path) as file:
         return {name: file.getncattr(name) for name in file.ncattrs()}
 
 
-def read_dataset(path: Path) -> xr.Dataset:
+def read_dataset(path: Path) -> "xr.Dataset":
+    import xarray as xr
+
     # The version comes first, since a newer layout may not even decode.
     version = read_attributes(path).get("format_version")
     if not isinstance(version, Integral):

@@ -1,9 +1,12 @@
 """The meaning and units of every stored variable."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
-import xarray as xr
+
+if TYPE_CHECKING:
+    from xarray import Dataset
 
 FORMAT_VERSION = 1
 METHODS = ("none", "plugin", "twin")  # the values of snr_method, by position
@@ -186,7 +189,7 @@ ADVICE_VARIABLES = VARIABLES | {
 _ENDS = {"low": "lower", "high": "upper"}
 
 
-def describe(dataset: xr.Dataset, known: Mapping[str, tuple[str, str]] = VARIABLES) -> xr.Dataset:
+def describe(dataset: "Dataset", known: Mapping[str, tuple[str, str]] = VARIABLES) -> "Dataset":
     """Give each variable its `long_name` and `units`."""
     for key, variable in dataset.variables.items():
         name = str(key)

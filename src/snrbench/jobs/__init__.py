@@ -1,1 +1,0 @@
-"""Running one job: take its lock, read its inputs, call the code that computes, and write."""

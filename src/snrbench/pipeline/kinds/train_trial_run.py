@@ -1,0 +1,45 @@
+"""Training one run of a trial, in the folder that `train_model` would give it, and scoring it."""
+
+from snrbench.compare.race import Scores
+from snrbench.pipeline.job import Dataset
+from snrbench.pipeline.kinds.train_model import TrainJob
+from snrbench.pipeline.nominal import Work
+from snrbench.pipeline.sizes import Sizes
+from snrbench.store.layout import describe
+
+
+class TrialRunJob(TrainJob):
+    rule, pattern = "train_trial_run", "results/{experiment}/jobs/trial/{backend}/{job}.nc"
+    samples: int
+    points: int
+    test: bool  # whether the test points are scored too
+
+    @property
+    def wildcards(self) -> dict[str, str]:
+        return self.runs_on.wildcards(f"{self.last.name}-{self.digest}")
+
+    def work(self, sizes: Sizes) -> Work:
+        work, scored = super().work(sizes), min(sizes.test, self.points) * self.samples
+        return work._replace(scored=work.scored + (1 + self.test) * scored)
+
+    def run(self) -> Dataset:
+        import xarray as xr
+
+        from snrbench.pipeline.running.training import finish_training
+        from snrbench.training.evaluation import Evaluator, mean_and_error
+
+        loaded, seed = self.runs_on.load(), self.training.recipe.seed
+        parameters = finish_training(self, loaded).state.parameters
+        evaluator, data = Evaluator(loaded.backend, loaded.model, seed), loaded.data
+        splits = {"validation_log_likelihood": data.validation[: self.points]}
+        splits["log_likelihood"] = data.test[: self.points if self.test else 0]
+        scores = {
+            name: mean_and_error(evaluator.score(parameters, x, self.samples).log_likelihood)[0]
+            for name, x in splits.items()
+        }
+        return self.made(describe(xr.Dataset(scores)), seed, loaded.backend)
+
+    def scores(self) -> Scores:
+        """Those that it stored."""
+        stored = self.read()
+        return Scores(float(stored["validation_log_likelihood"]), float(stored["log_likelihood"]))

@@ -1,1 +1,0 @@
-"""All that knows Snakemake or a scheduler: requests, locks, `plan` and `status`."""
