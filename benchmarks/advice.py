@@ -20,6 +20,7 @@ from sklearn import datasets
 
 from benchmarks.race import duration, table
 from snrbench.compare.race import racing
+from snrbench.compare.trial.decisions import DECIDING
 from snrbench.compare.trial.state import Stage
 from snrbench.data.sources import Source
 from snrbench.pipeline.config.load import load_study
@@ -100,7 +101,7 @@ def run_problem(name: str, mnist: str | None) -> tuple[list[str], list[str]]:
                 (f"{recipe.estimator}-M{recipe.M}-K{recipe.K}", recipe.learning_rate), []
             ).append(both)
         # A longer run goes on from a shorter one, so each counts once, at its most epochs.
-        stages = (final.model_copy(update={"stage": stage}) for stage in list(Stage)[1:])
+        stages = (final.model_copy(update={"stage": stage}) for stage in DECIDING)
         tried = (run for one in stages for run in one.runs(one.awaits.stored_state()))
         trial_epochs = sum({run.training.recipe: run.epochs[-1] for run in tried}.values())
         early = final.model_copy(update={"stage": Stage.EARLY}).stored_state()

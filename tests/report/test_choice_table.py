@@ -1,12 +1,15 @@
 """The page's table of the measured choices."""
 
+import csv
+
 import numpy as np
 import pytest
 import xarray as xr
-from helpers import cell_of, drawn_problem
+from helpers import DATA, cell_of, drawn_problem
 
 from snrbench.backends import load_backend
 from snrbench.core.estimators import labelled
+from snrbench.report import pages
 from snrbench.report.bounds import own_bound
 from snrbench.report.choice_table import section
 from snrbench.report.results import Results
@@ -121,3 +124,15 @@ def test_a_trained_score_goes_to_the_rows_with_its_gradient(snr):
     scores = column(tables(snr, training)[""], "trained\nlog p(x)")
     shown = {key: score for key, score in scores.items() if score != "–"}
     assert shown == {("dreg", 1, 30): "−5.00", ("iwae", 30, 1): "−6.00"}
+
+
+def test_a_page_of_stored_results_lists_the_choices_within_its_budget(monkeypatch):
+    monkeypatch.setattr(pages, "_vega", str)  # drawing the charts takes seconds
+    snr = xr.load_dataset(DATA / "format-1" / "snr.nc")
+    experiment = {"model": {"name": "gaussian"}, "train": {"epochs": 2}, "advice": {"samples": [1]}}
+    page = pages.experiment_page(Results("toy", experiment, ["torch"], "", {"snr": snr}))
+    assert "<h3>Within 1 sample a point</h3>" in page.html and "forecast" not in page.html
+    assert "<code>advice: {samples: 1, trial: {}}</code>" in page.html
+    text = dict(page.exports.files())["tables/choices_1.csv"].decode("utf-8-sig")
+    rows = csv.DictReader(text.splitlines())
+    assert snr.K.max() > 1 and {(row["estimator"], row["K"]) for row in rows} == {("iwae", "1")}

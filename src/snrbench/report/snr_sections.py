@@ -48,7 +48,7 @@ def headline(snr: xr.Dataset, looks: Looks, shown: list[str]) -> dict[str, Any]:
     counts = snr["replicates"].values[snr["replicates"].values > 0]
     along = []
     for axis in shown:
-        frame, other = frames.snr_frame(snr, axis), frames.OTHER_AXIS[axis]
+        other = frames.OTHER_AXIS[axis]
         along.append(
             {
                 "name": axis,
@@ -56,7 +56,7 @@ def headline(snr: xr.Dataset, looks: Looks, shown: list[str]) -> dict[str, Any]:
                 "least": snr[other].values[0],
                 "chart": snr_chart(snr, looks, axis),
                 "laws": tables.law_tables(frames.law_frame(snr.isel({other: 0}), axis)),
-                "leading": leading_from(frame) if axis == "K" else {},
+                "leading": leading_from(frames.snr_frame(snr, axis)) if axis == "K" else {},
             }
         )
     return {
