@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from snrbench.api.monitoring import Monitor as Monitor
     from snrbench.api.pyro_loss import PyroLoss as PyroLoss
     from snrbench.api.weights import load_weights as load_weights
+    from snrbench.core.errors import UserError as UserError
     from snrbench.plugins.estimators import estimator as estimator
     from snrbench.plugins.pyro import from_pyro as from_pyro
 
 _HOMES = {
     "Monitor": "api.monitoring",
     "PyroLoss": "api.pyro_loss",
+    "UserError": "core.errors",
     "audit": "api.auditing",
     "charts": "api.charting",
     "estimator": "plugins.estimators",

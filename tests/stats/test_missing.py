@@ -42,6 +42,7 @@ def test_in_the_results_of_earlier_versions(path):
     assert_each_nan_has_one_reason(xr.load_dataset(path))
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("study")
 def test_a_study_stores_each_reason_and_its_pages_show_them(finished):
     seen = set()
