@@ -197,7 +197,7 @@ def test_a_pages_code_runs_on_the_default_studys_results(page, capsys):
     # The same runs and cells, with less work in each.
     less = {
         "train": {"epochs": 1, "batch_size": 500},
-        "snr": {"replicates": 40, "estimators": ["iwae", "dreg"]},
+        "snr": {"replicates": 40, "estimators": ["iwae", *["dreg"] * ("dreg" in code)]},
         "evaluate": {"samples": 64, "points": 8},
     }
     for name, kind in re.findall(r"results/(\w+)/(\w+)\.nc", code):

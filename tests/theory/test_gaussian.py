@@ -29,11 +29,11 @@ def test_the_stored_exact_values(file):
     ("dim", "variance", "offset"),
     [
         (1, 0.1, 0.5),
-        (2, 0.25, 0.3),
+        pytest.param(2, 0.25, 0.3, marks=pytest.mark.slow),
         (3, 0.5, 0.3),
-        (4, 20, 0.3),
-        (3, 2 / 3, 4),
-        (1000, 2 / 3, 0.002),
+        pytest.param(4, 20, 0.3, marks=pytest.mark.slow),
+        pytest.param(3, 2 / 3, 4, marks=pytest.mark.slow),
+        pytest.param(1000, 2 / 3, 0.002, marks=pytest.mark.slow),
     ],
 )
 def test_simulation_agrees_at_the_edges(torch64, short_fit, dim, variance, offset):

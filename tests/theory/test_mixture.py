@@ -2,12 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import (
-    SCORED,
-    cell_of,
-    problem_for,
-    theory_of,
-)
+from helpers import SCORED, cell_of, problem_for, theory_of
 
 from snrbench.backends import load_backend
 from snrbench.core.estimators import Estimator
@@ -15,7 +10,14 @@ from snrbench.core.models import Gmm
 from snrbench.theory.moments import Unsolved
 
 
-@pytest.mark.parametrize(("name", "M", "K"), [("torch", 3, 2), ("torch", 1, 40), ("tfp", 2, 3)])
+@pytest.mark.parametrize(
+    ("name", "M", "K"),
+    [
+        ("torch", 3, 2),
+        pytest.param("torch", 1, 40, marks=pytest.mark.slow),
+        pytest.param("tfp", 2, 3, marks=pytest.mark.slow),
+    ],
+)
 def test_the_mixtures_moments_are_the_enumerated_ones(name, M, K):
     backend = load_backend(name, "cpu", "float32")
     R, labels = 20_000, [*SCORED[:-1], "ovis", "vr_vimco:alpha=1"]
