@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.race import Work
 from snrbench.backends import load_backend
 from snrbench.backends.noise import Noise
-from snrbench.backends.protocol import Backend
+from snrbench.backends.protocol import Backend, Choice
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import Array, Gaussian, Vae
 from snrbench.data import Data
@@ -86,17 +86,21 @@ def training(
     """
     backend, problem = load_backend(name, device, "float32"), problem or burda()
     model, state = problem.model, Checkpoint.start(problem.parameters).state
-    trainer = backend.trainer(model, replace(state, step=10_000), Estimator(label), M, K)
+    trainer = backend.trainer(
+        model, [replace(state, step=10_000)], [Choice(Estimator(label), M, K)]
+    )
     shape, x = (1, len(problem.x), M * K, model.noise_units), backend.tensor(problem.x)
     noise, position = Noise(backend, 0), count(0, math.prod(shape))
 
     def run() -> None:
-        bounds = [trainer.step(x, noise.read(next(position), shape), RATE)[0] for _ in range(steps)]
+        bounds = [
+            trainer.step([x], [noise.read(next(position), shape)], [RATE])[0] for _ in range(steps)
+        ]
         backend.read(bounds)
 
     eps = checked_noise(M * K, len(problem.x), model.noise_units)
-    trainer.step(x, backend.tensor(eps.transpose(1, 0, 2)[None]), RATE)
-    moments = trainer.state().first_moment
+    trainer.step([x], [backend.tensor(eps.transpose(1, 0, 2)[None])], [RATE])
+    moments = trainer.states()[0].first_moment
     return Work(run, steps, np.concatenate([moments[name].ravel() for name in model.shapes]))
 
 

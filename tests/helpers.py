@@ -10,7 +10,9 @@ import numpy as np
 
 from snrbench.backends.checks.mistakes import check_mistakes
 from snrbench.backends.noise import Noise
-from snrbench.backends.own_model import as_model, construct
+from snrbench.backends.own_model import as_model, built_in, construct, inspect_model
+from snrbench.backends.protocol import Choice
+from snrbench.core.estimator_records import BUILT_IN
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import Gaussian, Gmm, Sbn, Vae
 from snrbench.data import Data
@@ -24,15 +26,16 @@ from snrbench.plugins.estimators import with_function
 from snrbench.stats.missing import with_reasons
 from snrbench.store.layout import describe
 from snrbench.theory import exact_theory
+from snrbench.training.loop import Loop, Run
 
 DATA = Path(__file__).parent / "fixtures"
 ROOT = Path(__file__).parents[1]
 PAPER = ["vae", "iwae", "ciwae:beta=0.3", "piwae", "dreg", "stl"]
-# Those that discrete latents allow.
-SCORED = ["rws", "reinforce", "vimco", "ovis:gamma=0.3"]
-SCORED += ["vargrad", "vr_vimco:alpha=0.3", "tvo:beta=0.3", "nvil"]
-ALL = [*PAPER, "rws_dreg", "vr_iwae:alpha=0.3", "vr_dreg:alpha=0.3", "jvi", *SCORED[:4]]
-ALL += ["u_iwae", "u_dreg", *SCORED[4:]]
+ALL = [
+    name + "".join(f":{option}=0.3" for option in record.options)
+    for name, record in BUILT_IN.items()
+]
+SCORED = [one for one in ALL if not Estimator.parse(one).record.needs_path]  # for discrete latents
 MODELS = {"gaussian": Gaussian(3, 0.6, offset=0.3), "vae": Vae(6, 2, (5, 4))}
 EVERY_MODEL = MODELS | {"deep": Vae(6, 3, (5,), 2, (4,), "gaussian")}
 DISCRETE = {"gmm": Gmm(4), "sbn": Sbn(6, (3, 2))}
@@ -124,6 +127,29 @@ def own_problem(backend, name, points=4, **args):
     start = problem_for(MODELS["gaussian"], points).parameters
     model = as_model(module, lambda _: start)
     return Problem(model, start, x, kept_coordinates(MODELS["gaussian"], 0))
+
+
+def as_users(backend, problem):
+    """The same problem, with the backend's class for its model taken for a user's own."""
+    classes = import_module(f"snrbench.backends.{backend.name}.models.built_in").MODELS
+    dtype = {"dtype": backend.tensor(problem.x).dtype} if backend.name == "tfp" else {}
+    module = built_in(classes, problem.model, **dtype)
+    check_mistakes(inspector := inspect_model(backend, module, Data(problem.x, problem.x, False)))
+    own = as_model(inspector)
+    assert own.shapes == problem.model.shapes
+    assert all(own.role(name) == problem.model.role(name) for name in own.shapes)
+    return replace(problem, model=own)
+
+
+def lone_trainer(backend, model, state, estimator, M, K):
+    return backend.trainer(model, [state], [Choice(*parsed([estimator]), M, K)])
+
+
+def saved_when(due, backend, model, data, recipe, start, epochs):
+    """A run's end, and its checkpoint before each step at which `due()` holds."""
+    saved, run = [], Run(recipe, start, Estimator.parse(recipe.estimator))
+    (end,) = Loop(backend, model, data, [run]).train(epochs, due, lambda now: saved.append(now[0]))
+    return end, saved
 
 
 def own_estimator(function, backend="torch", **options):

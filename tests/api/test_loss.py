@@ -130,6 +130,23 @@ def test_its_value_is_minus_the_estimators_bound():
             assert found.item() == pytest.approx(-bound.item(), 1e-12), estimator
 
 
+@pytest.mark.parametrize("label", ALL)
+def test_its_value_is_the_bound_that_theta_climbs(label):
+    """So a new estimator whose entry names the wrong bound fails here."""
+    # One group leaves u_iwae nothing to regroup. tvo's gradient has a correction of order 1/K.
+    groups, samples = (1 if label.startswith("u_") else M), (200 if label.startswith("tvo") else K)
+    model, x = in_double(own_models.Linear)
+    call = partial(snrbench.loss, estimator=label, M=groups, K=samples)
+    gradient(call, model, x)
+    values = []
+    for step in (1e-6, -2e-6):
+        model.mu.data[0] += step
+        torch.manual_seed(0)
+        values.append(call(model, x).item())
+    allowed = 2 / samples if label.startswith("tvo") else 1e-6
+    assert (values[0] - values[1]) / 2e-6 == pytest.approx(model.mu.grad[0].item(), allowed)
+
+
 def test_it_checks_once_and_keeps_no_model_alive():
     model, x = small()
     first, calls = gradient(snrbench.loss, model, x), []

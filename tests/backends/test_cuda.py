@@ -11,6 +11,7 @@ from helpers import (
     cell_of,
     data_for,
     gradients,
+    lone_trainer,
     own_problem,
     parsed,
     problem_for,
@@ -78,11 +79,11 @@ def test_a_cuda_graph_takes_the_plain_steps(model, monkeypatch):
 def test_a_step_never_waits_for_the_device(model):
     backend, problem = load_backend("torch", "cuda", "float32"), problem_for(model)
     state, x = Checkpoint.start(problem.parameters).state, backend.tensor(problem.x)
-    trainer = backend.trainer(model, state, *parsed(["vimco"]), 2, 3)
+    trainer = lone_trainer(backend, model, state, "vimco", 2, 3)
     torch.cuda.set_sync_debug_mode("error")
     try:
         eps = Noise(backend, 0).read(0, (1, len(x), 6, model.noise_units))
-        bound, _ = trainer.step(x, eps, 0.01)
+        bound, _ = trainer.step([x], [eps], [0.01])
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert bound.isfinite()

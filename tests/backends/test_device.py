@@ -5,6 +5,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from functools import partial
+from itertools import count
 
 import losses
 import numpy as np
@@ -19,6 +20,7 @@ from helpers import (
     own_problem,
     parsed,
     problem_for,
+    saved_when,
     shared_noise,
 )
 from hypothesis import given
@@ -111,13 +113,11 @@ def test_a_block_takes_a_share_of_the_free_memory(free):
     assert min(2**31, free / 8) <= device_block_bytes(free) <= free / 4
 
 
-def long_run(backend, rate=0.01, start=None, **options):
+def long_run(backend, rate=0.01, start=None, run=train):
     model = MODELS["gaussian"]
     data = replace(data_for(model, 300), test=np.zeros((7, 3)))
     start = start or Checkpoint.start(model.initial(data.train, 0))
-    return train(
-        backend, model, data, Recipe("iwae", 1, 2, rate, "burda", 2, 0), start, 1, **options
-    )
+    return run(backend, model, data, Recipe("iwae", 1, 2, rate, "burda", 2, 0), start, 1)
 
 
 def test_the_loop_sends_and_reads_many_steps_at_a_time(torch32, monkeypatch):
@@ -141,17 +141,9 @@ def test_the_loop_sends_and_reads_many_steps_at_a_time(torch32, monkeypatch):
 
 
 def test_a_run_resumed_between_two_reads_ends_as_an_unbroken_one(torch32):
-    class Once(list):
-        asked = 0
-
-        def due(self):
-            self.asked += 1
-            return self.asked == 71
-
-        save = list.append
-
-    saved = Once()
-    ends = long_run(torch32, saver=saved), long_run(torch32, start=saved[0]), long_run(torch32)
+    asked = count(1)
+    end, saved = long_run(torch32, run=partial(saved_when, lambda: next(asked) == 71))
+    ends = end, long_run(torch32, start=saved[0]), long_run(torch32)
     assert saved[0].state.step == 70
     assert all(checkpoint_dataset(end).identical(checkpoint_dataset(ends[2])) for end in ends)
 
@@ -161,10 +153,10 @@ def test_divergence_between_two_reads_keeps_its_step(torch32, monkeypatch, refus
     step = TorchTrainer.step
 
     def failing(self, *given):
-        if refuses and self.steps > 71:
+        if refuses and self._steps > 71:
             raise ValueError("a model that checks its parameters")
-        if self.steps == 69:
-            self.parameters["b"].fill_(np.nan)
+        if self._steps == 69:
+            self._state["b"].fill_(np.nan)
         return step(self, *given)
 
     monkeypatch.setattr(TorchTrainer, "step", failing)

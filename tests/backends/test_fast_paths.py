@@ -12,9 +12,11 @@ from helpers import (
     EVERY_MODEL,
     MODELS,
     ROOT,
+    as_users,
     assert_close,
     data_for,
     gradients,
+    lone_trainer,
     own_estimator,
     own_problem,
     parsed,
@@ -63,9 +65,9 @@ def test_tensorflows_fast_path_gives_the_general_paths_gradients(tfp64, eager, m
         problem_for(model),
         ["vimco", "rws"] if model.discrete else ["piwae", "dreg", "rws"],
     )
+    general = gradients(tfp64, as_users(tfp64, problem), labels, 2, 3)
     for label, fast in gradients(tfp64, problem, labels, 2, 3).items():
-        # On its own, an estimator takes the general path.
-        assert_close(fast, gradients(tfp64, problem, [label], 2, 3)[label])
+        assert_close(fast, general[label])
 
 
 @given(st.lists(st.integers(1, 4), min_size=5, max_size=5), st.booleans(), st.booleans())
@@ -109,10 +111,10 @@ def test_noise_doesnt_depend_on_what_was_read_before(reads):
 
 
 def test_tensorflow_does_not_retrace(tfp64, monkeypatch):
-    from snrbench.backends.tfp.models.built_in import LinearGaussian
+    from snrbench.backends.tfp.models.built_in import Gaussian
 
-    infer, traces = LinearGaussian.infer, []
-    monkeypatch.setattr(LinearGaussian, "infer", lambda *given: traces.append(1) or infer(*given))
+    infer, traces = Gaussian.q, []
+    monkeypatch.setattr(Gaussian, "q", lambda *given: traces.append(1) or infer(*given))
     problem, data = problem_for(MODELS["gaussian"]), data_for(MODELS["gaussian"])
     replicates = Replicates(problem, Noise(tfp64, 0), parsed(["iwae"]), 1, 2)
     assert [len(next(replicates.blocks(0, R)).gradients) for R in (3, 1, 2)] == [3, 1, 2]
@@ -140,10 +142,10 @@ def test_a_long_runs_xla_step_is_that_of_pytorch(torch64, tfp64, name, label):
     state = replace(Checkpoint.start(problem.parameters).state, step=FIXED_FROM_STEP)
     shape = (1, len(problem.x), 6, problem.model.noise_units)
     for backend in (tfp64, torch64):
-        trainer = backend.trainer(problem.model, state, *parsed([label]), 2, 3)
+        trainer = lone_trainer(backend, problem.model, state, label, 2, 3)
         x, eps = backend.tensor(problem.x), shared_noise(backend).read(0, shape)
-        bounds = [float(trainer.step(x, eps, 0.01)[0]) for _ in range(2)]
-        end = trainer.state()
+        bounds = [float(trainer.step([x], [eps], [0.01])[0][0]) for _ in range(2)]
+        (end,) = trainer.states()
         found.append((np.array(bounds), *map(problem.flatten, (end.first_moment, end.parameters))))
     for actual, expected in zip(*found, strict=True):
         assert_close(actual, expected)
@@ -162,7 +164,7 @@ def test_a_surrogates_step_reuses_its_log_weights(torch64, monkeypatch, antithet
     state, x = Checkpoint.start(problem.parameters).state, torch64.tensor(problem.x)
     eps = Noise(torch64, 0).read(0, (1, len(x), 6, 3))
     own, built_in = (
-        torch64.trainer(problem.model, state, one, 2, 3).step(x, eps, 0.1)[0]
+        lone_trainer(torch64, problem.model, state, one, 2, 3).step([x], [eps], [0.1])[0]
         for one in (own_estimator(objective), *parsed(["iwae"]))
     )
     assert len(calls) == passes + 1

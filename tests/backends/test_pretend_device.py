@@ -18,6 +18,7 @@ from helpers import (
     cell_of,
     data_for,
     gradients,
+    lone_trainer,
     own_estimator,
     own_problem,
     parsed,
@@ -83,12 +84,12 @@ def test_a_job_gives_the_cpus_results(torch64, short_fit, name):
 
 
 def waits_in_a_step(waits, backend, model, parameters, x, estimator):
-    trainer = backend.trainer(model, Checkpoint.start(parameters).state, estimator, 2, 3)
+    trainer = lone_trainer(backend, model, Checkpoint.start(parameters).state, estimator, 2, 3)
     x = backend.tensor(x)
     waits.clear()
     for step in range(2):
         eps = Noise(backend, step).read(0, (1, len(x), 6, model.noise_units))
-        trainer.step(x, eps, 0.01, step)
+        trainer.step([x], [eps], [0.01], step)
     return list(waits)
 
 

@@ -5,10 +5,8 @@ import pytest
 from helpers import ALL, DISCRETE, EVERY_MODEL, MODELS, cell_of, problem_for
 
 from snrbench.backends.tfp.estimators import built_in as tfp_estimators
-from snrbench.backends.tfp.estimators import learner as tfp_learner
-from snrbench.backends.tfp.models import runner as tfp_runner
+from snrbench.backends.tfp.models import built_in as tfp_models
 from snrbench.backends.torch.estimators import built_in as torch_estimators
-from snrbench.backends.torch.estimators import learner as torch_learner
 from snrbench.backends.torch.models import built_in as torch_models
 from snrbench.core.estimator_records import BUILT_IN, RECORDS, Record
 from snrbench.core.estimators import Estimator
@@ -18,16 +16,15 @@ from snrbench.theory import THEORIES, gaussian, mixture
 
 
 def test_each_backend_has_every_estimator_and_twin():
-    learning = {name for name, record in RECORDS.items() if record.learns}
-    assert set(torch_learner.LEARNERS) == set(tfp_learner.LEARNERS) == learning
     for table in (torch_estimators.COEFFICIENTS, tfp_estimators.SURROGATES):
-        assert set(table) == set(RECORDS) - learning
+        assert set(table) == set(RECORDS)
+        assert all(isinstance(table[name], type) == one.learns for name, one in RECORDS.items())
     twins = {Estimator.parse(label).twin.name for label in ALL}
     assert set(RECORDS) - set(BUILT_IN) <= twins <= set(RECORDS)
 
 
 def test_each_layer_has_every_model_family():
-    assert set(torch_models.RUNNERS) == set(tfp_runner.RUNNERS) == set(FAMILIES)
+    assert set(torch_models.MODELS) == set(tfp_models.MODELS) == set(SECTIONS)
     assert {*SECTIONS, Own.family} == set(FAMILIES)
     assert set(THEORIES) == {name for name, model in FAMILIES.items() if model.synthetic}
     # So the tests that run over these models cover a new family too.

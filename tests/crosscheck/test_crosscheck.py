@@ -111,7 +111,7 @@ def test_a_bug_planted_in_pytorch_fails_all_three_checks(bug, model, monkeypatch
 
 
 def test_a_missing_stop_gradient_planted_in_tfp_fails_all_three_checks(monkeypatch):
-    from snrbench.backends.tfp.models import built_in as models
+    from snrbench.backends.tfp.models import adapter as models
 
     # q's parameters are then no longer held fixed inside log q.
     class Leaky:

@@ -128,7 +128,7 @@ def test_fitting_holds_the_model_still(torch64, monkeypatch):
     monkeypatch.setattr(torch64, "trainer", lambda *a: trainers.append(make(*a)) or trainers[0])
     choice = Choice(NVIL, 1, 2)
     fitted(Noise(torch64, 0), BELIEF, problem.parameters, choice, lambda _: problem.x, 5)
-    np.testing.assert_equal(trainers[0].state().parameters, problem.parameters)
+    np.testing.assert_equal(trainers[0].states()[0].parameters, problem.parameters)
 
 
 def test_rebar_is_unbiased_by_enumeration_and_its_scale_cuts_the_variance(torch64):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import EVERY_MODEL, MODELS, data_for
+from helpers import EVERY_MODEL, MODELS, data_for, saved_when
 
 from snrbench.backends import load_backend
 from snrbench.training.checkpoints import Checkpoint, checkpoint_dataset, to_checkpoint
@@ -10,20 +10,14 @@ from snrbench.training.loop import train
 from snrbench.training.recipe import Recipe
 
 
-class EveryStep(list):
-    def due(self):
-        return True
-
-    save = list.append
-
-
 @pytest.mark.parametrize(("name", "every"), [("torch", 1), ("tfp", 4)])
 @pytest.mark.parametrize("model", EVERY_MODEL.values(), ids=EVERY_MODEL)
 def test_a_run_resumed_at_any_step_ends_as_an_unbroken_one(name, every, model):
-    backend, saved = load_backend(name, "cpu", "float32"), EveryStep()
+    backend = load_backend(name, "cpu", "float32")
     data, recipe = data_for(model), Recipe("piwae", 2, 3, 0.01, "burda", 2, seed=3)
     start = Checkpoint.start(model.initial(data.train, 3))
-    unbroken = checkpoint_dataset(train(backend, model, data, recipe, start, 2, saver=saved))
+    end, saved = saved_when(lambda: True, backend, model, data, recipe, start, 2)
+    unbroken = checkpoint_dataset(end)
     assert [one.state.step for one in saved] == list(range(6))
     for stored in map(checkpoint_dataset, saved[::-every][:6]):
         resumed = train(backend, model, data, recipe, to_checkpoint(stored), 2)

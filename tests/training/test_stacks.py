@@ -11,7 +11,7 @@ from helpers import DISCRETE, EVERY_MODEL, MODELS, assert_close, data_for, own_p
 from pretend import pretend_gpu
 
 from snrbench.backends import load_backend
-from snrbench.backends.torch.gradients.stack import TorchStack
+from snrbench.backends.torch.gradients.trainer import TorchTrainer
 from snrbench.pipeline.config.load import load_study
 from snrbench.pipeline.kinds.train_model import TrainJob
 from snrbench.pipeline.plan import Plan
@@ -72,19 +72,19 @@ def test_a_stack_goes_on_from_the_middle_of_an_epoch(torch32):
 
 
 @pytest.mark.parametrize("name", ["vae", "sbn"])
-def test_on_the_pretend_device_only_a_new_rate_waits(torch64, monkeypatch, name):
+def test_on_the_pretend_device_no_step_waits(torch64, monkeypatch, name):
     model, data, runs = runs_of(torch64, name)
-    step, counts = TorchStack.step, []
+    step, counts = TorchTrainer.step, []
 
     def counted(*given):
         waits.clear()
         return step(*given), counts.append(len(waits))
 
     expected = Loop(torch64, model, data, runs).train(1)
-    monkeypatch.setattr(TorchStack, "step", lambda *given: counted(*given)[0])
+    monkeypatch.setattr(TorchTrainer, "step", lambda *given: counted(*given)[0])
     with pretend_gpu() as waits:
         ends = Loop(load_backend("torch", "cuda", "float64"), model, data, runs).train(1)
-    assert counts == [1, 0, 0]
+    assert counts == [0, 0, 0]
     for pair in zip(ends, expected, strict=True):
         assert_alike(*pair)
 

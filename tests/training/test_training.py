@@ -2,13 +2,12 @@
 
 import numpy as np
 import pytest
-from helpers import assert_close, planned_data, reference
+from helpers import assert_close, lone_trainer, planned_data, reference
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special
 
 from snrbench.backends.protocol import ADAM_EPSILON
-from snrbench.core.estimators import Estimator
 from snrbench.core.models import Gaussian
 from snrbench.data import Data
 from snrbench.data.synthetic import draw_points
@@ -23,17 +22,17 @@ def test_adam_matches_that_of_pytorch_on_the_summed_elbo(backend):
 
     problem, _ = reference("small")
     state = Checkpoint.start(problem.parameters).state
-    trainer = backend.trainer(problem.model, state, Estimator("vae"), 1, 1)
+    trainer = lone_trainer(backend, problem.model, state, "vae", 1, 1)
     mu, A, b = (torch.tensor(value, requires_grad=True) for value in problem.parameters.values())
     adam = torch.optim.Adam([mu, A, b], lr=0.05, eps=ADAM_EPSILON)
     x = torch.tensor(problem.x)
     for eps in np.random.default_rng(0).normal(size=(10, *problem.x.shape)):
-        trainer.step(backend.tensor(problem.x), backend.tensor(eps[None, :, None]), 0.05)
+        trainer.step([backend.tensor(problem.x)], [backend.tensor(eps[None, :, None])], [0.05])
         z = x @ A.T + b + problem.model.variance**0.5 * torch.tensor(eps)
         adam.zero_grad()
         (((z - mu) ** 2 + (x - z) ** 2).sum() / 2).backward()
         adam.step()
-    for actual, expected in zip(trainer.state().parameters.values(), (mu, A, b), strict=True):
+    for actual, expected in zip(trainer.states()[0].parameters.values(), (mu, A, b), strict=True):
         assert_close(actual, expected.detach().numpy())
 
 

@@ -8,7 +8,7 @@ import xarray as xr
 
 from snrbench.backends import backend_class, framework
 from snrbench.backends.estimator_checks import elbo_only
-from snrbench.backends.given import Given, batch_data, given_estimators, given_labels
+from snrbench.backends.given import Given, batch_data, given_estimators
 from snrbench.backends.live import TURN
 from snrbench.backends.own_model import borrowed, check_size, data_of
 from snrbench.core.errors import UserError
@@ -95,7 +95,7 @@ def measure(
         result = join_cells(found, axes, config, options.seed)
         if cost:
             result = with_cost(result, cost_dataset(backend, problem, chosen, snr.cells))
-    return result.assign_coords(estimator=result["estimator"].copy(data=given_labels(chosen)))
+    return result
 
 
 def _listed(value: Any) -> list[Any]:

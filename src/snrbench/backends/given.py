@@ -61,20 +61,6 @@ def given_estimators(backend: Backend, given: list[Given]) -> list[Estimator]:
     return list(found.values())
 
 
-def given_labels(estimators: list[Estimator]) -> list[str]:
-    """A user's function gets back a name that isn't `reserved`, unless the built-in one is here."""
-
-    def label(one: Estimator) -> str:
-        name = one.name.removeprefix("own_")
-        record = BUILT_IN.get(name.removesuffix("_twin"))
-        renamed = one.own and getattr(one.own.function, "__name__", "") == name
-        taken = any(other.name == name for other in estimators)
-        free = renamed and record and not record.reserved and not taken
-        return one.label.removeprefix("own_") if free else one.label
-
-    return [*map(label, estimators)]
-
-
 def _named(backend: Backend, text: str) -> Estimator:
     named = own_name(text)
     if named is None:

@@ -29,7 +29,7 @@ class Settings(NamedTuple):
 
 
 def constructed(
-    estimator: Estimator, built_in: Mapping[str, type], features: int, shared: bool
+    estimator: Estimator, built_in: Mapping[str, Any], features: int, shared: bool
 ) -> Any:
     """The estimator's object. A caller's own instance is copied, unless it is `shared`."""
     source: Any = estimator.own.function if estimator.own else built_in[estimator.name]

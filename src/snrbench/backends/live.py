@@ -3,7 +3,7 @@
 import threading
 import weakref
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
@@ -23,26 +23,6 @@ TURN = threading.RLock()
 _SUGGESTED = ("dreg", "iwae", "vimco", "reinforce")
 
 
-@dataclass
-class Known:
-    """A model in one mode. It holds no reference to the model, which would keep that alive."""
-
-    backend: Backend
-    facts: Own
-    more: Any = None  # what its backend needs besides
-    estimator: Callable[[Given, int, int, int], Estimator] = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.facts = replace(
-            self.facts, runner=None, start=_no_values, evaluated=None, constants={}
-        )
-        self.estimator = lru_cache(64, typed=True)(partial(runnable, self.backend, self.facts))
-
-
-def _no_values(seed: int) -> dict[str, Any]:
-    return {}
-
-
 class OtherForm(UserError):
     def __init__(self, form: tuple[str, ...]):
         super().__init__("q must give the same kinds of distribution when it is called again")
@@ -58,15 +38,16 @@ class Memory:
     """What the checks of one model found, and what its estimators have learned."""
 
     def __init__(self) -> None:
-        self._last: dict[Hashable, Known] = {}  # by structure and mode
-        self._by_form: dict[Hashable, Known] = {}  # by those, and by q's form
+        self._last: dict[Hashable, tuple[Backend, Own]] = {}  # by structure and mode
+        self._by_form: dict[Hashable, tuple[Backend, Own]] = {}  # by those, and by q's form
         self._checked: set[Hashable] = set()
-        self._learners: dict[Hashable, Any] = {}
+        self._learners: dict[Hashable, Estimator] = {}
+        self._runnable: Callable[..., Estimator] = lru_cache(64, typed=True)(runnable)
 
     def call(
         self,
-        work: Callable[[Known], T],
-        examine: Callable[[bool], Known],
+        work: Callable[[Backend, Own], T],
+        examine: Callable[[bool], tuple[Backend, Own]],
         structure: Hashable,
         mode: Hashable,
     ) -> T:
@@ -75,25 +56,34 @@ class Memory:
         `examine` is told whether to check it too, as a new `structure` needs and a `mode` doesn't.
         """
         key, form, check = (structure, mode), None, structure not in self._checked
-        if known := self._last.get(key):
+        if key in self._last:
             try:
-                return work(known)
+                return work(*self._last[key])
             except Exception as error:
-                if is_out_of_memory(known.backend, error):
+                if is_out_of_memory(self._last[key][0], error):
                     raise
                 form, check = error.form if isinstance(error, OtherForm) else None, True
-        known = self._last[key] = self._by_form.get((key, form)) or examine(check)
-        self._by_form[key, known.facts.traits.form] = known
+        backend, own = self._by_form.get((key, form)) or _released(*examine(check))
+        self._last[key] = self._by_form[key, own.traits.form] = backend, own
         self._checked.add(structure)
-        return work(known)
+        return work(backend, own)
 
-    def learning(self, known: Known, given: Given, M: int, K: int, features: int) -> Estimator:
-        """An estimator that learns, with what it has learned in any earlier call."""
-        backend, estimator = known.backend, known.estimator(given, M, K, features)
+    def estimator(
+        self, backend: Backend, model: Own, given: Given, M: int, K: int, width: Callable[[], int]
+    ) -> Estimator:
+        """One that learns is shown rows of that `width`, and keeps what earlier calls taught it."""
+        if not (estimator := self._runnable(backend, model, given, M, K, 0)).learns:
+            return estimator
+        estimator = self._runnable(backend, model, given, M, K, features := width())
         if (key := (estimator, features, backend.device)) not in self._learners:
             self._learners[key] = backend.with_learner(estimator, features, shared=True)
-        found: Estimator = self._learners[key]
-        return found
+        return self._learners[key]
+
+
+def _released(backend: Backend, own: Own) -> tuple[Backend, Own]:
+    """With no reference to the caller's model, which would keep that alive, or to its values."""
+    adapter = own.adapter.released()
+    return backend, replace(own, adapter=adapter, start=lambda _: {}, evaluated=None, constants={})
 
 
 def runnable(

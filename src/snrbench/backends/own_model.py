@@ -11,20 +11,20 @@ from typing import Any
 import numpy as np
 
 from snrbench.backends.checks.conditions import jumps, moving_support
+from snrbench.backends.checks.inspector import Inspector
 from snrbench.backends.checks.mistakes import check_mistakes
 from snrbench.backends.checks.traits import find_roles, find_traits, notes
-from snrbench.backends.protocol import Backend, Inspector
+from snrbench.backends.protocol import Backend
 from snrbench.core import limits
 from snrbench.core.errors import UserError, check_limit
 from snrbench.core.models import ROLES, SHARED, Model, Own, Parameters
 from snrbench.core.streams import stream_key
 from snrbench.data import Data
-from snrbench.plugins.calls import users_code
+from snrbench.plugins.calls import has_log_joint, users_code
 from snrbench.plugins.data import seed_globals
-from snrbench.plugins.pyro import PyroPair, as_pair
+from snrbench.plugins.pyro import as_pair
 
 TRIAL_ROWS = 7  # how many rows of x a model is tried on
-METHODS_NEEDED: tuple[str, str] = ("q", "log_joint")
 # Names that datasets use for other things, so that a parameter can't be stored under them.
 _TAKEN = {*ROLES, "bound", "epoch", "parameter", "distance", "declined", "short_groups"}
 
@@ -45,13 +45,27 @@ def role_value(model: Any, role: str, container: type | tuple[type, ...]) -> Any
     return value() if callable(value) and not isinstance(value, container) else value
 
 
-def inspect_model(backend: Backend, model: Any, data: Data) -> Inspector:
-    model = as_pair(model) or model
-    for method in () if isinstance(model, PyroPair) else METHODS_NEEDED:
+def method_names(model: Any) -> tuple[str, str]:
+    """What gives log q, and what gives log p."""
+    parts = not has_log_joint(model) and any(hasattr(model, name) for name in ("p_z", "p_x"))
+    for method in ("q", "p_z", "p_x") if parts else ("q", "log_joint"):
         if not callable(getattr(model, method, None)):
-            raise UserError(f"the model has no method {method}. It needs q(x) and log_joint(x, z)")
+            raise UserError(
+                f"the model has no method {method}. It needs q(x) and log_joint(x, z), or p_z(x) "
+                "and p_x(x, z) in place of log_joint"
+            )
+    return "q", "p_z or p_x" if parts else "log_joint"
+
+
+def built_in(classes: Mapping[str, Callable[..., Any]], model: Model, **more: Any) -> Any:
+    """An instance of a backend's class for that family, with the model's settings."""
+    taken = inspect.signature(made := classes[model.family]).parameters
+    return made(**{name: getattr(model, name) for name in taken if hasattr(model, name)}, **more)
+
+
+def inspect_model(backend: Backend, model: Any, data: Data) -> Inspector:
     with users_code("the model", str(data.layout)):
-        return backend.inspector(model, data)
+        return backend.inspector(as_pair(model) or model, data)
 
 
 def construct(
@@ -125,9 +139,13 @@ def _described(inspector: Inspector, start: Callable[[int], Parameters] | None =
                 start=start or (lambda _: values),
                 buffers=tuple(buffers),
                 points=inspector.points,
-                **one.facts(find_traits(one))._asdict(),
+                adapter=one.adapter,
+                traits=one.adapter.traits,
+                noise_units=one.noise_units,
+                units=one.units,
             )
-            for one in (inspector, inspector.evaluated())
+            for mode in (inspector, inspector.evaluated())
+            for one in [mode.knowing(find_traits(mode))]
         )
         traits = own.traits._replace(moving_support=moving_support(inspector.evaluated()))
         steady = not (evaluated.traits.random or evaluated.traits.whole_batch)

@@ -4,16 +4,15 @@ Shapes: r replicates, n points, S = M·K samples (group by group), L latent unit
 C kept coordinates. Gradients are ascent directions, summed over the points.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+from snrbench.backends.checks.inspector import Inspector
 from snrbench.backends.needs import Need
-from snrbench.core.batches import Layout
 from snrbench.core.estimators import Estimator
-from snrbench.core.models import Array, Model, Parameters, Traits
+from snrbench.core.models import Array, Model, Parameters
 from snrbench.data import Data
 
 Tensor: TypeAlias = Any  # the backend's own array type
@@ -53,6 +52,10 @@ class TrainingState:
     step: int
     estimator: "TrainingState | None" = None  # that of an estimator with parameters of its own
 
+    @property
+    def arrays(self) -> tuple[Parameters, Parameters, Parameters]:
+        return self.parameters, self.first_moment, self.second_moment
+
 
 class Pieces(Protocol):
     """A block's noise, cut along the samples. Iterating again gives the same values."""
@@ -70,35 +73,26 @@ class Sampler(Protocol):
         """Gradients summed over x: [n, features], or [r, n, features] for fresh batches."""
 
 
-class Trainer(Protocol):
-    estimator: Estimator  # with its `learner`, which each step trains too
-
-    def step(
-        self, x: Tensor, eps: Tensor, learning_rate: float, seed: int = 0
-    ) -> tuple[Tensor, Tensor]:
-        """One Adam step on x [n, features] with eps [1, n, S, L].
-
-        Gives the summed bound and the number of short groups, which are left out of the mean.
-        It doesn't wait for the device. So where a model draws numbers of its own, a CPU seeds
-        them from eps, and a GPU from `seed`.
-        """
-
-    def state(self) -> TrainingState: ...
-
-
 class Choice(NamedTuple):
     estimator: Estimator
     M: int
     K: int
 
 
-class Stack(Protocol):
-    """Several runs of one model and one M·K, which take each step together."""
+class Trainer(Protocol):
+    """A stack: runs of one model and one M·K, which take each step together. Most are of one."""
+
+    estimator: Estimator  # the first run's, with its `learner`, which each step trains too
 
     def step(
-        self, x: Sequence[Tensor], eps: Sequence[Tensor], rates: Sequence[float], seed: int
+        self, x: Sequence[Tensor], eps: Sequence[Tensor], rates: Sequence[float], seed: int = 0
     ) -> tuple[Tensor, Tensor]:
-        """`Trainer.step` for each run. Each result has a value for each."""
+        """One Adam step of each run, on its x [n, features] with its eps [1, n, S, L].
+
+        Gives each run's summed bound and its number of short groups, which are left out of the
+        mean. It doesn't wait for the device. So where a model draws numbers of its own, a CPU seeds
+        them from eps, and a GPU from `seed`.
+        """
 
     def states(self) -> list[TrainingState]: ...
 
@@ -116,98 +110,6 @@ class Scorer(Protocol):
 class Resident(Protocol):
     def batches(self, size: int, seed: int, epoch: int, skip: int, count: int) -> Iterator[Tensor]:
         """The very batches of `Data.batches`, made `count` at a time."""
-
-
-class Facts(NamedTuple):
-    """What running a user's model shows. The fields are those of `Model`."""
-
-    runner: Any
-    noise_units: int
-    units: int
-    traits: Traits
-
-
-class Change(NamedTuple):
-    """One of q's transforms, at a sample for each of some rows."""
-
-    name: str
-    claimed: Array  # [rows], the log-determinant that it gives
-    units: int
-    pulled: Callable[[Array], Array]  # from v [units] to vᵀJ [rows, units], by autograd
-
-
-Drawn: TypeAlias = Callable[[int], Tensor]  # from a seed to the flat normals that it gives
-
-
-class Loss(Protocol):
-    """A loss that a user wrote."""
-
-    def differentiate(self, seed: int, kept: dict[str, Array]) -> tuple[float, Array]:
-        """One value, and the `kept` entries of its gradient."""
-
-    def same_normals(self, sample: int, K: int) -> list[Drawn]:
-        """What its noise may be, if it draws only groups of K samples, each of `sample` normals."""
-
-
-class Inspector(Protocol):
-    """A user's model, as the checks question it. Parameters go by their `stored_name`."""
-
-    model: Any  # the user's own object
-    x: Array  # the rows that it is tried on
-    layout: Layout
-    points: Array | None  # as in `Own`
-    names: tuple[str, str]  # what the user calls q and log_joint
-    missing: bool  # whether its data have a NaN
-    half_precision: bool  # whether it computes anything in 16 bits
-
-    def parameters(self) -> Parameters:
-        """The values of the parameters that train."""
-
-    def buffers(self) -> Parameters:
-        """The values of the other state that running it changes."""
-
-    def constants(self) -> Parameters:
-        """The values of the rest of its state: frozen parameters, and buffers such as masks."""
-
-    def members(self, role: str) -> set[str] | None:
-        """None if the model doesn't say."""
-
-    def load(self, weights: Path) -> None: ...
-
-    def evaluated(self) -> "Inspector":
-        """The same model in evaluation mode."""
-
-    def sample(self, x: Array) -> list[Array]:
-        """A sample of each latent, with a row for each row of x."""
-
-    def densities(
-        self, x: Array, z: list[Any], parameters: Parameters | None = None, seed: int | None = None
-    ) -> list[Array]:
-        """log q and log p. With one `seed`, a random layer gives the same values each time."""
-
-    def gradients(self, x: Array, through_z: bool = False) -> list[Parameters]:
-        """For each parameter that q reaches, a gradient, and then for those that log p does."""
-
-    def edges(self, z: list[Array], parameters: Parameters) -> list[Array]:
-        """Where each latent's support ends, given the earlier ones in z. Finite values count."""
-
-    def transforms(self, parameters: Parameters) -> list[Change]:
-        """Those of q that keep the number of units."""
-
-    def disagreements(self, parameters: Parameters) -> list[str]:
-        """The parameters whose gradient we would get wrong, if we gave the model those values."""
-
-    def normalisers(self) -> list[str]:
-        """The layers that use the batch's statistics."""
-
-    def complaint(self, x: Array, z: list[Any]) -> str:
-        """What the distributions' own validation objects to, if anything."""
-
-    def loss_of(self, loss: Callable[[], Tensor]) -> Loss:
-        """`loss` runs on the user's own model, and not on our copy."""
-
-    def facts(self, traits: Traits) -> Facts:
-        """`traits` says how it treats its rows. The backend adds the rest."""
 
 
 class Backend(Protocol):
@@ -250,13 +152,12 @@ class Backend(Protocol):
         """`kept` gives the flat indices to return of each parameter, in the order of C."""
 
     def trainer(
-        self, model: Model, state: TrainingState, estimator: Estimator, M: int, K: int
-    ) -> Trainer: ...
-
-    def stack(
         self, model: Model, states: Sequence[TrainingState], choices: Sequence[Choice]
-    ) -> Stack | None:
-        """None if it can't stack these runs, which must all have taken as many steps."""
+    ) -> Trainer:
+        """The runs must all have taken as many steps."""
+
+    def stacks(self, model: Model, estimator: Estimator) -> bool:
+        """Whether such a run can share its trainer with others."""
 
     def scorer(self, model: Model) -> Scorer: ...
 

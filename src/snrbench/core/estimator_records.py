@@ -1,6 +1,6 @@
 """The record of each built-in estimator: plain facts, which the other layers read.
 
-The formulas are not here: each backend's estimators.py has its own, in a table by name.
+The formulas are not here: each backend has its own, in estimators/built_in.py.
 """
 
 import math
@@ -40,7 +40,6 @@ class Record:
     regroups: bool = False  # it is a mean over several partitions of the M·K samples into groups
     theta_on_elbo: bool = False  # θ weighs its samples alike, so K doesn't tighten its bound
     learns: bool = False  # it has parameters of its own, and a loss that trains them
-    reserved: bool = True  # if not, a release let a user's function or module have this name
     # The facts that differ where its one option is 0 or 1.
     at: dict[float, dict[str, Any]] = field(default_factory=dict)
 
@@ -172,8 +171,7 @@ _PLAIN: dict[str, Any] = {"needs_score": False}
 _DOUBLY: dict[str, Any] = {"needs_independent_rows": True}
 _SCORED: dict[str, Any] = {"needs_path": False, "needs_independent_rows": True}
 _LEAVES_ONE_OUT: dict[str, Any] = {"least_K": 2, "least_finite": 2}
-_UNRESERVED: dict[str, Any] = {"reserved": False}
-_REGROUPED: dict[str, Any] = {"regroups": True, "twin": "u_dreg"} | _UNRESERVED
+_REGROUPED: dict[str, Any] = {"regroups": True, "twin": "u_dreg"}
 _THERMODYNAMIC = "the TVO on {0, β, 1}, as K grows"
 _RENYI, _MIXED = "the VR-IWAE bound", "β·ELBO + (1−β)·L_K"
 _JACKKNIFE, _WAKE = "K·L_K − (K−1)·L_K−1", "−KL(p‖q), as K grows"
@@ -256,7 +254,7 @@ _BUILT_IN = (
         _RICHTER,
         twin="ciwae_twin",
         theta_on_elbo=True,
-        **_LEAVES_ONE_OUT | _AS_ELBO | _SCORED | _UNRESERVED,
+        **_LEAVES_ONE_OUT | _AS_ELBO | _SCORED,
     ),
     Record("u_iwae", "L_K", "L_K", _BURRONI, **_AS_IWAE | _PLAIN | _REGROUPED),
     Record("u_dreg", "L_K", "L_K", _BURRONI, **_AS_DREG | _DOUBLY | _REGROUPED),
@@ -268,7 +266,7 @@ _BUILT_IN = (
         {"alpha": 0.5},
         twin="vr_dreg",
         at={0: _AS_DREG | {"twin": "dreg"}, 1: _AS_ELBO},
-        **_LEAVES_ONE_OUT | _SCORED | _UNRESERVED,
+        **_LEAVES_ONE_OUT | _SCORED,
     ),
     Record(
         "tvo",
@@ -277,7 +275,7 @@ _BUILT_IN = (
         _MASRANI,
         {"beta": 0.3},
         twin="tvo_twin",
-        **_LEAVES_ONE_OUT | _AS_ELBO | _SCORED | _UNRESERVED,
+        **_LEAVES_ONE_OUT | _AS_ELBO | _SCORED,
     ),
     Record(
         "nvil",
@@ -288,7 +286,7 @@ _BUILT_IN = (
         unbiased=True,
         law=(-1, math.nan),  # its noise depends on how well the baseline fits
         learns=True,
-        **_SCORED | _UNRESERVED,
+        **_SCORED,
     ),
 )
 # A config can't name these. Each takes the options of the estimator whose twin it is.

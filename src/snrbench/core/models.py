@@ -1,6 +1,6 @@
 """The model families. Each is one class, which holds its facts and describes its parameters.
 
-The densities are not here: each backend has its own, in a table by `family`.
+The densities are not here: each backend has its own, in models/built_in.py.
 """
 
 import math
@@ -64,6 +64,7 @@ class Model:
     buffers: tuple[str, ...] = ()  # state that changes as it trains. It travels with the parameters
     notes: tuple[str, ...] = ()  # what a reader of its results must know
     points: Array | None = None  # if it holds its own data, the rows that stand for them
+    adapter: Any = None  # how a backend runs a user's model. It makes its own for a built-in one
 
     if TYPE_CHECKING:  # a family may give each as a field or as a property
 
@@ -316,7 +317,6 @@ class Own(Model):
 
     family, users_code, full_support = "own", True, False
     least_block_bytes = 2**27  # autograd has a cost for each block, which larger blocks spread
-    runner: Any  # the object through which that backend runs it
     shapes: Shapes
     roles: dict[str, str]
     features: int
@@ -329,6 +329,7 @@ class Own(Model):
     constants: Parameters = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     evaluated: "Own | None" = None
+    adapter: Any = None
     points: Array | None = None
 
     def role(self, parameter: str) -> str:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from snrbench.backends.checks.inspector import Loss
 from snrbench.backends.estimator_checks import declined
 from snrbench.backends.noise import Noise
-from snrbench.backends.protocol import WEIGHT_SUMMARIES, Backend, Loss
+from snrbench.backends.protocol import WEIGHT_SUMMARIES, Backend
 from snrbench.core.errors import UserError, listed
 from snrbench.core.estimator_records import BUILT_IN
 from snrbench.core.estimators import IWAE, Estimator

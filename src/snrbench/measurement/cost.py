@@ -10,7 +10,7 @@ import xarray as xr
 
 from snrbench.backends.estimator_checks import declined
 from snrbench.backends.noise import Noise
-from snrbench.backends.protocol import Backend, Trainer
+from snrbench.backends.protocol import Backend, Choice, Trainer
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import Array
 from snrbench.measurement.problem import Problem
@@ -69,7 +69,7 @@ def step_seconds(
     model, state = problem.model, Checkpoint.start(problem.parameters).state
     shape = (1, len(problem.x), M * K, model.noise_units)
     trainers = {
-        e: backend.trainer(model, state, one, M, K)
+        e: backend.trainer(model, [state], [Choice(one, M, K)])
         for e, one in enumerate(estimators)
         if not _untimed(backend, problem, one, M, K)
     }
@@ -79,7 +79,7 @@ def step_seconds(
     def timed(trainer: Trainer) -> float:
         start, steps, elapsed = time.perf_counter(), 0, 0.0
         while elapsed < _ROUND_SECONDS:
-            float(trainer.step(x, noise.read(next(position), shape), 0.0)[0])
+            backend.read(trainer.step([x], [noise.read(next(position), shape)], [0.0]))
             steps, elapsed = steps + 1, time.perf_counter() - start
         return elapsed / steps
 

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from snrbench.backends.checks.inspector import Loss
 from snrbench.backends.noise import Noise
-from snrbench.backends.protocol import Backend, Loss, Tensor
+from snrbench.backends.protocol import Backend, Tensor
 from snrbench.core.estimators import IWAE
 from snrbench.core.streams import stream_key
 from snrbench.measurement.problem import Problem

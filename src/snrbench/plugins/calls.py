@@ -45,19 +45,38 @@ def check_rows(batch: Sequence[int], event: Sequence[int], rows: int) -> None:
         )
 
 
-def check_log_density(shape: Sequence[int] | None, rows: int) -> None:
-    """`shape` is that of what log_joint returned, if that was a tensor."""
+def has_log_joint(model: Any) -> bool:
+    """If so, its `p_z` and `p_x` are not read: it may use those names for something else."""
+    return callable(getattr(model, "log_joint", None))
+
+
+def is_function(layer: Any) -> bool:
+    """Whether an entry of q or of p_z is a function of other latents, and not a distribution."""
+    return callable(layer) and not hasattr(layer, "log_prob")  # Pyro's distributions can be called
+
+
+def priors_of(p_z: Any, z: Sequence[Any]) -> list[Any]:
+    """Each latent's prior. An entry of p_z that is a function gets the other latents, in order."""
+    layers = p_z if isinstance(p_z, tuple | list) else [p_z]
+    if len(layers) != len(z):
+        raise UserError(f"q gives {len(z)} latents, but p_z gives {len(layers)}. Give one for each")
+    return [p(*z[:i], *z[i + 1 :]) if is_function(p) else p for i, p in enumerate(layers)]
+
+
+def check_log_density(method: str, shape: Sequence[int] | None, rows: int) -> None:
+    """`shape` is that of what log_joint or p_x returned, if that was a tensor."""
     if shape is None:
-        raise UserError("log_joint must return one tensor, with log p(x, z) for each row of x")
+        wanted = "log p(x, z)" if method == "log_joint" else "log p(x|z)"
+        raise UserError(f"{method} must return one tensor, with {wanted} for each row of x")
     if list(shape) == [rows]:
         return
     if all(size == 1 for size in shape) and rows > 1:
         raise UserError(
-            "log_joint is summed or averaged over the batch. Return a value for each row of x: "
+            f"{method} is summed or averaged over the batch. Return a value for each row of x: "
             "sum over the other axes only"
         )
     raise UserError(
-        f"wrong shape: for {rows} rows of x, log_joint returns {list(shape)}, not [{rows}]. "
+        f"wrong shape: for {rows} rows of x, {method} returns {list(shape)}, not [{rows}]. "
         "Sum each term over every axis but the first"
     )
 

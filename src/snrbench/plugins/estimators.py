@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from snrbench.core.errors import UserError
-from snrbench.core.estimator_records import BUILT_IN
 from snrbench.core.estimators import Estimator, OwnFunction, known_name, parse_options
 from snrbench.plugins.code import Found, Named, load_code, split_name
 
@@ -39,8 +38,7 @@ def estimator(
 
 def own_name(text: str) -> Named | None:
     """The user's file and function in `text`. None for a built-in name, even a misspelt one."""
-    name = known_name(text.partition(":")[0])
-    return None if name and BUILT_IN[name].reserved else split_name(text)
+    return None if known_name(text.partition(":")[0]) else split_name(text)
 
 
 def parse_estimator(text: str) -> Estimator:

@@ -24,13 +24,13 @@ def fitted(
     `batch` gives each step's points.
     """
     backend, samples, position = noise.backend, choice.M * choice.K, 0
-    trainer = backend.trainer(model, Checkpoint.start(parameters).state, *choice)
+    trainer = backend.trainer(model, [Checkpoint.start(parameters).state], [choice])
     most = max(1, _STEP_VALUES // (samples * model.units))
     for step in range(trainer.estimator.learner.settings.fit_steps if steps is None else steps):
         x = batch(step)
         if len(x) > most and not model.traits.whole_batch:
             x = x.take(range(step * most, (step + 1) * most), 0, mode="wrap")
         eps = noise.read(position, (1, len(x), samples, model.noise_units))
-        trainer.step(backend.tensor(x), eps, 0.0, noise.key + step)
+        trainer.step([backend.tensor(x)], [eps], [0.0], noise.key + step)
         position += len(x) * samples * model.noise_units
     return trainer.estimator

@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from snrbench.backends.devices import is_out_of_memory
 from snrbench.backends.estimator_checks import declined
 from snrbench.backends.noise import Noise
-from snrbench.backends.protocol import Backend, Choice, Stack, Tensor, Trainer, TrainingState
+from snrbench.backends.protocol import Backend, Choice, Trainer, TrainingState
 from snrbench.core.errors import UserError
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import Model, diverged
@@ -26,12 +26,6 @@ from snrbench.training.recipe import Recipe, learning_rate
 CURVE_POINTS = 500  # the first test points, scored after each epoch
 
 
-class Saver(Protocol):
-    def due(self) -> bool: ...
-
-    def save(self, checkpoint: Checkpoint) -> None: ...
-
-
 def train(
     backend: Backend,
     model: Model,
@@ -42,21 +36,11 @@ def train(
     *,
     estimator: Estimator | None = None,
     shared_noise: bool = False,
-    saver: Saver | None = None,
     advance: Callable[[int], None] = lambda _: None,
 ) -> Checkpoint:
-    """Go on from `start` to the end of epoch `epochs`. Pauses don't change the result.
-
-    A user's `estimator` is given loaded. `advance` is told how many points were just trained on.
-    """
+    """One run, from `start` to the end of epoch `epochs`. A user's `estimator` is given loaded."""
     run = Run(recipe, start, estimator or Estimator.parse(recipe.estimator))
-    due = saver.due if saver is not None else lambda: False
-
-    def save(found: Mapping[int, Checkpoint]) -> None:
-        assert saver is not None
-        saver.save(found[0])
-
-    return Loop(backend, model, data, [run], shared_noise).train(epochs, due, save, advance)[0]
+    return Loop(backend, model, data, [run], shared_noise).train(epochs, advance=advance)[0]
 
 
 class Run(NamedTuple):
@@ -69,22 +53,8 @@ class CannotStack(Exception):
     """These runs must train one at a time."""
 
 
-class _Alone(NamedTuple):
-    """One run's trainer, as a stack."""
-
-    trainer: Trainer
-
-    def step(
-        self, x: Sequence[Tensor], eps: Sequence[Tensor], rates: Sequence[float], seed: int
-    ) -> tuple[Tensor, Tensor]:
-        return self.trainer.step(x[0], eps[0], rates[0], seed)
-
-    def states(self) -> list[TrainingState]:
-        return [self.trainer.state()]
-
-
 class Loop:
-    """Trains one run, or a stack. Its runs share M·K, the batch size and the step they are at."""
+    """Trains a stack of one run or more. They share M·K, the batch size and their step."""
 
     def __init__(
         self,
@@ -127,7 +97,10 @@ class Loop:
         save: Callable[[Mapping[int, Checkpoint]], None] = lambda _: None,
         advance: Callable[[int], None] = lambda _: None,
     ) -> list[Checkpoint]:
-        """Each run at the end of that epoch. When it is `due`, `save` gets those that go on."""
+        """Each run at the end of that epoch. Pauses don't change the result.
+
+        When it is `due`, `save` gets the runs that go on. `advance` is told each step's points.
+        """
         now, going = self._now, list[int]()
         for i, run in enumerate(now):
             if run.diverged_step or run.declined:
@@ -151,18 +124,16 @@ class Loop:
                     now[i] = self._scored(run, tally.bounds[place], self.recipes[i].seed)
         return list(now)
 
-    def _stack(self, going: list[int]) -> Stack:
+    def _stack(self, going: list[int]) -> Trainer:
         states, choices = [self._now[i].state for i in going], [self._choices[i] for i in going]
-        if len(going) == 1:
-            return _Alone(self.backend.trainer(self.model, states[0], *choices[0]))
-        if (stack := self.backend.stack(self.model, states, choices)) is None:
+        if going[1:] and not all(self.backend.stacks(self.model, one) for one, *_ in choices):
             raise CannotStack
-        return stack
+        return self.backend.trainer(self.model, states, choices)
 
     def _epoch(
         self,
         going: list[int],
-        stack: Stack,
+        stack: Trainer,
         tally: Tally,
         due: Callable[[], bool],
         save: Callable[[Mapping[int, Checkpoint]], None],

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from snrbench.backends.checks.inspector import Inspector
 from snrbench.backends.checks.traits import differ
-from snrbench.backends.protocol import Inspector
 from snrbench.core.models import Array, Parameters
 from snrbench.core.streams import stream
 from snrbench.plugins.data import seed_globals

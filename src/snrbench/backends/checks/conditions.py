@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import numpy as np
 
+from snrbench.backends.checks.inspector import Change, Inspector
 from snrbench.backends.checks.traits import differ, jittered
-from snrbench.backends.protocol import Change, Inspector
 from snrbench.core.models import Array, Parameters
 from snrbench.core.streams import stream
 

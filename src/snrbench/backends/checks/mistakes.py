@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from snrbench.backends.checks.conditions import wrong_transforms
+from snrbench.backends.checks.inspector import Inspector
 from snrbench.backends.checks.traits import find_traits, jittered
-from snrbench.backends.protocol import Inspector
 from snrbench.core.errors import UserError, listed
 from snrbench.core.models import ROLES, Array
 from snrbench.plugins.calls import users_code
@@ -106,6 +106,6 @@ def _role_problems(inspector: Inspector) -> list[str]:
     found = {
         "in neither role: {}. Add each to theta or phi, or freeze it": unlisted,
         "q depends on {}, of theta. Move each to phi": (by_q - by_p) & (theta - phi),
-        "log_joint depends on {}, of phi. Move each to theta": (by_p - by_q) & (phi - theta),
+        "{1} depends on {0}, of phi. Move each to theta": (by_p - by_q) & (phi - theta),
     }
-    return [text.format(listed(some)) for text, some in found.items() if some]
+    return [text.format(listed(some), inspector.names[1]) for text, some in found.items() if some]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from snrbench.backends.protocol import Inspector
+from snrbench.backends.checks.inspector import Inspector
 from snrbench.core.models import ROLES, SHARED, Array, Model, Parameters, Traits
 from snrbench.core.streams import stream
 

@@ -4,8 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from snrbench.backends.protocol import ADAM_BETA1, ADAM_BETA2, ADAM_EPSILON, TrainingState
-from snrbench.backends.tfp.estimators.weights import Tensors
-from snrbench.backends.tfp.models.runner import assign
+from snrbench.backends.tfp.models.variables import Tensors, assign
 from snrbench.core.models import Parameters
 
 

@@ -22,9 +22,9 @@ from snrbench.backends.tfp.estimators.learner import with_learner
 from snrbench.backends.tfp.estimators.own import coefficients_need, own_coefficients
 from snrbench.backends.tfp.gradients.sampler import TfpSampler
 from snrbench.backends.tfp.gradients.trainer import TfpTrainer
+from snrbench.backends.tfp.models.adapter import Adapter, adapter_of, input_specs
 from snrbench.backends.tfp.models.inspector import TfpInspector
-from snrbench.backends.tfp.models.runner import assign, input_specs, replicate, runner_of
-from snrbench.backends.tfp.models.variables import find_seeds, find_variables, restored
+from snrbench.backends.tfp.models.variables import assign, find_seeds, find_variables, restored
 from snrbench.core.batches import as_arrays, map_arrays
 from snrbench.core.errors import UserError
 from snrbench.core.estimators import Estimator
@@ -40,19 +40,16 @@ def _sizes(*values: int) -> tf.Tensor:
 
 class TfpScorer:
     def __init__(self, tensor: Callable[[Array], tf.Tensor], model: Model):
-        runner, dtype = runner_of(model), tensor(np.zeros(())).dtype
-        self.parameters = runner.variables(dtype)
+        adapter = adapter_of(model, dtype := tensor(np.zeros(())).dtype)
+        self.parameters, inputs = adapter.trained | adapter.buffers, input_specs(model, dtype)
 
         def score(x: tf.Tensor, eps: tf.Tensor) -> tf.Tensor:
-            parameters = replicate(self.parameters, tf.shape(eps)[0])
-            return runner.log_terms(parameters, x, eps, scoring=True).log_weights.total
+            return adapter.weigh(x, eps, scoring=True).log_weights.total
 
-        def means(x: tf.Tensor, eps: tf.Tensor) -> tf.Tensor:
-            return runner.posterior_means(replicate(self.parameters, tf.shape(eps)[0]), x, eps)
-
-        inputs = input_specs(model, dtype)
         self._score = tf.function(score, inputs, autograph=False)
-        self._means = tf.function(means, inputs, autograph=False)
+        self._means = tf.function(
+            partial(Adapter.posterior_means, adapter), inputs, autograph=False
+        )
 
     def load(self, parameters: Parameters) -> None:
         assign(self.parameters, parameters)
@@ -141,8 +138,8 @@ class TfpBackend:
     def split(self, values: Array, sizes: list[int]) -> Sequence[tf.Tensor]:
         return list(tf.split(self.tensor(values), sizes))
 
-    def stack(self, model: Model, states: Any, choices: Any) -> None:
-        return None
+    def stacks(self, model: Model, estimator: Estimator) -> bool:
+        return False
 
     def resident(self, data: Data) -> None:
         return None

@@ -3,51 +3,44 @@
 import math
 from collections.abc import Hashable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from snrbench.backends.given import Given, batch_data
-from snrbench.backends.live import Known, Memory, memory_of, require_form
+from snrbench.backends.live import memory_of
 from snrbench.backends.own_model import TRIAL_ROWS, borrowed
+from snrbench.backends.protocol import Backend
 from snrbench.backends.tfp.backend import TfpBackend
 from snrbench.backends.tfp.estimators.built_in import SURROGATES, iwae
-from snrbench.backends.tfp.estimators.weights import LogWeights
 from snrbench.backends.tfp.gradients.general import Step, step_gradients
-from snrbench.backends.tfp.models.adapter import Inferred, OwnRunner
+from snrbench.backends.tfp.models.adapter import Adapter, LogWeights
 from snrbench.backends.tfp.models.variables import find_layers, find_variables
-from snrbench.core.batches import count_rows, map_arrays, named_arrays
+from snrbench.core.batches import count_rows, named_arrays
 from snrbench.core.errors import UserError
 from snrbench.core.estimators import Estimator
+from snrbench.core.models import Own
 from snrbench.core.streams import stream
-
-
-@dataclass
-class _LiveRunner(OwnRunner):
-    """Its x holds the numbers of rows, so that the batch keeps its dtypes."""
-
-    held: Any = None
-
-    def batch(self, x: tf.Tensor) -> Any:
-        return map_arrays(lambda _, values: tf.gather(values, x[:, 0]), self.held)
-
-    def infer(self, x: tf.Tensor, eps: tf.Tensor, score: bool, centres: bool = False) -> Inferred:
-        found = super().infer(x, eps, score, centres)
-        require_form(self.traits, found.sampler.form)
-        return found
 
 
 @tf.autograph.experimental.do_not_convert
 def loss(model: Any, x: Any, estimator: Given, M: int, K: int) -> tf.Tensor:
-    def examine(check: bool) -> Known:
+    def examine(check: bool) -> tuple[Backend, Own]:
         # Graphs and tapes belong to a thread. `init_scope` would pause the check's own tapes too.
         with ThreadPoolExecutor(1) as outside:
             return outside.submit(_examined, model, x, check).result()
 
-    def work(known: Known) -> tf.Tensor:
-        return _loss(known, memory, model, known.backend.live_batch(x), estimator, M, K)
+    def work(backend: Backend, own: Own) -> tf.Tensor:
+        batch = backend.live_batch(x)
+        arrays = [one for one in named_arrays(batch).values() if one.dtype != tf.string]
+        sizes = (one.shape[1:].num_elements() for one in arrays)
+        with tf.init_scope():
+            chosen = memory.estimator(backend, own, estimator, M, K, lambda: sum(sizes) or 1)
+        shown = _matrix(arrays or [tf.zeros([1, 1])]) if chosen.learns else None
+        return _loss(own, replace(own.adapter, model=model, live=[batch]), chosen, M, K, shown)
 
     memory = memory_of(model)
     return memory.call(work, examine, _has_missing(x), _mode(model))
@@ -60,38 +53,28 @@ def _has_missing(x: Any) -> bool:
 
 
 def _loss(
-    known: Known, memory: Memory, model: Any, x: Any, estimator: Given, M: int, K: int
+    own: Own, adapter: Adapter, estimator: Estimator, M: int, K: int, shown: tf.Tensor | None
 ) -> tf.Tensor:
+    (x,), dtype = adapter.live, next(iter(adapter.trained.values())).dtype
     n = count_rows(x) or tf.shape(next(iter(named_arrays(x).values())))[0]
-    with tf.init_scope():
-        chosen, facts = known.estimator(estimator, M, K, 0), known.facts
-    shown = _matrix(x, n) if chosen.learns else None
-    if shown is not None:
-        with tf.init_scope():
-            chosen = memory.learning(known, estimator, M, K, shown.shape[-1])
-    runner = _LiveRunner(**vars(known.more) | {"model": model}, held=x)
-    dtype = next(iter(runner.trained.values())).dtype
-    eps = tf.random.normal([1, n, M * K, facts.noise_units], dtype=dtype)
-    rows = tf.range(n)[None, :, None]
-    step = step_gradients(
-        lambda: runner.log_terms({}, rows, eps), facts, runner.trained, chosen, M, K, shown
-    )
+    eps = tf.random.normal([1, n, M * K, own.noise_units], dtype=dtype)
+    run = partial(adapter.weigh, tf.range(n)[None, :, None], eps)
+    step = step_gradients(run, own, adapter.trained, estimator, M, K, shown)
     some = tf.math.is_finite(step.scale)  # whether any group is not short
     # θ and φ climb different surrogates, so the caller's tape gets their gradients as constants.
     linear = tf.add_n(
         [
             tf.reduce_sum(tf.stop_gradient(tf.where(some, step.gradients[name], 0)) * variable)
-            for name, variable in runner.trained.items()
+            for name, variable in adapter.trained.items()
         ]
     )
-    bound = tf.stop_gradient(tf.cast(_bound(step, chosen), dtype))
+    bound = tf.stop_gradient(tf.cast(_bound(step, estimator), dtype))
     return -(bound + (linear - tf.stop_gradient(linear)) / tf.cast(n, dtype))
 
 
-def _matrix(batch: Any, n: Any) -> tf.Tensor:
-    arrays = [one for one in named_arrays(batch).values() if one.dtype != tf.string]
-    arrays = arrays or [tf.zeros([1, 1])]
-    columns = (tf.reshape(one, [n, one.shape[1:].num_elements()]) for one in arrays)
+def _matrix(arrays: list[tf.Tensor]) -> tf.Tensor:
+    """The batch's arrays side by side."""
+    columns = (tf.reshape(one, [-1, one.shape[1:].num_elements()]) for one in arrays)
     return tf.concat([tf.cast(one, tf.float64) for one in columns], 1)[None]
 
 
@@ -113,13 +96,13 @@ def _mode(model: Any) -> Hashable:
     return *switches, *((id(variable), trains) for _, variable, trains in find_variables(model))
 
 
-def _examined(model: Any, x: Any, check: bool) -> Known:
+def _examined(model: Any, x: Any, check: bool) -> tuple[Backend, Own]:
     symbolic = any(map(tf.is_symbolic_tensor, tf.nest.flatten(x)))
     rows = tf.nest.map_structure(_made_up, x) if symbolic else x
     backend = TfpBackend.beside(model, rows)
     data = batch_data(backend.live_batch(rows))
     with borrowed(backend, model, data, check and not symbolic) as (_, own):
-        return Known(backend, own, replace(own.runner, model=None))
+        return backend, own
 
 
 def _made_up(values: Any) -> tf.Tensor:

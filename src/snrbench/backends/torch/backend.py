@@ -9,13 +9,14 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
+from snrbench.backends.checks.inspector import Inspector
 from snrbench.backends.devices import device_block_bytes, use_cuda
 from snrbench.backends.given import batch_data
 from snrbench.backends.needs import Need
-from snrbench.backends.protocol import CHUNK, DEVICE_CHUNK, Choice, Inspector, TrainingState
+from snrbench.backends.protocol import CHUNK, DEVICE_CHUNK
 from snrbench.backends.torch.device import (
     CPU,
     check_kernels,
@@ -30,10 +31,9 @@ from snrbench.backends.torch.estimators.own import own_coefficients
 from snrbench.backends.torch.gradients.graph import graphs_wanted
 from snrbench.backends.torch.gradients.paths import forward
 from snrbench.backends.torch.gradients.sampler import TorchSampler
-from snrbench.backends.torch.gradients.stack import TorchStack
 from snrbench.backends.torch.gradients.trainer import TorchTrainer
 from snrbench.backends.torch.models.callers import live_batch, state_of, tensor_like, unwrapped
-from snrbench.backends.torch.models.module import ModuleInspector
+from snrbench.backends.torch.models.module_inspector import ModuleInspector
 from snrbench.backends.torch.models.state import modules_kept
 from snrbench.backends.torch.resident import ResidentData
 from snrbench.core.errors import UserError
@@ -141,11 +141,8 @@ class TorchBackend:
     def split(self, values: Array, sizes: list[int]) -> Sequence[Tensor]:
         return self.tensor(values).split(sizes)
 
-    def stack(
-        self, model: Model, states: Sequence[TrainingState], choices: Sequence[Choice]
-    ) -> TorchStack | None:
-        fits = model.stackable and not any(e.own or e.learns for e, *_ in choices)
-        return TorchStack(self.tensor, model, states, choices) if fits else None
+    def stacks(self, model: Model, estimator: Estimator) -> bool:
+        return model.stackable and not (estimator.own or estimator.learns)
 
     def resident(self, data: Data) -> ResidentData | None:
         if not self._cuda or data.train.nbytes > torch.cuda.mem_get_info(self._device)[0] // 4:
@@ -193,7 +190,7 @@ class TorchBackend:
     def preserved(self, model: Any) -> Iterator[None]:
         # The model only ever runs on copies. The caller may be inside `no_grad` or `autocast`.
         devices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
-        modules = model.modules() if hasattr(unwrapped(model), "log_joint") else ()
+        modules = model.modules() if isinstance(model, nn.Module) and not as_pair(model) else ()
         compiler_loaded = "torch._dynamo" in sys.modules
         with (
             torch.random.fork_rng(devices),

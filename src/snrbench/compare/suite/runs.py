@@ -101,10 +101,7 @@ class TaskRuns:
             self._train_together([one])
 
     def _stacks(self, recipe: Recipe) -> bool:
-        choice = protocol.Choice(self.estimators[recipe.estimator], recipe.M, recipe.K)
-        return (
-            self.backend.stack(self.model, [self._start(recipe.seed).state], [choice]) is not None
-        )
+        return self.backend.stacks(self.model, self.estimators[recipe.estimator])
 
     def _train_together(self, recipes: list[Recipe]) -> None:
         runs = [Run(one, self._start(one.seed), self.estimators[one.estimator]) for one in recipes]

@@ -1,17 +1,22 @@
 """Estimators as surrogate objectives, from log weights [r, n, M, K] to a value for each point.
 
-The value of θ's surrogate is the estimator's bound. Of φ's, only the gradient has a meaning.
+The value of θ's surrogate is the estimator's bound, which `loss` reports. Of φ's, only the gradient
+has a meaning.
 """
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import tensorflow as tf
 from tensorflow_probability.python import math as tfm
 
-from snrbench.backends.tfp.estimators.weights import LogWeights, weighted
+from snrbench.backends.tfp.estimators.nvil import Nvil
+from snrbench.backends.tfp.estimators.weights import weighted
+from snrbench.backends.tfp.models.adapter import LogWeights
 from snrbench.core.partitions import partitions
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Surrogate(NamedTuple):
@@ -19,6 +24,15 @@ class Surrogate(NamedTuple):
 
     theta: tf.Tensor
     phi: tf.Tensor
+
+
+SURROGATES: dict[str, Any] = {}
+
+
+def entry(build: F) -> F:
+    """List an estimator under its name."""
+    SURROGATES[build.__name__.lower()] = build
+    return build
 
 
 def elbo(log_w: tf.Tensor) -> tf.Tensor:
@@ -66,27 +80,32 @@ def _score_function(log_w: LogWeights, signal: tf.Tensor) -> Surrogate:
     return Surrogate(iwae_bound(log_w.total), weighted(signal, log_w.score) + _at_fixed_z(log_w))
 
 
+@entry
 def vae(log_w: LogWeights) -> Surrogate:
     objective = elbo(log_w.total)
     return Surrogate(objective, objective)
 
 
+@entry
 def iwae(log_w: LogWeights) -> Surrogate:
     objective = iwae_bound(log_w.total)
     return Surrogate(objective, objective)
 
 
+@entry
 def ciwae(log_w: LogWeights, beta: float) -> Surrogate:
     objective = beta * elbo(log_w.total) + (1 - beta) * iwae_bound(log_w.total)
     return Surrogate(objective, objective)
 
 
+@entry
 def ciwae_twin(log_w: LogWeights, beta: float) -> Surrogate:
     """The ELBO's path derivative, mixed with dreg."""
     phi = beta * elbo(log_w.path) + (1 - beta) * dreg(log_w).phi
     return Surrogate(ciwae(log_w, beta).theta, phi)
 
 
+@entry
 def piwae(log_w: LogWeights) -> Surrogate:
     # The caller divides by the share of groups that have some weight. The pooled bound needs no
     # such correction, so this undoes it.
@@ -94,36 +113,43 @@ def piwae(log_w: LogWeights) -> Surrogate:
     return Surrogate(live * tfm.reduce_logmeanexp(log_w.total, [-2, -1]), iwae_bound(log_w.total))
 
 
+@entry
 def dreg(log_w: LogWeights) -> Surrogate:
     return Surrogate(iwae_bound(log_w.total), weighted(tf.nn.softmax(log_w.path) ** 2, log_w.path))
 
 
+@entry
 def stl(log_w: LogWeights) -> Surrogate:
     objective = iwae_bound(log_w.path)
     return Surrogate(objective, objective)
 
 
+@entry
 def rws(log_w: LogWeights) -> Surrogate:
     return Surrogate(iwae_bound(log_w.total), -_at_fixed_z(log_w))
 
 
+@entry
 def rws_dreg(log_w: LogWeights) -> Surrogate:
     path = _centred(log_w.path)
     both = tf.exp(path + _log_sum_without(path) - 2 * _log_sum(path))
     return Surrogate(iwae_bound(log_w.total), weighted(both, log_w.path))
 
 
+@entry
 def vr_iwae(log_w: LogWeights, alpha: float) -> Surrogate:
     objective = _renyi_bound(log_w.total, alpha)
     return Surrogate(objective, objective)
 
 
+@entry
 def vr_dreg(log_w: LogWeights, alpha: float) -> Surrogate:
     tempered = _doubly(_log_sum, (1 - alpha) * _centred(log_w.path))
     phi = alpha * _renyi_bound(log_w.path, alpha) + tempered
     return Surrogate(_renyi_bound(log_w.total, alpha), phi)
 
 
+@entry
 def jvi(log_w: LogWeights) -> Surrogate:
     total, K = _centred(log_w.total), log_w.total.shape[-1]
     objective = K * iwae_bound(total) - (K - 1) * (elbo(_log_sum_without(total)) - math.log(K - 1))
@@ -131,6 +157,7 @@ def jvi(log_w: LogWeights) -> Surrogate:
     return Surrogate(objective, objective)
 
 
+@entry
 def jvi_twin(log_w: LogWeights) -> Surrogate:
     """jvi's jackknife, applied to dreg."""
     path, K = _centred(log_w.path), log_w.path.shape[-1]
@@ -138,10 +165,12 @@ def jvi_twin(log_w: LogWeights) -> Surrogate:
     return Surrogate(jvi(log_w).theta, phi)
 
 
+@entry
 def reinforce(log_w: LogWeights) -> Surrogate:
     return _score_function(log_w, tfm.reduce_logmeanexp(log_w.total, -1, keepdims=True))
 
 
+@entry
 def vimco(log_w: LogWeights) -> Surrogate:
     total, K = _centred(log_w.total), log_w.total.shape[-1]
     others = sum(tf.cumsum(total, -1, exclusive=True, reverse=way) for way in (False, True))
@@ -149,6 +178,7 @@ def vimco(log_w: LogWeights) -> Surrogate:
     return _score_function(log_w, _log_sum(total) - swapped)
 
 
+@entry
 def ovis(log_w: LogWeights, gamma: float) -> Surrogate:
     total, K = _centred(log_w.total), log_w.total.shape[-1]
     baseline = _log_sum_without(total) - math.log(K - 1)
@@ -156,10 +186,12 @@ def ovis(log_w: LogWeights, gamma: float) -> Surrogate:
     return _score_function(log_w, tfm.reduce_logmeanexp(total, -1, keepdims=True) - baseline)
 
 
+@entry
 def ovis_twin(log_w: LogWeights, gamma: float) -> Surrogate:
     return Surrogate(iwae(log_w).theta, gamma * stl(log_w).phi + (1 - gamma) * dreg(log_w).phi)
 
 
+@entry
 def vargrad(log_w: LogWeights) -> Surrogate:
     """φ lowers half the sample variance of log w, at fixed z."""
     held, K = tf.stop_gradient(_centred(log_w.total)) - log_w.score, log_w.total.shape[-1]
@@ -185,15 +217,18 @@ def _over_partitions(build: Callable[[LogWeights], Surrogate], log_w: LogWeights
     return Surrogate(*(tf.reduce_mean(tf.reduce_sum(shares * one, -1), -1) for one in each))
 
 
+@entry
 def u_iwae(log_w: LogWeights) -> Surrogate:
     objective = _over_partitions(iwae, log_w).theta
     return Surrogate(objective, objective)
 
 
+@entry
 def u_dreg(log_w: LogWeights) -> Surrogate:
     return _over_partitions(dreg, log_w)
 
 
+@entry
 def vr_vimco(log_w: LogWeights, alpha: float) -> Surrogate:
     if alpha == 1:
         return vargrad(log_w)
@@ -209,6 +244,7 @@ def _riemann_sum(integrand: Callable[[float], tf.Tensor], beta: float) -> tf.Ten
     return tf.reduce_mean(tf.reduce_sum(beta * integrand(0) + (1 - beta) * integrand(beta), -1), -1)
 
 
+@entry
 def tvo(log_w: LogWeights, beta: float) -> Surrogate:
     """The integrand is the mean of log w under p^b·q^(1−b). Its weights move with that density."""
     fixed, K = tf.stop_gradient(_centred(log_w.total)), log_w.total.shape[-1]
@@ -224,6 +260,7 @@ def tvo(log_w: LogWeights, beta: float) -> Surrogate:
     )
 
 
+@entry
 def tvo_twin(log_w: LogWeights, beta: float) -> Surrogate:
     """Each sample's learning signal, as its own path moves it and the other samples stay."""
     path, K = _centred(log_w.path), log_w.path.shape[-1]
@@ -238,13 +275,4 @@ def tvo_twin(log_w: LogWeights, beta: float) -> Surrogate:
     return Surrogate(tvo(log_w, beta).theta, _riemann_sum(signal, beta))
 
 
-# Those that learn are in learner.py.
-SURROGATES: dict[str, Callable[..., Surrogate]] = {
-    build.__name__: build
-    for builds in (
-        (vae, iwae, ciwae, piwae, dreg, stl, rws, rws_dreg, vr_iwae, vr_dreg, jvi),
-        (reinforce, vimco, ovis, vargrad, u_iwae, u_dreg, vr_vimco, tvo),
-        (ciwae_twin, jvi_twin, ovis_twin, tvo_twin),
-    )
-    for build in builds
-}
+entry(Nvil)  # one that learns is a class

@@ -9,13 +9,10 @@ import tensorflow as tf
 from snrbench.backends import learning
 from snrbench.backends.protocol import TrainingState
 from snrbench.backends.tfp.adam import Adam
-from snrbench.backends.tfp.estimators.nvil import Nvil
-from snrbench.backends.tfp.models.runner import assign
-from snrbench.backends.tfp.models.variables import find_variables
+from snrbench.backends.tfp.estimators.built_in import SURROGATES
+from snrbench.backends.tfp.models.variables import assign, find_variables
 from snrbench.core.estimators import Estimator
 from snrbench.plugins.calls import users_code
-
-LEARNERS: dict[str, type] = {"nvil": Nvil}
 
 
 def with_learner(estimator: Estimator, features: int, shared: bool = False) -> Estimator:
@@ -30,7 +27,7 @@ class Learner:
 
     def __init__(self, estimator: Estimator, features: int, shared: bool):
         self.label, self.features = estimator.label, features
-        self.module = learning.constructed(estimator, LEARNERS, features, shared)
+        self.module = learning.constructed(estimator, SURROGATES, features, shared)
         self.settings = learning.settings_of(self.label, self.module)
         found = list(find_variables(self.module))
         self._variables = {name: variable for name, variable, _ in found}

@@ -1,38 +1,9 @@
-"""Log weights, in the forms that the surrogates differentiate."""
+"""Sums over log weights [r, n, M, K]."""
 
 import math
-from typing import NamedTuple, TypeAlias
 
 import tensorflow as tf
 from tensorflow_probability.python import math as tfm
-
-Tensors: TypeAlias = dict[str, tf.Tensor]  # by the name of a parameter
-
-
-class LogWeights(NamedTuple):
-    total: tf.Tensor  # log p(x, z) − log q(z|x)
-    path: tf.Tensor  # the same values, reaching φ only through z
-    score: tf.Tensor  # zero, with the gradient of log q at fixed z
-
-    def grouped(self, M: int, K: int) -> "LogWeights":
-        """From [r, n, M·K] to [r, n, M, K]."""
-        r, n, _ = tf.unstack(tf.shape(self.total))
-        return LogWeights(*(tf.reshape(value, [r, n, M, K]) for value in self))
-
-
-class Terms(NamedTuple):
-    """The first three are [r, n, s], in float64."""
-
-    log_joint: tf.Tensor
-    log_q: tf.Tensor
-    held: tf.Tensor  # log q, with φ held fixed in its density
-    z: list[tf.Tensor]
-    entering: list[tf.Tensor]  # copies of z that only log_joint reads
-
-    @property
-    def log_weights(self) -> LogWeights:
-        log_p, log_q, held = self[:3]
-        return LogWeights(log_p - log_q, log_p - held, log_q - held)
 
 
 def weighted(coefficients: tf.Tensor, values: tf.Tensor) -> tf.Tensor:

@@ -1,33 +1,40 @@
 """The fast path: a built-in model's gradients for many surrogates, which share the work.
 
-The chain rule is cut twice: at the log weights, and where the samples enter log p. So the model's
-backward passes are traced once, and run in a loop over the surrogates' slopes.
+Each parameter gets a first axis of replicates, so that one backward pass gives each replicate its
+own gradient. The chain rule is cut twice: at the log weights, and where the samples enter log p. So
+the model's backward passes are traced once, and run in a loop over the surrogates' slopes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from copy import copy
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from snrbench.backends.tfp.estimators.built_in import Surrogate
-from snrbench.backends.tfp.estimators.weights import LogWeights, Tensors, Terms
 from snrbench.backends.tfp.gradients.general import Objectives, gathered
+from snrbench.backends.tfp.models.adapter import Adapter, LogWeights
+from snrbench.backends.tfp.models.variables import Tensors
 from snrbench.core.models import ROLES, Array, Model
 
 
 def shared_gradients(
     model: Model,
-    log_terms: Callable[[Tensors, tf.Tensor, tf.Tensor], Terms],
-    parameters: Tensors,
+    adapter: Adapter,
     kept: dict[str, Array],
     x: tf.Tensor,
     eps: tf.Tensor,
     objectives: Objectives,
 ) -> tuple[tf.Tensor, tf.Tensor, list[tf.Tensor]]:
     """The gradients [r, E, C], log w [r, n, s], and what else `objectives` gave."""
-    with tf.GradientTape(persistent=True) as tape:
+    r = tf.shape(eps)[0]
+    parameters = {k: tf.broadcast_to(v, [r, *v.shape]) for k, v in adapter.trained.items()}
+    with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
         tape.watch(parameters)
-        terms = log_terms(parameters, x, eps)
+        adapter = replace(adapter, model=_holding(adapter.model, parameters), replicated=True)
+        terms = adapter.weigh(tf.broadcast_to(x, [r, tf.shape(x)[1], x.shape[2]]), eps)
     log_w = terms.log_weights
     with tf.GradientTape(persistent=True) as outer:
         outer.watch(log_w)
@@ -45,7 +52,8 @@ def shared_gradients(
         return pull_back("theta", [terms.log_joint], [on_joint])
 
     def phi(slope: LogWeights) -> tf.Tensor:
-        on_joint = tf.cast(slope.total + slope.path, eps.dtype)[..., None]
+        by_row = tf.reshape(tf.transpose(slope.total + slope.path, [0, 2, 1]), [r, -1, 1])
+        on_joint = tf.cast(by_row, eps.dtype)
         on_q = [slope.score - slope.total, -slope.path - slope.score]
         on_z = [on_joint * one for one in at_z]
         return pull_back("phi", [*moving, terms.log_q, terms.held], [*on_z, *on_q])
@@ -57,6 +65,20 @@ def shared_gradients(
     order = np.argsort(np.argsort(columns, stable=True))
     gradients = tf.gather(tf.concat(found, -1), order, axis=-1)
     return tf.transpose(gradients, [1, 0, 2]), log_w.total, rest
+
+
+def _holding(part: Any, parameters: Tensors, path: str = "") -> Any:
+    """A copy of a part of a built-in model, with the `parameters` in place of its variables."""
+    if isinstance(part, tf.Variable):  # a vector needs an axis for the rows
+        return tf.expand_dims(parameters[path], 1) if part.shape.rank == 1 else parameters[path]
+    if isinstance(part, Mapping):
+        return {k: _holding(one, parameters, f"{path}.{k}".lstrip(".")) for k, one in part.items()}
+    if isinstance(part, list):
+        return [_holding(one, parameters, f"{path}.{i}") for i, one in enumerate(part)]
+    if isinstance(part, tf.Module):
+        public = {name: one for name, one in vars(part).items() if not name.startswith("_")}
+        vars(part := copy(part)).update(_holding(public, parameters, path))
+    return part
 
 
 def _slopes(tape: tf.GradientTape, targets: list[Surrogate], log_w: LogWeights) -> list[LogWeights]:

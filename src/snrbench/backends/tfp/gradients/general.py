@@ -8,7 +8,9 @@ import tensorflow as tf
 
 from snrbench.backends.tfp.estimators.built_in import SURROGATES, Surrogate
 from snrbench.backends.tfp.estimators.own import own_coefficients
-from snrbench.backends.tfp.estimators.weights import LogWeights, Tensors, Terms, weighted
+from snrbench.backends.tfp.estimators.weights import weighted
+from snrbench.backends.tfp.models.adapter import LogWeights, Terms
+from snrbench.backends.tfp.models.variables import Tensors
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import SHARED, Array, Model
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import numpy as np
 import tensorflow as tf
@@ -11,10 +10,10 @@ from snrbench.backends.protocol import BlockResult, Footprint, Pieces
 from snrbench.backends.tfp.estimators.built_in import Surrogate
 from snrbench.backends.tfp.estimators.learner import with_learner
 from snrbench.backends.tfp.estimators.own import own_bytes
-from snrbench.backends.tfp.estimators.weights import LogWeights, Tensors, weight_summary
+from snrbench.backends.tfp.estimators.weights import weight_summary
 from snrbench.backends.tfp.gradients.fast_path import shared_gradients
 from snrbench.backends.tfp.gradients.general import Objectives, differentiate, gathered, surrogate
-from snrbench.backends.tfp.models.runner import input_specs, replicate, runner_of
+from snrbench.backends.tfp.models.adapter import LogWeights, adapter_of, input_specs
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import Array, Model, Parameters
 from snrbench.core.partitions import partitions
@@ -34,9 +33,9 @@ class TfpSampler:
         self.model, self.M, self.K = model, M, K
         self.estimators = [with_learner(one, model.features) for one in estimators]
         self.parameters = {name: tensor(parameters[name]) for name in kept}
-        self.kept, self.runner = kept, runner_of(model)
-
         dtype = next(iter(self.parameters.values())).dtype
+        self.kept, self.adapter = kept, adapter_of(model, dtype)
+
         inputs = input_specs(model, dtype)
         slopes = tf.TensorSpec(
             [len(estimators), 2, None, len(LogWeights._fields), None], tf.float64
@@ -48,7 +47,7 @@ class TfpSampler:
         # The fast path holds one backward pass at a time, and the general path several. That count
         # must not depend on E: a gamma q seeds its draws anew for each block.
         E, C = len(estimators), sum(len(index) for index in kept.values())
-        passes, weighing, copies = (1, 2 * E, 3) if self.runner.has_fast_path else (4, 4, 1 + E)
+        passes, weighing, copies = (1, 2 * E, 3) if self.adapter.built_in else (4, 4, 1 + E)
         regrouped = sum(partitions(M, K).size for one in estimators if one.record.regroups)
         more = own_bytes(estimators, M, K) + 128 * regrouped
         self.footprint = Footprint(
@@ -59,7 +58,8 @@ class TfpSampler:
 
     def gradients(self, x: tf.Tensor, noise: Pieces) -> BlockResult:
         points = x if x.ndim == 3 else tf.expand_dims(x, 0)
-        self.runner.use(self.parameters)
+        for name, value in self.parameters.items():
+            self.adapter.trained[name].assign(value)
         if len(noise) == 1:
             ((_, eps),) = noise
             return BlockResult(*(values.numpy() for values in self._whole(points, eps)))
@@ -85,8 +85,7 @@ class TfpSampler:
         return self._differentiate(x, eps, self._objectives)
 
     def _piece_log_weights(self, x: tf.Tensor, eps: tf.Tensor) -> tf.Tensor:
-        terms = self.runner.log_terms(replicate(self.parameters, 1), x, eps, scoring=True)
-        return terms.log_weights.total
+        return self.adapter.weigh(x, eps, scoring=True).log_weights.total
 
     def _slopes(self, values: Array, x: tf.Tensor) -> tuple[Array, list[tf.Tensor]]:
         """∂surrogate/∂log w as [E, role, n, field of LogWeights, S], and the other results."""
@@ -117,25 +116,38 @@ class TfpSampler:
         self, x: tf.Tensor, eps: tf.Tensor, objectives: Objectives
     ) -> list[tf.Tensor]:
         """The gradients [r, E, C], and what else `objectives` gave."""
-        if self.runner.has_fast_path and len(self.estimators) > 1:  # one has no work to share
-            terms, parameters = self.runner.log_terms, replicate(self.parameters, tf.shape(eps)[0])
-            return self._finish(
-                *shared_gradients(self.model, terms, parameters, self.kept, x, eps, objectives)
-            )
-        general = partial(self._general, objectives=objectives)
-        return self.runner.over_replicates(general, self.parameters, x, eps)
+        if self.adapter.built_in:
+            model, adapter = self.model, self.adapter
+            return self._finish(*shared_gradients(model, adapter, self.kept, x, eps, objectives))
 
-    def _general(
-        self, parameters: Tensors, x: tf.Tensor, eps: tf.Tensor, objectives: Objectives
-    ) -> list[tf.Tensor]:
-        """The general path: a whole backward pass for each surrogate."""
+        # A user's variables have no axis of replicates, so the whole pass is mapped over those.
+        def one(inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+            return self._general(objectives, inputs)
+
+        each = tf.broadcast_to(x, [tf.shape(eps)[0], tf.shape(x)[1], x.shape[-1]])
+        if tf.executing_eagerly():  # vectorized_map would compile even then
+            rows = map(one, zip(each, eps, strict=True))
+            return [tf.stack(parts) for parts in zip(*rows, strict=True)]
+        if (
+            self.model.traits.random or self.model.buffers
+        ):  # vectorized_map can't assign to a variable
+            specs = [tf.TensorSpec(v.shape[1:], v.dtype) for v in (each, eps)]
+            graph = tf.function(one, autograph=False).get_concrete_function(tuple(specs))
+            dtypes = [values.dtype for values in graph.structured_outputs]
+            return list(
+                tf.map_fn(graph, (each, eps), parallel_iterations=1, fn_output_signature=dtypes)
+            )
+        return list(tf.vectorized_map(one, (each, eps), warn=False))
+
+    def _general(self, objectives: Objectives, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        """The general path, for one replicate: a whole backward pass for each surrogate."""
+        (x, eps), parameters = (one[None] for one in inputs), self.adapter.trained
         with tf.GradientTape(persistent=True) as tape:
-            tape.watch(parameters)
-            terms = self.runner.log_terms(parameters, x, eps)
+            terms = self.adapter.weigh(x, eps)
             targets, rest = objectives(log_w := terms.log_weights, x)
         whole = (differentiate(tape, target, terms, self.model, parameters) for target in targets)
         rows = [gathered(gradients, self.model, self.kept) for gradients in whole]
-        return self._finish(tf.stack(rows, 1), log_w.total, rest)
+        return [values[0] for values in self._finish(tf.stack(rows, 1), log_w.total, rest)]
 
     def _finish(
         self, gradients: tf.Tensor, log_w: tf.Tensor, rest: list[tf.Tensor]

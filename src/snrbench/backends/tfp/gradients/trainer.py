@@ -1,18 +1,18 @@
 """Adam steps on a surrogate objective."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 
 import numpy as np
 import tensorflow as tf
 from tensorflow_probability.python import math as tfm
 
-from snrbench.backends.protocol import TrainingState
+from snrbench.backends.protocol import Choice, TrainingState
 from snrbench.backends.tfp.adam import Adam
 from snrbench.backends.tfp.estimators.learner import with_learner
 from snrbench.backends.tfp.gradients.general import step_gradients
-from snrbench.backends.tfp.models.runner import assign, replicate, runner_of
-from snrbench.core.estimators import Estimator
+from snrbench.backends.tfp.models.adapter import adapter_of
+from snrbench.backends.tfp.models.variables import assign
 from snrbench.core.models import Array, Model
 
 # A graph for one size of batch is faster, but takes seconds to compile, so it is used from this
@@ -25,16 +25,15 @@ class TfpTrainer:
         self,
         tensor: Callable[[Array], tf.Tensor],
         model: Model,
-        state: TrainingState,
-        estimator: Estimator,
-        M: int,
-        K: int,
+        states: Sequence[TrainingState],
+        choices: Sequence[Choice],
     ):
-        self.model, self.M, self.K = model, M, K
+        self.model, (state,), ((estimator, self.M, self.K),) = model, states, choices
         self.estimator = with_learner(estimator, model.features)
-        self.runner, self.dtype = runner_of(model), tensor(np.zeros(())).dtype
-        self._state = self.runner.variables(self.dtype)
-        self.parameters = {k: v for k, v in self._state.items() if k in model.shapes}
+        self.dtype = tensor(np.zeros(())).dtype
+        self.adapter = adapter_of(model, self.dtype)
+        self.parameters = {name: self.adapter.trained[name] for name in model.shapes}
+        self._state = self.parameters | self.adapter.buffers
         assign(self._state, state.parameters)
         self._adam = Adam(self.parameters)
         self._adam.load(state)
@@ -47,10 +46,14 @@ class TfpTrainer:
         self._rate = lru_cache(1)(lambda rate: tf.constant(rate, tf.float64))
 
     def step(
-        self, x: tf.Tensor, eps: tf.Tensor, learning_rate: float, seed: int = 0
+        self,
+        x: Sequence[tf.Tensor],
+        eps: Sequence[tf.Tensor],
+        rates: Sequence[float],
+        seed: int = 0,
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        graph = self._graph(x.shape[0] if self._done >= FIXED_FROM_STEP else None)
-        bound, short = graph(x, eps, self._rate(learning_rate))
+        graph = self._graph(x[0].shape[0] if self._done >= FIXED_FROM_STEP else None)
+        bound, short = graph(x[0], eps[0], self._rate(rates[0]))
         self._done += 1
         return bound, short
 
@@ -68,7 +71,7 @@ class TfpTrainer:
 
     def _update(self, x: tf.Tensor, eps: tf.Tensor, learning_rate: tf.Tensor) -> list[tf.Tensor]:
         gradients, log_w, left_out, scale = step_gradients(
-            lambda: self.runner.log_terms(replicate(self.parameters, 1), x[None], eps),
+            lambda: self.adapter.weigh(x[None], eps),
             self.model,
             self.parameters,
             self.estimator,
@@ -77,12 +80,12 @@ class TfpTrainer:
             x[None],
         )
         self._adam.descend(gradients, -learning_rate)  # negative, to climb
-        self.runner.constrain()
+        self.adapter.constrain()
         bounds = tf.math.multiply_no_nan(tfm.reduce_logmeanexp(log_w.total, -1), 1 - left_out)
-        return [tf.reduce_sum(bounds) * scale / self.M, tf.reduce_sum(left_out)]
+        return [tf.reduce_sum(bounds, [1, 2]) * scale / self.M, tf.reduce_sum(left_out, [1, 2])]
 
-    def state(self) -> TrainingState:
+    def states(self) -> list[TrainingState]:
         dtype, learner = self.dtype.as_numpy_dtype, self.estimator.learner
         parameters = {name: np.asarray(one.numpy(), dtype) for name, one in self._state.items()}
         own = learner.state() if learner else None
-        return TrainingState(parameters, *self._adam.moments(), int(self._adam.steps), own)
+        return [TrainingState(parameters, *self._adam.moments(), int(self._adam.steps), own)]

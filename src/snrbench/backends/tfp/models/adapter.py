@@ -1,26 +1,65 @@
-"""Running a user's TFP model: any object whose attributes hold its variables or Keras layers.
+"""How a TFP model runs: from a batch and noise to the log weights and their parts.
 
-It sees flat batches: a row for each sample of each point, with the points varying fastest. Where
-that would change its batch statistics, log_joint sees one sample at a time.
+A model is any object whose attributes hold its variables or Keras layers. It sees flat batches: a
+row for each sample of each point, with the points varying fastest. Where that would change its
+batch statistics, it sees one sample at a time.
 """
 
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import tensorflow as tf
 from tensorflow_probability.python import distributions as tfd
 
-from snrbench.backends.tfp.estimators.weights import Tensors, Terms
+from snrbench.backends.live import require_form
+from snrbench.backends.own_model import built_in
+from snrbench.backends.tfp.models.built_in import MODELS
 from snrbench.backends.tfp.models.latents import LatentSampler, centre
-from snrbench.backends.tfp.models.runner import Runner, Work
 from snrbench.backends.tfp.models.transforms import held_log_prob
-from snrbench.core.batches import Layout
+from snrbench.backends.tfp.models.variables import Tensors, find_variables
+from snrbench.core.batches import Layout, map_arrays
 from snrbench.core.errors import UserError
-from snrbench.core.models import Traits
-from snrbench.plugins.calls import check_log_density, check_rows, users_code
+from snrbench.core.models import Model, Traits
+from snrbench.plugins.calls import (
+    check_log_density,
+    check_rows,
+    has_log_joint,
+    priors_of,
+    users_code,
+)
+
+
+class LogWeights(NamedTuple):
+    """In the forms that the surrogates differentiate."""
+
+    total: tf.Tensor  # log p(x, z) − log q(z|x)
+    path: tf.Tensor  # the same values, reaching φ only through z
+    score: tf.Tensor  # zero, with the gradient of log q at fixed z
+
+    def grouped(self, M: int, K: int) -> "LogWeights":
+        """From [r, n, M·K] to [r, n, M, K]."""
+        r, n, _ = tf.unstack(tf.shape(self.total))
+        return LogWeights(*(tf.reshape(value, [r, n, M, K]) for value in self))
+
+
+class Terms(NamedTuple):
+    """The parts of the log weights. Each density is [r, n, s], in float64."""
+
+    z: list[tf.Tensor]
+    entering: list[tf.Tensor]  # copies of z that only log p reads
+    log_q: tf.Tensor
+    held: tf.Tensor  # log q, with φ held fixed in its density
+    log_joint: tf.Tensor
+    likelihood: tf.Tensor | None = None  # log p(x|z) and log p(z), if the model gives them apart
+    prior: tf.Tensor | None = None
+
+    @property
+    def log_weights(self) -> LogWeights:
+        log_p, log_q, held = self.log_joint, self.log_q, self.held
+        return LogWeights(log_p - log_q, log_p - held, log_q - held)
 
 
 class Inferred(NamedTuple):
@@ -33,7 +72,9 @@ class Inferred(NamedTuple):
 
 
 @dataclass
-class OwnRunner(Runner):
+class Adapter:
+    """It runs the model on its own variables, to which a job assigns its values."""
+
     model: Any
     layout: Layout
     trained: Tensors = field(default_factory=dict)
@@ -43,37 +84,103 @@ class OwnRunner(Runner):
     evaluating: list[Any] = field(default_factory=list)  # whose `training` is off during a call
     traits: Traits = field(default_factory=Traits)
     shapes: list[list[int]] = field(default_factory=list)  # as for `LatentSampler`
+    # A caller's own batch, in a list. It keeps its dtypes, and x then holds numbers of its rows.
+    live: list[Any] = field(default_factory=list)
+    built_in: bool = False  # its log p is never −∞, and q's functions read only the latents
+    replicated: bool = False  # its parameters and rows have a first axis of replicates
 
-    def variables(self, dtype: tf.DType) -> Tensors:
-        return self.trained | self.buffers
+    def weigh(self, x: tf.Tensor, eps: tf.Tensor, scoring: bool = False) -> Terms:
+        """For x [r, n, features] and eps [r, n, s, L], where r is 1 unless it is `replicated`.
 
-    def use(self, parameters: Tensors) -> None:
-        for name, value in parameters.items():
-            self.trained[name].assign(value)
-
-    def constrain(self) -> None:
-        for variable, constraint in self.constraints:
-            variable.assign(constraint(variable))
-
-    def over_replicates(
-        self, work: Work, parameters: Tensors, x: tf.Tensor, eps: tf.Tensor
-    ) -> list[tf.Tensor]:
-        # The variables have no axis of replicates, so the whole pass is mapped over those.
-        def one(inputs: tuple[tf.Tensor, tf.Tensor]) -> list[tf.Tensor]:
-            return [values[0] for values in work(self.trained, inputs[0][None], inputs[1][None])]
-
-        each = tf.broadcast_to(x, [tf.shape(eps)[0], tf.shape(x)[1], x.shape[-1]])
-        if tf.executing_eagerly():  # vectorized_map would compile even then
-            rows = map(one, zip(each, eps, strict=True))
-            return [tf.stack(parts) for parts in zip(*rows, strict=True)]
-        if self.traits.random or self.buffers:  # vectorized_map can't assign to a variable
-            specs = [tf.TensorSpec(v.shape[1:], v.dtype) for v in (each, eps)]
-            graph = tf.function(one, autograph=False).get_concrete_function(tuple(specs))
-            dtypes = [values.dtype for values in graph.structured_outputs]
-            return list(
-                tf.map_fn(graph, (each, eps), parallel_iterations=1, fn_output_signature=dtypes)
+        For `scoring`, no gradient is needed.
+        """
+        _, n, s, _ = tf.unstack(tf.shape(eps))
+        x, eps = (x, eps) if self.replicated else (x[0], eps[0])
+        self.reseed(eps)
+        q = self.infer(x, eps, score=not (scoring or self.traits.no_score))
+        z = [*map(tf.identity, q.z)]
+        if self.traits.batch_p:
+            terms = tf.map_fn(
+                lambda sample: self.log_p(x, sample, q.single),
+                [tf.reshape(one, [s, n, *one.shape[1:]]) for one in z],
+                parallel_iterations=1,
+                fn_output_signature=[tf.float64] * (1 if has_log_joint(self.model) else 2),
             )
-        return list(tf.vectorized_map(one, (each, eps), warn=False))
+        else:
+            terms = self.log_p(rows := _tiled(x, s), z, q.single)
+            if not (scoring or self.traits.random_p or self.built_in):
+                terms = self._without_dead(terms, rows, z, q.single)
+        held = q.log_q - (q.score - tf.stop_gradient(q.score))
+        densities = q.log_q, held, sum(terms[1:], terms[0]), *(terms if terms[1:] else ())
+        by_point = (tf.transpose(tf.reshape(one, [-1, s, n]), [0, 2, 1]) for one in densities)
+        return Terms(q.z, z, *by_point)
+
+    def infer(self, x: tf.Tensor, eps: tf.Tensor, score: bool, centres: bool = False) -> Inferred:
+        """Sample q for x [n, features], from the noise eps [n, s, L]."""
+        eps = tf.transpose(eps, [2, 0, 1, 3] if self.replicated else [1, 0, 2])
+        (layers, single), flat = self.layers(x), self._as_rows(eps)[None]
+        if any(map(callable, layers)) and not self.built_in:
+            if self.traits.random_q or self.traits.batch_q:
+                raise UserError(
+                    "in TFP, a q with a layer that is a function can't have dropout or batch "
+                    "statistics. Turn those off, or write the model in PyTorch"
+                )
+            # A layer that depends on a sample needs a row of x for each.
+            (layers, _), eps = self.layers(x := _tiled(x, tf.shape(eps)[0])), flat
+        sampler, latents, means = LatentSampler(eps, self.shapes), list[tf.Tensor](), []
+        log_q = fixed = 0.0
+        for layer in layers:
+            q = layer(*latents) if callable(layer) else layer
+            if not isinstance(q, tfd.Distribution):
+                raise UserError(
+                    f"q must return a tfp.distributions object, or a tuple of them, not a "
+                    f"{type(q).__name__}. For a mean and a scale, return Normal(mean, scale)"
+                )
+            sampler.eps = flat if callable(layer) else eps
+            sampler.has_rows = bool(self.layout.fields) or callable(layer)
+            if tf.executing_eagerly() and sampler.has_rows and not self.built_in:
+                check_rows(q.batch_shape, q.event_shape, len(x))
+            z = sampler.sample(q)
+            log_q += self._by_sample(q.log_prob(z), z)
+            if score:
+                held = layer(*map(tf.stop_gradient, latents)) if callable(layer) else q
+                fixed += sum(self._by_sample(term, z) for term in held_log_prob(q, held, z))
+            latents.append(self._as_rows(z))
+            means += [centre(q, z, x.dtype, sampler.has_rows)] if centres else []
+        if self.live:  # a caller's model may have changed since it was checked
+            require_form(self.traits, sampler.form)
+        fixed = fixed if score else tf.stop_gradient(log_q)
+        return Inferred(log_q, fixed, latents, single, sampler, means)
+
+    def log_p(self, x: tf.Tensor, z: list[tf.Tensor], single: bool) -> list[tf.Tensor]:
+        """The likelihood and the prior, or log p(x, z) alone. x has a row for each of z's."""
+        batch, method = self._batch_of(x), "log_joint" if has_log_joint(self.model) else "p_x"
+        found, rows = self._call(method, batch, z[0] if single else tuple(z)), tf.shape(x)[:-1]
+        if method == "p_x" and isinstance(found, tfd.Distribution):
+            with users_code(method, self.layout):
+                found = by_row(found.log_prob(batch), rows)
+        elif tf.executing_eagerly():
+            check_log_density(method, found.shape if tf.is_tensor(found) else None, len(x))
+        if method == "log_joint":
+            return [tf.cast(found, tf.float64)]
+        with users_code("p_z", self.layout):
+            pairs = zip(priors_of(self._call("p_z", batch), z), z, strict=True)
+            prior = tf.add_n([by_row(p.log_prob(value), rows) for p, value in pairs])
+        return [tf.cast(found, tf.float64), prior]
+
+    def layers(self, x: tf.Tensor) -> tuple[list[Any], bool]:
+        """q's distributions or functions, and whether there is just one."""
+        found = self._call("q", self._batch_of(x))
+        return (list(found), False) if isinstance(found, tuple | list) else ([found], True)
+
+    def _batch_of(self, x: tf.Tensor) -> Any:
+        if self.live:
+            return map_arrays(lambda _, values: tf.gather(values, x[:, 0]), self.live[0])
+        return x if self.built_in else self.layout.unpack(x, tf.reshape, tf.cast, tf.gather)
+
+    def _call(self, method: str, batch: Any, *z: Any) -> Any:
+        with users_code(method, self.layout), self._mode():
+            return getattr(self.model, method)(*([batch] if self.layout.fields else []), *z)
 
     @contextmanager
     def _mode(self) -> Iterator[None]:
@@ -85,18 +192,38 @@ class OwnRunner(Runner):
             for one in self.evaluating:
                 one.training = True
 
-    def batch(self, x: tf.Tensor) -> Any:
-        return self.layout.unpack(x, tf.reshape, tf.cast, tf.gather)
+    def _as_rows(self, values: tf.Tensor) -> tf.Tensor:
+        """From [s, n, ...] to [s·n, ...], or from [s, r, n, ...] to [r, s·n, ...]."""
+        if self.replicated:
+            values = tf.transpose(values, [1, 0, *range(2, values.shape.rank)])
+        pairs = zip(values.shape, tf.unstack(tf.shape(values)), strict=True)
+        sizes, r = [size if known is None else known for known, size in pairs], self.replicated
+        return tf.reshape(values, [*sizes[:r], sizes[r] * sizes[r + 1], *sizes[r + 2 :]])
 
-    def _call(self, method: str, x: tf.Tensor, *z: Any) -> Any:
-        with users_code(method, self.layout), self._mode():
-            batch = [self.batch(x)] if self.layout.fields else []
-            return getattr(self.model, method)(*batch, *z)
+    def _by_sample(self, log_prob: tf.Tensor, z: tf.Tensor) -> tf.Tensor:
+        """A density of q's samples z, for each row."""
+        return self._as_rows(by_row(log_prob, tf.shape(z)[: 2 + self.replicated]))
 
-    def layers(self, x: tf.Tensor) -> tuple[list[Any], bool]:
-        """q's distributions or functions, and whether there is just one."""
-        found = self._call("q", x)
-        return (list(found), False) if isinstance(found, tuple | list) else ([found], True)
+    def _without_dead(
+        self, terms: list[tf.Tensor], rows: tf.Tensor, z: list[tf.Tensor], single: bool
+    ) -> list[tf.Tensor]:
+        """Where log p is −∞ its gradient may be NaN, so the best sample is decoded in its place."""
+        log_p = tf.add_n(terms)
+        dead, best = log_p == -math.inf, tf.argmax(log_p)
+
+        def alive(values: tf.Tensor) -> tf.Tensor:
+            mask = dead[(..., *[None] * (values.shape.rank - 1))]
+            return tf.where(mask, tf.stop_gradient(tf.gather(values, best)), values)
+
+        again = self.log_p(alive(rows), [*map(alive, z)], single)
+        return [tf.where(dead, tf.stop_gradient(a), b) for a, b in zip(terms, again, strict=True)]
+
+    def posterior_means(self, x: tf.Tensor, eps: tf.Tensor) -> tf.Tensor:
+        self.reseed(eps)
+        _, n, s, _ = tf.unstack(tf.shape(eps))
+        means = self.infer(x[0], eps[0], score=False, centres=True).centres
+        by_sample = tf.concat([tf.reshape(one, [s, n, -1]) for one in means], -1)
+        return tf.transpose(by_sample, [1, 0, 2])[None]
 
     def reseed(self, eps: tf.Tensor) -> None:
         """Seed Keras's random layers from the noise, so that a result repeats."""
@@ -104,90 +231,37 @@ class OwnRunner(Runner):
         for i, state in enumerate(self.seeds):
             state.assign(tf.cast(tf.stack([bits, i * 2**20]), state.dtype))
 
-    def infer(self, x: tf.Tensor, eps: tf.Tensor, score: bool, centres: bool = False) -> Inferred:
-        """Sample q for x [n, features], from the noise eps [n, s, L]."""
-        eps, (layers, single) = tf.transpose(eps, [1, 0, 2]), self.layers(x)
-        if any(map(callable, layers)):
-            if self.traits.random_q or self.traits.batch_q:
-                raise UserError(
-                    "in TFP, a q with a layer that is a function can't have dropout or batch "
-                    "statistics. Turn those off, or write the model in PyTorch"
-                )
-            # A layer that depends on a sample needs a row of x for each.
-            x, eps = tf.tile(x, [tf.shape(eps)[0], 1]), tf.reshape(eps, [1, -1, eps.shape[-1]])
-            layers, _ = self.layers(x)
-        sampler, latents, means = LatentSampler(eps, self.shapes), list[tf.Tensor](), []
-        rows, log_q, fixed = tf.shape(eps)[0] * tf.shape(eps)[1], 0.0, 0.0
-        for layer in layers:
-            q = layer(*latents) if callable(layer) else layer
-            if not isinstance(q, tfd.Distribution):
-                raise UserError(
-                    f"q must return a tfp.distributions object, or a tuple of them, not a "
-                    f"{type(q).__name__}. For a mean and a scale, return Normal(mean, scale)"
-                )
-            sampler.has_rows = bool(self.layout.fields) or callable(layer)
-            if tf.executing_eagerly() and sampler.has_rows:
-                check_rows(q.batch_shape, q.event_shape, len(x))
-            z = sampler.sample(q)
-            log_q += by_row(q.log_prob(z), rows)
-            if score:
-                held = layer(*map(tf.stop_gradient, latents)) if callable(layer) else q
-                fixed += sum(by_row(term, rows) for term in held_log_prob(q, held, z))
-            units = z.shape[2:] if z.shape[2:].is_fully_defined() else tf.unstack(tf.shape(z))[2:]
-            latents.append(tf.reshape(z, [rows, *units]))
-            means += [centre(q, z, x.dtype, sampler.has_rows)] if centres else []
-        fixed = fixed if score else tf.stop_gradient(log_q)
-        return Inferred(log_q, fixed, latents, single, sampler, means)
+    def constrain(self) -> None:
+        """Apply the variables' constraints, after their values have changed."""
+        for variable, constraint in self.constraints:
+            variable.assign(constraint(variable))
 
-    def log_joint(self, x: tf.Tensor, z: list[tf.Tensor], single: bool) -> tf.Tensor:
-        log_p = self._call("log_joint", x, z[0] if single else tuple(z))
-        if tf.executing_eagerly():
-            check_log_density(log_p.shape if tf.is_tensor(log_p) else None, len(x))
-        return tf.cast(log_p, tf.float64)
-
-    def log_terms(
-        self, parameters: Tensors, x: tf.Tensor, eps: tf.Tensor, scoring: bool = False
-    ) -> Terms:
-        x, eps = x[0], eps[0]  # the model reads its own variables, so there is one replicate
-        self.reseed(eps)
-        found = self.infer(x, eps, score=not (scoring or self.traits.no_score))
-        n, s = tf.shape(eps)[0], tf.shape(eps)[1]
-        z, found = found.z, found._replace(z=[*map(tf.identity, found.z)])
-        if self.traits.batch_p:
-            by_sample = [tf.reshape(one, [s, n, *one.shape[1:]]) for one in found.z]
-            log_p = tf.map_fn(
-                lambda sample: self.log_joint(x, sample, found.single),
-                by_sample,
-                parallel_iterations=1,
-                fn_output_signature=tf.float64,
-            )
-            log_p = tf.reshape(log_p, [-1])
-        else:
-            rows = tf.tile(x, [s, 1])
-            log_p = self.log_joint(rows, found.z, found.single)
-            if not scoring and not self.traits.random_p:
-                log_p = self._without_dead(log_p, rows, found)
-        held = found.log_q - (found.score - tf.stop_gradient(found.score))
-        by_point = (tf.transpose(tf.reshape(v, [s, n]))[None] for v in (log_p, found.log_q, held))
-        return Terms._make([*by_point, z, found.z])
-
-    def _without_dead(self, log_p: tf.Tensor, rows: tf.Tensor, found: Inferred) -> tf.Tensor:
-        """Where log p is −∞ its gradient may be NaN, so the best sample is decoded in its place."""
-        dead, best = log_p == -math.inf, tf.argmax(log_p)
-
-        def alive(values: tf.Tensor) -> tf.Tensor:
-            mask = dead[(..., *[None] * (values.shape.rank - 1))]
-            return tf.where(mask, tf.stop_gradient(tf.gather(values, best)), values)
-
-        again = self.log_joint(alive(rows), [*map(alive, found.z)], found.single)
-        return tf.where(dead, tf.stop_gradient(log_p), again)
-
-    def posterior_means(self, parameters: Tensors, x: tf.Tensor, eps: tf.Tensor) -> tf.Tensor:
-        self.reseed(eps)
-        means = tf.concat(self.infer(x[0], eps[0], score=False, centres=True).centres, -1)
-        by_sample = tf.reshape(means, [tf.shape(eps)[2], tf.shape(eps)[1], -1])
-        return tf.transpose(by_sample, [1, 0, 2])[None]
+    def released(self) -> Self:
+        """Without the model, so that remembering this doesn't keep it alive."""
+        return replace(self, model=None)
 
 
-def by_row(log_prob: tf.Tensor, rows: tf.Tensor | int) -> tf.Tensor:
-    return tf.cast(tf.reduce_sum(tf.reshape(log_prob, [rows, -1]), 1), tf.float64)
+def adapter_of(model: Model, dtype: tf.DType) -> Adapter:
+    """A built-in model gets new variables. A user's has one set, for all callers."""
+    if model.adapter:
+        return model.adapter
+    made = built_in(MODELS, model, dtype=dtype)
+    trained = {name: variable for name, variable, _ in find_variables(made)}
+    return Adapter(made, Layout.flat(model.features), trained, built_in=True)
+
+
+def by_row(log_prob: tf.Tensor, rows: Any) -> tf.Tensor:
+    """Summed over the axes that follow those of the shape `rows`."""
+    return tf.cast(tf.reduce_sum(tf.reshape(log_prob, tf.concat([rows, [-1]], 0)), -1), tf.float64)
+
+
+def _tiled(x: tf.Tensor, samples: tf.Tensor) -> tf.Tensor:
+    return tf.tile(x, [1] * (x.shape.rank - 2) + [samples, 1])
+
+
+def input_specs(model: Model, dtype: tf.DType) -> list[tf.TensorSpec]:
+    """The signature of x and eps, with open sizes so that a short last block is not retraced."""
+    return [
+        tf.TensorSpec([None, None, model.features], dtype),
+        tf.TensorSpec([None, None, None, model.noise_units], dtype),
+    ]

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tensorflow_probability.python import distributions as tfd
 from tensorflow_probability.python.distributions import independent
 
-from snrbench.backends.protocol import Change
+from snrbench.backends.checks.inspector import Change
 from snrbench.backends.tfp.models.transforms import is_transformed, parts
 from snrbench.core.models import Array
 

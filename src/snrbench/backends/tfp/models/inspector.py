@@ -10,14 +10,14 @@ from typing import Any, Self
 import numpy as np
 import tensorflow as tf
 
+from snrbench.backends.checks.inspector import Change
 from snrbench.backends.own_model import (
-    METHODS_NEEDED,
     TRIAL_ROWS,
+    method_names,
     role_value,
     stored_name,
 )
-from snrbench.backends.protocol import Change, Facts
-from snrbench.backends.tfp.models.adapter import Inferred, OwnRunner, by_row
+from snrbench.backends.tfp.models.adapter import Adapter, Inferred, by_row
 from snrbench.backends.tfp.models.conditions import changes, support_edges
 from snrbench.backends.tfp.models.their_loss import TheirLoss
 from snrbench.backends.tfp.models.transforms import stand_in_log_prob
@@ -34,16 +34,17 @@ from snrbench.core.models import Array, Parameters, Traits
 from snrbench.data import Data
 
 MOST_NOISE_UNITS = 10**6  # the standard normals that one sample may take
-_MARKED_ROWS = 37  # an unusual size, by which `facts` finds the tensors with a row a sample
+_MARKED_ROWS = 37  # an unusual size, by which `knowing` finds the tensors with a row a sample
 
 
 class TfpInspector:
-    names = METHODS_NEEDED
     points: Array | None = None
+    noise_units = units = 0
 
     def __init__(self, tensor: Callable[[Array], tf.Tensor], model: Any, data: Data):
         self.tensor, self.model, self.layout = tensor, model, data.layout
-        self.x, self.runner = data.trial_rows(TRIAL_ROWS), OwnRunner(model, data.layout)
+        self.names = method_names(model)
+        self.x, self.adapter = data.trial_rows(TRIAL_ROWS), Adapter(model, data.layout)
         dtype = self.tensor(self.x).dtype
         self._check_dtype(dtype)
         with restored(variable for _, variable, _ in find_variables(model)):
@@ -57,13 +58,13 @@ class TfpInspector:
         before = {name: variable.numpy() for name, variable in self.state.items()}
         with self._unchanged():
             self._both(self.tensor(self.x))
-            self.runner.buffers = {
+            self.adapter.buffers = {
                 name: variable
                 for name, variable in self.state.items()
                 if not np.array_equal(variable.numpy(), before[name], equal_nan=True)
             }
-        self.runner.trained, self.runner.seeds = self.trained, find_seeds(model)
-        self.runner.constraints = find_constraints(model)
+        self.adapter.trained, self.adapter.seeds = self.trained, find_seeds(model)
+        self.adapter.constraints = find_constraints(model)
 
     def _check_dtype(self, dtype: tf.DType) -> None:
         for name, variable, trains in find_variables(self.model):
@@ -80,18 +81,18 @@ class TfpInspector:
             for name, value in (parameters or {}).items():
                 self.state[name].assign(self.tensor(value))
             if parameters:
-                self.runner.constrain()
+                self.adapter.constrain()
             yield
 
     def parameters(self) -> Parameters:
         return {name: np.asarray(variable.numpy()) for name, variable in self.trained.items()}
 
     def buffers(self) -> Parameters:
-        return {name: np.asarray(one.numpy(), float) for name, one in self.runner.buffers.items()}
+        return {name: np.asarray(one.numpy(), float) for name, one in self.adapter.buffers.items()}
 
     def constants(self) -> Parameters:
-        rest = self.state.keys() - self.trained.keys() - self.runner.buffers.keys()
-        seeds = set(map(id, self.runner.seeds))
+        rest = self.state.keys() - self.trained.keys() - self.adapter.buffers.keys()
+        seeds = set(map(id, self.adapter.seeds))
         kept = (name for name in sorted(rest) if id(self.state[name]) not in seeds)
         return {name: np.asarray(self.state[name].numpy()) for name in kept}
 
@@ -122,13 +123,13 @@ class TfpInspector:
         """Keras has no mode. A model passes on its own attribute `training`, as in PyTorch."""
         other, layers = copy(self), find_layers(self.model, set())
         switches = [one for one in layers if getattr(one, "training", None) is True]
-        other.runner = replace(self.runner, evaluating=switches)
+        other.adapter = replace(self.adapter, evaluating=switches)
         return other
 
     def normalisers(self) -> list[str]:
         layers = (
             ()
-            if self.runner.evaluating or not self.runner.buffers
+            if self.adapter.evaluating or not self.adapter.buffers
             else find_layers(self.model, set())
         )
         return [type(one).__name__ for one in layers if hasattr(one, "moving_variance")]
@@ -136,22 +137,25 @@ class TfpInspector:
     def _trial(self, x: tf.Tensor, score: bool = False) -> Inferred:
         # A sample's number of normals is not known yet, so each row repeats one value many times.
         eps = tf.cast(tf.linspace(-1.0, 1.0, x.shape[0]), x.dtype)[:, None, None]
-        return self.runner.infer(x, tf.tile(eps, [1, 1, MOST_NOISE_UNITS]), score)
+        return self.adapter.infer(x, tf.tile(eps, [1, 1, MOST_NOISE_UNITS]), score)
 
     def _both(self, x: tf.Tensor, score: bool = False) -> tf.Tensor:
         found = self._trial(x, score)
-        return self.runner.log_joint(x, found.z, found.single)
+        return self._log_p(x, found.z, found.single)
+
+    def _log_p(self, x: tf.Tensor, z: list[tf.Tensor], single: bool) -> tf.Tensor:
+        return tf.add_n(self.adapter.log_p(x, z, single))
 
     def sample(self, x: Array) -> list[Array]:
         with self._unchanged():
             return [z.numpy() for z in self._trial(self.tensor(x)).z]
 
     def _at(self, x: tf.Tensor, z: list[tf.Tensor]) -> list[tf.Tensor]:
-        (layers, single), terms = self.runner.layers(x), []
+        (layers, single), terms = self.adapter.layers(x), []
         for i, layer in enumerate(layers):
             q = layer(*z[:i]) if callable(layer) else layer
-            terms.append(by_row(stand_in_log_prob(q, z[i]), x.shape[0]))
-        return [tf.add_n(terms), self.runner.log_joint(x, z, single)]
+            terms.append(by_row(stand_in_log_prob(q, z[i]), x.shape[:1]))
+        return [tf.add_n(terms), self._log_p(x, z, single)]
 
     def densities(
         self, x: Array, z: list[Any], parameters: Parameters | None = None, seed: int | None = None
@@ -160,12 +164,12 @@ class TfpInspector:
 
         def seeded() -> list[tf.Tensor]:
             tf.random.set_seed(seed)  # of this graph alone
-            self.runner.reseed(tf.ones(1))
+            self.adapter.reseed(tf.ones(1))
             return self._at(points, latents)
 
         with self._unchanged(parameters):
             # Keras's dropout follows NumPy's global seed, since TensorFlow's can't be put back.
-            self.runner.reseed(np.random.random(1))  # noqa: NPY002
+            self.adapter.reseed(np.random.random(1))  # noqa: NPY002
             found = (
                 self._at(points, latents)
                 if seed is None
@@ -179,7 +183,7 @@ class TfpInspector:
             with tf.GradientTape(persistent=True) as tape:
                 found = self._trial(points)
                 z = found.z if through_z else [*map(tf.stop_gradient, found.z)]
-                log_p = self.runner.log_joint(points, z, found.single)
+                log_p = self._log_p(points, z, found.single)
             of_q = [found.log_q, *(z for z in found.z if z.dtype.is_floating)]
             slopes = [tape.gradient(values, self.trained) for values in (of_q, log_p)]
         return [
@@ -194,7 +198,7 @@ class TfpInspector:
     def edges(self, z: list[Array], parameters: Parameters) -> list[Array]:
         latents, found = [*map(tf.constant, z)], []
         with self._unchanged(parameters):
-            for i, layer in enumerate(self.runner.layers(self.tensor(self.x))[0]):
+            for i, layer in enumerate(self.adapter.layers(self.tensor(self.x))[0]):
                 found += support_edges(
                     layer(*latents[:i]) if callable(layer) else layer, latents[i]
                 )
@@ -209,25 +213,25 @@ class TfpInspector:
         """We differentiate the user's own variables, so only one that we missed can differ."""
         with self._unchanged(), tf.GradientTape() as tape:
             found = self._trial(points := self.tensor(self.x))
-            total = self.runner.log_joint(points, found.z, found.single) - found.log_q
+            total = self._log_p(points, found.z, found.single) - found.log_q
         known = set(map(id, self.state.values()))
         others = [one for one in tape.watched_variables() if id(one) not in known]
         slopes = tape.gradient(total, others) if others else []
         return [one.name for one, slope in zip(others, slopes, strict=True) if slope is not None]
 
     def loss_of(self, loss: Callable[[], tf.Tensor]) -> TheirLoss:
-        return TheirLoss(loss, self.trained, self.runner.buffers)
+        return TheirLoss(loss, self.trained, self.adapter.buffers)
 
     def complaint(self, x: Array, z: list[Any]) -> str:
         return ""  # TFP validates only where the user asks, and then raises
 
-    def facts(self, traits: Traits) -> Facts:
+    def knowing(self, traits: Traits) -> Self:
         points, runs = self.tensor(self.x), copy(self)
         # tf.nn.dropout can't be made to repeat its mask, as a second pass over the pieces needs.
-        runs.runner = replace(self.runner, traits=traits._replace(whole_point=traits.random))
+        runs.adapter = replace(self.adapter, traits=traits._replace(whole_point=traits.random))
         with self._unchanged():
             sampler, no_score = runs._trial(points).sampler, self._no_score(points)
-        runs.runner.traits = runs.runner.traits._replace(
+        runs.adapter.traits = runs.adapter.traits._replace(
             no_score=no_score, no_path=sampler.no_path, form=sampler.form
         )
         spec = tf.TensorSpec([_MARKED_ROWS, points.shape[1]], points.dtype)
@@ -242,8 +246,8 @@ class TfpInspector:
             and MOST_NOISE_UNITS not in shape
         ]
         # A layer's product, bias and activation are three tensors.
-        units = max(sum(sizes) // 3, points.shape[1])
-        return Facts(runs.runner, sampler.used, units, runs.runner.traits)
+        runs.noise_units, runs.units = sampler.used, max(sum(sizes) // 3, points.shape[1])
+        return runs
 
     def _no_score(self, x: tf.Tensor) -> str:
         try:

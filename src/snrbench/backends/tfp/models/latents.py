@@ -34,7 +34,7 @@ def uniform(eps: tf.Tensor) -> tf.Tensor:
 
 
 class LatentSampler:
-    """Samples each latent from the next units of eps [s, rows, L].
+    """Samples each latent from the next units of eps [s, rows, L], or [s, r, rows, L].
 
     A graph may not know a latent's shape. The first run is eager, and fills `shapes`.
     """
@@ -48,11 +48,11 @@ class LatentSampler:
     def take(self, shape: tf.TensorShape) -> tf.Tensor:
         """The next normals, as [s, rows, ...]."""
         if self.taken == len(self.shapes):
-            self.shapes.append(shape[int(self.has_rows) :].as_list())
+            self.shapes.append(shape[self.has_rows * (self.eps.shape.rank - 2) :].as_list())
         units, self.taken = self.shapes[self.taken], self.taken + 1
         start, self.used = self.used, self.used + math.prod(units)
-        s, rows, _ = tf.unstack(tf.shape(self.eps))
-        return tf.reshape(self.eps[..., start : self.used], [s, rows, *units])
+        *lead, _ = tf.unstack(tf.shape(self.eps))
+        return tf.reshape(self.eps[..., start : self.used], [*lead, *units])
 
     def sample(self, q: tfd.Distribution) -> tf.Tensor:
         z = self._sample(q, lambda event: self.take(q.batch_shape + event))

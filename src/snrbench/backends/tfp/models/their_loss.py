@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from snrbench.backends.protocol import Drawn
-from snrbench.backends.tfp.estimators.weights import Tensors
-from snrbench.backends.tfp.models.variables import restored
+from snrbench.backends.checks.inspector import Drawn
+from snrbench.backends.tfp.models.variables import Tensors, restored
 from snrbench.core.errors import UserError
 from snrbench.core.models import Array
 

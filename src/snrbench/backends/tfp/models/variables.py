@@ -10,6 +10,9 @@ from tensorflow_probability.python.distributions import Distribution
 from tensorflow_probability.python.util import DeferredTensor
 
 from snrbench.backends.own_model import stored_name
+from snrbench.core.models import Parameters
+
+Tensors = dict[str, tf.Tensor]  # by the name of a parameter or a buffer
 
 _HIDING = (DeferredTensor, Distribution, Bijector)
 
@@ -86,6 +89,12 @@ def find_constraints(model: Any) -> list[tuple[tf.Variable, Callable[[tf.Tensor]
     trained = (one for _, one, trains in find_variables(model) if trains)
     pairs = ((one, of_keras.get(id(one), one).constraint) for one in trained)
     return [pair for pair in pairs if pair[1]]
+
+
+def assign(variables: Tensors, values: Parameters) -> None:
+    """Values from the other backend may have buffers that this one's model lacks."""
+    for name in variables.keys() & values.keys():
+        variables[name].assign(values[name].astype(variables[name].dtype.as_numpy_dtype))
 
 
 @contextmanager

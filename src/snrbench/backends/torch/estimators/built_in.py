@@ -11,13 +11,16 @@ A twin has p + ∂s/∂log w in place of p, and no s.
 import math
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
+from snrbench.backends.torch.estimators.nvil import Nvil
 from snrbench.core.partitions import partitions
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _REGROUPED_AT_ONCE = 2**20  # log weights
 
@@ -29,6 +32,24 @@ class Coefficients(NamedTuple):
     a: Tensor
     p: Tensor
     s: Tensor
+
+
+COEFFICIENTS: dict[str, Any] = {}
+BOUNDS: dict[str, Callable[..., Tensor]] = {}
+
+
+def entry(bound: Callable[..., Tensor]) -> Callable[[F], F]:
+    """List an estimator under its name, with the `bound` that θ climbs, which `loss` reports.
+
+    The bound takes log_w and the options, and gives a value [..., M] for each group.
+    """
+
+    def listed(function: F) -> F:
+        name = function.__name__.lower()
+        COEFFICIENTS[name], BOUNDS[name] = function, bound
+        return function
+
+    return listed
 
 
 def normalise(log_w: Tensor) -> Tensor:
@@ -67,26 +88,48 @@ def _jackknife(log_w: Tensor, power: int) -> Tensor:
     return K * v**power - (K - 1) / K * left_out
 
 
+def bounds(log_w: Tensor, **_: float) -> Tensor:
+    """Each group's estimate of L_K."""
+    return log_w.logsumexp(-1) - math.log(log_w.shape[-1])
+
+
+def _elbo(log_w: Tensor) -> Tensor:
+    return log_w.mean(-1)
+
+
+@entry(_elbo)
 def vae(log_w: Tensor) -> Coefficients:
     c = torch.full_like(log_w, 1 / log_w.shape[-1])
     return Coefficients(c, c, -c)
 
 
+@entry(bounds)
 def iwae(log_w: Tensor) -> Coefficients:
     v = normalise(log_w)
     return Coefficients(v, v, -v)
 
 
+def _mixed(log_w: Tensor, beta: float) -> Tensor:
+    return bounds(log_w).lerp(log_w.mean(-1), beta) if beta else bounds(log_w)
+
+
+@entry(_mixed)
 def ciwae(log_w: Tensor, beta: float) -> Coefficients:
     c = beta / log_w.shape[-1] + (1 - beta) * normalise(log_w)
     return Coefficients(c, c, -c)
 
 
+@entry(_mixed)
 def ciwae_twin(log_w: Tensor, beta: float) -> Coefficients:
     v, even = normalise(log_w), beta / log_w.shape[-1]
     return Coefficients(even + (1 - beta) * v, even + (1 - beta) * v * v, torch.zeros_like(v))
 
 
+def _pooled(log_w: Tensor) -> Tensor:
+    return bounds(log_w.flatten(-2))[..., None].expand(log_w.shape[:-1])
+
+
+@entry(_pooled)
 def piwae(log_w: Tensor) -> Coefficients:
     v = normalise(log_w)
     pooled = log_w.flatten(-2).softmax(-1).view_as(log_w)
@@ -95,67 +138,90 @@ def piwae(log_w: Tensor) -> Coefficients:
     return Coefficients(groups * pooled, v, -v)
 
 
+@entry(bounds)
 def dreg(log_w: Tensor) -> Coefficients:
     v = normalise(log_w)
     return Coefficients(v, v * v, torch.zeros_like(v))
 
 
+@entry(bounds)
 def stl(log_w: Tensor) -> Coefficients:
     v = normalise(log_w)
     return Coefficients(v, v, torch.zeros_like(v))
 
 
+@entry(bounds)
 def rws(log_w: Tensor) -> Coefficients:
     v = normalise(log_w)
     return Coefficients(v, torch.zeros_like(v), v)
 
 
+@entry(bounds)
 def rws_dreg(log_w: Tensor) -> Coefficients:
     v = normalise(log_w)
     return Coefficients(v, v * log_rest(log_w).exp_(), torch.zeros_like(v))
 
 
+def _renyi(log_w: Tensor, alpha: float) -> Tensor:
+    return log_w.mean(-1) if alpha == 1 else bounds((1 - alpha) * log_w) / (1 - alpha)
+
+
+@entry(_renyi)
 def vr_iwae(log_w: Tensor, alpha: float) -> Coefficients:
     return iwae((1 - alpha) * log_w)
 
 
+@entry(_renyi)
 def vr_dreg(log_w: Tensor, alpha: float) -> Coefficients:
     u = normalise((1 - alpha) * log_w)
     return Coefficients(u, alpha * u + (1 - alpha) * u * u, torch.zeros_like(u))
 
 
+def _jackknifed(log_w: Tensor) -> Tensor:
+    """L_{−k} is L + log(1 − v_k) + log(K / (K − 1))."""
+    K = log_w.shape[-1]
+    return bounds(log_w) - (K - 1) * (log_rest(log_w).mean(-1) + math.log(K / (K - 1)))
+
+
+@entry(_jackknifed)
 def jvi(log_w: Tensor) -> Coefficients:
     c = _jackknife(log_w, 1)
     return Coefficients(c, c, -c)
 
 
+@entry(_jackknifed)
 def jvi_twin(log_w: Tensor) -> Coefficients:
     return Coefficients(_jackknife(log_w, 1), _jackknife(log_w, 2), torch.zeros_like(log_w))
 
 
+@entry(bounds)
 def reinforce(log_w: Tensor) -> Coefficients:
     v = normalise(log_w)
     L = log_w.logsumexp(-1, keepdim=True) - math.log(log_w.shape[-1])
     return Coefficients(v, torch.zeros_like(v), L - v)
 
 
+@entry(bounds)
 def vimco(log_w: Tensor) -> Coefficients:
     """L − L′ is −log(1 − v + g), where g is the geometric mean of the others' v."""
     v, log_g = normalise(log_w), _sum_of_others(log_w.log_softmax(-1)) / (log_w.shape[-1] - 1)
     return Coefficients(v, torch.zeros_like(v), -torch.logaddexp(log_rest(log_w), log_g) - v)
 
 
+@entry(bounds)
 def ovis(log_w: Tensor, gamma: float) -> Coefficients:
     v = normalise(log_w)
     s = gamma * math.log1p(-1 / log_w.shape[-1]) - log_rest(log_w) - (1 - gamma) * v
     return Coefficients(v, torch.zeros_like(v), s)
 
 
+@entry(bounds)
 def ovis_twin(log_w: Tensor, gamma: float) -> Coefficients:
     v = normalise(log_w)
     return Coefficients(v, gamma * v + (1 - gamma) * v * v, torch.zeros_like(v))
 
 
+@entry(_elbo)
 def vargrad(log_w: Tensor) -> Coefficients:
     K = log_w.shape[-1]
     s = (log_w - log_w.mean(-1, keepdim=True)) / (K - 1)
@@ -188,16 +254,19 @@ def _regrouped(log_w: Tensor, *powers: int) -> list[Tensor]:
     return totals
 
 
+@entry(bounds)
 def u_iwae(log_w: Tensor) -> Coefficients:
     (v,) = _regrouped(log_w, 1)
     return Coefficients(v, v, -v)
 
 
+@entry(bounds)
 def u_dreg(log_w: Tensor) -> Coefficients:
     v, squares = _regrouped(log_w, 1, 2)
     return Coefficients(v, squares, torch.zeros_like(v))
 
 
+@entry(_renyi)
 def vr_vimco(log_w: Tensor, alpha: float) -> Coefficients:
     """The baseline swaps a tempered weight for α times the others' mean. Its limit is vargrad."""
     if alpha == 1:
@@ -215,6 +284,11 @@ def _thermodynamic(log_w: Tensor, beta: float) -> Iterator[tuple[float, float, T
         yield start, width, u, log_w - (u * log_w).sum(-1, keepdim=True)
 
 
+def _tvo_bound(log_w: Tensor, beta: float) -> Tensor:
+    return beta * log_w.mean(-1) + (1 - beta) * ((beta * log_w).softmax(-1) * log_w).sum(-1)
+
+
+@entry(_tvo_bound)
 def tvo(log_w: Tensor, beta: float) -> Coefficients:
     """The covariance form of the gradient, with Bessel's correction."""
     K, (a, p, s) = log_w.shape[-1], log_w.new_zeros((3, *log_w.shape))
@@ -225,6 +299,7 @@ def tvo(log_w: Tensor, beta: float) -> Coefficients:
     return Coefficients(a, p, s)
 
 
+@entry(_tvo_bound)
 def tvo_twin(log_w: Tensor, beta: float) -> Coefficients:
     K, (a, p, s) = log_w.shape[-1], tvo(log_w, beta)
     for start, width, u, d in _thermodynamic(log_w, beta):
@@ -233,13 +308,4 @@ def tvo_twin(log_w: Tensor, beta: float) -> Coefficients:
     return Coefficients(a, p, torch.zeros_like(s))
 
 
-# Those that learn are in learner.py.
-COEFFICIENTS: dict[str, Callable[..., Coefficients]] = {
-    function.__name__: function
-    for functions in (
-        (vae, iwae, ciwae, piwae, dreg, stl, rws, rws_dreg, vr_iwae, vr_dreg, jvi),
-        (reinforce, vimco, ovis, vargrad, u_iwae, u_dreg, vr_vimco, tvo),
-        (ciwae_twin, jvi_twin, ovis_twin, tvo_twin),
-    )
-    for function in functions
-}
+entry(bounds)(Nvil)  # one that learns is a class

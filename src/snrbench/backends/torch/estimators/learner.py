@@ -9,13 +9,11 @@ from torch import Tensor, nn
 from snrbench.backends import learning
 from snrbench.backends.protocol import TrainingState
 from snrbench.backends.torch.adam import adam
-from snrbench.backends.torch.estimators.nvil import Nvil
+from snrbench.backends.torch.estimators.built_in import COEFFICIENTS
 from snrbench.backends.torch.models.state import slots_of, substituted
 from snrbench.core.errors import UserError
 from snrbench.core.estimators import Estimator
 from snrbench.plugins.calls import users_code
-
-LEARNERS: dict[str, type] = {"nvil": Nvil}
 
 
 def with_learner(
@@ -35,7 +33,7 @@ class Learner:
         self.label, self.features = estimator.label, features
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(learning.SEED)
-            self.module: Any = learning.constructed(estimator, LEARNERS, features, shared)
+            self.module: Any = learning.constructed(estimator, COEFFICIENTS, features, shared)
         if not isinstance(self.module, nn.Module):
             raise UserError(f"{self.label} has a loss, so it must be a torch.nn.Module")
         if not estimator.own or self.module is not estimator.own.function:
@@ -90,8 +88,8 @@ class Learner:
 
     @torch.no_grad()
     def load(self, state: TrainingState) -> None:
-        stored = state.parameters, state.first_moment, state.second_moment
-        for own, values in zip((self._tensors(), self._first, self._second), stored, strict=True):
+        parts = self._tensors(), self._first, self._second
+        for own, values in zip(parts, state.arrays, strict=True):
             for name, value in own.items():
                 value.copy_(torch.tensor(values[name]))
         self.steps = state.step

@@ -1,13 +1,13 @@
 """From a block's log weights [r, n, M, K], in float64, to coefficients and summaries."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from snrbench.backends.torch.device import may_be_dead
-from snrbench.backends.torch.estimators.built_in import COEFFICIENTS, log_rest, normalise
+from snrbench.backends.torch.estimators.built_in import BOUNDS, COEFFICIENTS, bounds, normalise
 from snrbench.backends.torch.estimators.own import own_coefficients
 from snrbench.core.estimators import Estimator
 
@@ -44,47 +44,9 @@ def coefficients(
     return (kept if M == 1 else kept.div_(M)), short
 
 
-def bounds(log_w: Tensor) -> Tensor:
-    """Each group's estimate of L_K."""
-    return log_w.logsumexp(-1) - math.log(log_w.shape[-1])
-
-
-def _renyi(log_w: Tensor, alpha: float) -> Tensor:
-    return log_w.mean(-1) if alpha == 1 else bounds((1 - alpha) * log_w) / (1 - alpha)
-
-
-def _mixed(log_w: Tensor, beta: float) -> Tensor:
-    return bounds(log_w).lerp(log_w.mean(-1), beta) if beta else bounds(log_w)
-
-
-def _jackknifed(log_w: Tensor) -> Tensor:
-    """L_{−k} is L + log(1 − v_k) + log(K / (K − 1))."""
-    K = log_w.shape[-1]
-    return bounds(log_w) - (K - 1) * (log_rest(log_w).mean(-1) + math.log(K / (K - 1)))
-
-
-def _thermodynamic(log_w: Tensor, beta: float) -> Tensor:
-    return beta * log_w.mean(-1) + (1 - beta) * ((beta * log_w).softmax(-1) * log_w).sum(-1)
-
-
-# The bound that θ climbs, for each group, where it is not L_K.
-_OTHER_BOUNDS: dict[str, Callable[..., Tensor]] = {
-    "vae": lambda log_w: log_w.mean(-1),
-    "ciwae": _mixed,
-    "piwae": lambda log_w: bounds(log_w.flatten(-2))[..., None].expand(log_w.shape[:-1]),
-    "vr_iwae": _renyi,
-    "vr_dreg": _renyi,
-    "jvi": _jackknifed,
-    "vargrad": lambda log_w: log_w.mean(-1),
-    "vr_vimco": _renyi,
-    "tvo": _thermodynamic,
-}
-
-
 def own_bounds(estimator: Estimator, log_w: Tensor) -> Tensor:
     """Each group's estimate of the estimator's own bound. For a user's estimator, that is L_K."""
-    other = None if estimator.own else _OTHER_BOUNDS.get(estimator.name)
-    return other(log_w, **estimator.options) if other else bounds(log_w)
+    return bounds(log_w) if estimator.own else BOUNDS[estimator.name](log_w, **estimator.options)
 
 
 def weight_summary(log_w: Tensor) -> Tensor:

@@ -13,7 +13,8 @@ from torch.nn.functional import logsigmoid
 
 from snrbench.backends.torch.device import is_on_host
 from snrbench.backends.torch.gradients.linear import Kept, distinct, select
-from snrbench.backends.torch.gradients.network import Network, Tensors
+from snrbench.backends.torch.gradients.network import Network
+from snrbench.backends.torch.models.state import Tensors
 from snrbench.core.models import Vae
 
 

@@ -13,10 +13,9 @@ from torch import Tensor
 
 from snrbench.backends.torch.device import may_be_dead, may_hold
 from snrbench.backends.torch.gradients.linear import Kept, distinct, select
-from snrbench.backends.torch.gradients.network import Tensors
-from snrbench.backends.torch.gradients.replicates import stacked
-from snrbench.backends.torch.models.adapter import Asked, Densities
-from snrbench.backends.torch.models.built_in import runner_of
+from snrbench.backends.torch.models.adapter import Asked
+from snrbench.backends.torch.models.module import adapter_of
+from snrbench.backends.torch.models.state import Tensors, stacked
 from snrbench.core.models import ROLES, Model
 
 
@@ -57,14 +56,14 @@ def added(theta: Tensors, phi: Tensors) -> Tensors:
 def advance_buffers(model: Model, state: Tensors, x: Tensor, eps: Tensor) -> None:
     """Change the buffers in `state` as one pass over x would, with one sample of each point."""
 
-    def run(densities: Densities, x: Tensor, eps: Tensor) -> list[Tensor]:
-        found = densities.infer(x, eps, Asked(eps, score=False))
-        densities.log_p(x, found.z, found.single, eps)
-        return [densities.buffers()[name] for name in model.buffers]
+    def run(x: Tensor, eps: Tensor) -> list[Tensor]:
+        adapter.weigh(x, eps, Asked(eps, score=False))
+        return [adapter.buffers()[name] for name in model.buffers]
 
+    adapter = adapter_of(model)
     with torch.inference_mode(False), torch.no_grad():
         inputs = replicated(state, 1), x.clone()[None], eps[:, :, :1].clone()
-        changed = runner_of(model).over_replicates("buffers", run, *inputs)
+        changed = adapter.over_replicates("buffers", run, *inputs)
     for name, (value,) in zip(model.buffers, changed, strict=True):
         state[name].copy_(value)
 
@@ -85,19 +84,19 @@ class GeneralPass:
     ):
         """`only` names the parameters to differentiate. In a stack, each has a first axis of r."""
         r, n, s, _ = eps.shape
-        self.model, self.runner, self.single = model, runner_of(model), True
+        self.model, self.adapter, self.single = model, adapter_of(model), True
         stack = is_stack(model, parameters)
         score = score and not scoring and not model.traits.no_score
         with torch.inference_mode(False), torch.set_grad_enabled(not scoring):
             self._names = [name for name in model.shapes if only is None or name in only]
             fixed = {k: parameters[k] for k in model.shapes.keys() - self._names}
-            self._over = partial(self.runner.over_replicates, fixed=fixed, stack=stack)
+            self._over = partial(self.adapter.over_replicates, fixed=fixed, stack=stack)
             own = {name: value for name, value in parameters.items() if name not in fixed}
             self.own, self.eps = replicated(own, r, stack), eps.clone()
             self.first = (eps if first is None else first)[:, :1, :1].clone()
 
-            def encode(densities: Densities, x: Tensor, first: Tensor, eps: Tensor) -> list[Tensor]:
-                found = densities.infer(x, eps, Asked(first, score, centres=scoring))
+            def encode(x: Tensor, first: Tensor, eps: Tensor) -> list[Tensor]:
+                found = self.adapter.infer(x, eps, Asked(first, score, centres=scoring))
                 self.single, self.latents = found.single, len(found.z)
                 return [found.log_q, found.score, *found.z, *found.centres]
 
@@ -121,8 +120,8 @@ class GeneralPass:
     def _decode(self, rows: Tensor, latents: Sequence[Tensor]) -> Tensor:
         self.cut = [z.detach().requires_grad_(z.requires_grad) for z in latents]
 
-        def decode(densities: Densities, x: Tensor, *rest: Tensor) -> list[Tensor]:
-            return [densities.log_p(x, rest[:-2], self.single, rest[-2])]
+        def decode(x: Tensor, *rest: Tensor) -> list[Tensor]:
+            return [self.adapter.joint(x, rest[:-2], self.single, rest[-2]).log_p]
 
         (self.log_p,) = self._over("p", decode, self.own, rows, *self.cut, self.first, self.eps)
         return self.log_p
@@ -171,7 +170,8 @@ class GeneralPass:
             terms += [(self.score, on_score)] if may_hold(on_score.any()) else []
             phi = pull_back(terms, of_phi, kept)
             rows.append(added({name: self._without_lost(g) for name, g in theta.items()}, phi))
-        return {name: stacked([row[name] for row in rows], 1) for name in self._names}
+        columns = stacked(([row[name] for name in self._names] for row in rows), 1)
+        return dict(zip(self._names, columns, strict=True))
 
     def _without_lost(self, values: Tensor) -> Tensor:
         """`values`, but zero in the replicates where every log p of this block is −∞."""

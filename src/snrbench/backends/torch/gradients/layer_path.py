@@ -13,11 +13,12 @@ from torch import Tensor
 from snrbench.backends.torch.gradients.general import GeneralPass
 from snrbench.backends.torch.gradients.layers import Catching, Caught
 from snrbench.backends.torch.gradients.linear import Kept, distinct
-from snrbench.backends.torch.gradients.network import Tensors
 from snrbench.backends.torch.gradients.paths import ForwardPass
-from snrbench.backends.torch.models.adapter import Asked, Densities, Inferred
-from snrbench.backends.torch.models.built_in import runner_of
-from snrbench.backends.torch.models.latents import generators_kept, random_state, validating
+from snrbench.backends.torch.models.adapter import Asked
+from snrbench.backends.torch.models.latents import validating
+from snrbench.backends.torch.models.module import adapter_of
+from snrbench.backends.torch.models.state import Tensors
+from snrbench.backends.torch.seeds import generators_kept, random_state
 from snrbench.core.errors import UserError
 from snrbench.core.models import Model
 from snrbench.core.streams import stream
@@ -43,24 +44,17 @@ class LayerPass:
         self._in_q = Catching(self._own, [(s, r * n), (s * r * n,), (r * n,)])
         self._in_p = Catching(self._own, [(r * s * n,), (r * s, n)])
         x, eps = x.clone(), eps.clone().flatten(0, 1)
-        asked, bind = Asked(eps[:1, :1, :1], not model.traits.no_score), runner_of(model).bind
-
-        def encode(densities: Densities) -> Inferred:
-            return densities.infer(x.expand(r, n, -1).flatten(0, 1), eps, asked)
-
-        def decode(densities: Densities) -> Tensor:
-            rows = x if x.dim() == 2 else x.repeat(1, s, 1).flatten(0, 1)
-            return densities.log_p(rows, self._cut, self._q.single, asked.first)
-
-        # The mode goes outside `bind`, so that it sees the tensors that `bind` swaps in.
+        asked, adapter = Asked(eps[:1, :1, :1], not model.traits.no_score), adapter_of(model)
+        # The modes go outside `holding`, so that they see the tensors that it swaps in.
         with validating(False), generators_kept(eps) as before:
-            with self._in_q:
-                self._q = bind(encode, parameters | self._own)
+            with self._in_q, adapter.holding(parameters | self._own):
+                self._q = adapter.infer(x.expand(r, n, -1).flatten(0, 1), eps, asked)
             self._cut = [
                 _swapped(z.detach(), s, r).requires_grad_(z.requires_grad) for z in self._q.z
             ]
-            with self._in_p:
-                self._log_p = bind(decode, parameters | self._own)
+            rows = x if x.dim() == 2 else x.repeat(1, s, 1).flatten(0, 1)
+            with self._in_p, adapter.holding(parameters | self._own):
+                self._log_p = adapter.joint(rows, self._cut, self._q.single, asked.first).log_p
             drew = not all(map(torch.equal, random_state(eps), before))
         # The general path seeds each replicate's own draws, and mends a log p of −∞.
         self.usable = not drew and bool(self._log_p.isfinite().all())

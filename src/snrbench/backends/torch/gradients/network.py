@@ -1,7 +1,6 @@
 """A tanh network with linear heads, and its backward pass written out."""
 
 from collections.abc import Iterator
-from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -16,8 +15,7 @@ from snrbench.backends.torch.gradients.linear import (
     pulled,
     select,
 )
-
-Tensors: TypeAlias = dict[str, Tensor]
+from snrbench.backends.torch.models.state import Tensors
 
 
 def _tanh_(values: Tensor) -> Tensor:

@@ -6,15 +6,16 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
+from torch import Tensor
 
 from snrbench.backends.torch.device import is_on_host, may_hold
-from snrbench.backends.torch.estimators.weights import bounds, coefficients, own_bounds
+from snrbench.backends.torch.estimators.built_in import bounds
+from snrbench.backends.torch.estimators.weights import coefficients, own_bounds
 from snrbench.backends.torch.gradients.surrogate import Draw, objectives
-from snrbench.backends.torch.models.adapter import Asked, Densities
-from snrbench.backends.torch.models.latents import seeds_from, validating
+from snrbench.backends.torch.models.adapter import Adapter, Asked
+from snrbench.backends.torch.models.latents import validating
 from snrbench.backends.torch.models.state import without_hooks, without_reentry
+from snrbench.backends.torch.seeds import seeds_from
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import ROLES, Model
 
@@ -44,7 +45,7 @@ def _with_slopes(value: Tensor, terms: Iterable[Term]) -> Tensor:
 
 def mean_bound(
     model: Model,
-    densities: Densities,
+    adapter: Adapter,
     x: Tensor,
     eps: Tensor,
     estimator: Estimator,
@@ -64,8 +65,8 @@ def mean_bound(
     # Validation waits for the device.
     with validating(False), seeds_from(seed), without_reentry():
         if not estimator.surrogate:
-            return _from_coefficients(model, densities, x, eps, estimator, shown, factors)
-        draw = Draw(densities, x, eps)
+            return _from_coefficients(model, adapter, x, eps, estimator, shown, factors)
+        draw = Draw(adapter, x, eps)
         draw.x = shown()
         *targets, log_w = objectives(model, estimator, draw)
         together = targets[0] is targets[1]
@@ -95,7 +96,7 @@ def _slopes_at(inputs: Sequence[Tensor], output: Tensor, slope: Tensor | None) -
 
 def _from_coefficients(
     model: Model,
-    densities: Densities,
+    adapter: Adapter,
     x: Tensor,
     eps: Tensor,
     estimator: Estimator,
@@ -104,7 +105,7 @@ def _from_coefficients(
 ) -> Tensor:
     (n, M, K, _), record, first = eps.shape, estimator.record, eps[:1, :1, :1]
     score = record.needs_score and not model.traits.no_score and torch.is_grad_enabled()
-    found = densities.infer(x, eps.flatten(1, 2), Asked(first, score))
+    found = adapter.infer(x, eps.flatten(1, 2), Asked(first, score))
     # log p is weighted by a for θ and by p at z. Where |p| ≤ |a|, one backward pass does both,
     # with a rescaling at z. Otherwise a may have rounded to zero, and z gets a pass of its own.
     own_pass = estimator.own is not None or (record.pools_groups and M > 1)
@@ -113,7 +114,7 @@ def _from_coefficients(
         z.view_as(z) if moves and not own_pass else z.detach().requires_grad_(moves)
         for z, moves in zip(found.z, moving, strict=True)
     ]
-    log_p = densities.log_p(x, cuts, found.single, first)
+    log_p = adapter.joint(x, cuts, found.single, first).log_p
     log_w = (log_p.detach().double() - found.log_q.detach()).view(M, K, n).permute(2, 0, 1)
     log_w = log_w.contiguous()
     terms = list[Term]()
@@ -124,7 +125,7 @@ def _from_coefficients(
         live = torch.where(
             log_p.isneginf(), log_p.argmax(), torch.arange(n * M * K, device=x.device)
         )
-        log_p = densities.log_p(x[live % n], [z[live] for z in cuts], found.single, first)
+        log_p = adapter.joint(x[live % n], [z[live] for z in cuts], found.single, first).log_p
 
     points = shown() if estimator.learns else None
     stacked, ((short,),) = coefficients([estimator], log_w[None], factors.dtype, points)
@@ -158,22 +159,3 @@ def _may_be_dead(model: Model, log_p: Tensor) -> bool:
     if model.traits.batch_p or model.points is not None or not log_p.requires_grad:
         return False  # no row can stand in for another
     return (is_on_host(log_p) or model.traits.has_zeros) and may_hold(log_p.amin() == -math.inf)
-
-
-def has_missing(batch: Any) -> bool:
-    """Whether it has a NaN. A GPU can't be asked without a wait."""
-    tensors = (one.detach() for one in tree_leaves(batch) if isinstance(one, Tensor))
-    return any(is_on_host(one) and one.sum().isnan() for one in tensors)
-
-
-def in_turn(
-    modules: Iterable[nn.Module], key: str, work: Callable[..., Sequence[Tensor]], *inputs: Tensor
-) -> list[Tensor]:
-    """`work` on each sample. Only the first moves the running statistics, as one batch would."""
-    first, *rest = zip(*inputs, strict=True)
-    results = [work(*first)]
-    after = [(one, one.clone()) for module in modules for one in module.buffers(recurse=False)]
-    results += [work(*rows) for rows in rest]
-    for buffer, value in after:
-        buffer.data.copy_(value)  # unseen by autograd, which has saved the buffer but won't read it
-    return [torch.stack(parts) for parts in zip(*results, strict=True)]

@@ -8,7 +8,7 @@ from snrbench.backends.torch.gradients.fast_gaussian import GaussianPass
 from snrbench.backends.torch.gradients.fast_vae import VaePass
 from snrbench.backends.torch.gradients.general import GeneralPass
 from snrbench.backends.torch.gradients.linear import Kept
-from snrbench.backends.torch.gradients.network import Tensors
+from snrbench.backends.torch.models.state import Tensors
 from snrbench.core.models import Model
 
 

@@ -11,13 +11,12 @@ from snrbench.backends.needs import points_at_once
 from snrbench.backends.protocol import BlockResult, Footprint, Pieces
 from snrbench.backends.torch.device import full_precision
 from snrbench.backends.torch.estimators.learner import with_learner
-from snrbench.backends.torch.estimators.need import surrogate_need
 from snrbench.backends.torch.estimators.weights import coefficients, weight_summary
 from snrbench.backends.torch.gradients import paths
 from snrbench.backends.torch.gradients.layer_path import LayerPath
 from snrbench.backends.torch.gradients.linear import PRODUCT_ADVANTAGE
 from snrbench.backends.torch.gradients.paths import ForwardPass
-from snrbench.backends.torch.gradients.surrogate import surrogate_gradients
+from snrbench.backends.torch.gradients.surrogate import surrogate_gradients, surrogate_need
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import Array, Model, Parameters
 

@@ -1,15 +1,19 @@
 """A user's surrogate objective, for what three coefficients can't express."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from snrbench.backends.needs import Need, estimate_need
+from snrbench.backends.torch.estimators.need import Sizes
 from snrbench.backends.torch.gradients.general import pull_back, replicated
 from snrbench.backends.torch.gradients.linear import Kept
-from snrbench.backends.torch.gradients.network import Tensors
-from snrbench.backends.torch.models.adapter import Asked, Densities
-from snrbench.backends.torch.models.built_in import runner_of
+from snrbench.backends.torch.models.adapter import Adapter, Asked
+from snrbench.backends.torch.models.module import adapter_of
+from snrbench.backends.torch.models.state import Tensors
 from snrbench.core.errors import UserError
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import ROLES, SHARED, Model
@@ -27,16 +31,15 @@ class LogWeights(NamedTuple):
 class Draw:
     """What a surrogate objective is given: N points, and their samples' noise [N, M, K, L]."""
 
-    def __init__(self, model: Densities, x: Tensor, noise: Tensor):
-        self._model, self._rows, self.x, self.noise = model, x, x, noise
+    def __init__(self, adapter: Adapter, x: Tensor, noise: Tensor):
+        self._adapter, self._rows, self.x, self.noise = adapter, x, x, noise
         self._given, self._first, self._log_w = noise, noise[:1, :1, :1], list[Tensor]()
 
     def log_weights(self, noise: Tensor | None = None) -> LogWeights:
         noise = self.noise if noise is None else noise
         N, M, K, _ = noise.shape
-        found = self._model.infer(self._rows, noise.flatten(1, 2), Asked(self._first))
-        log_p = self._model.log_p(self._rows, found.z, found.single, self._first)
-        total, score = log_p.double() - found.log_q, found.score.double()
+        q, p = self._adapter.weigh(self._rows, noise.flatten(1, 2), Asked(self._first))
+        total, score = p.log_p.double() - q.log_q, q.score.double()
         rows = total, total + (score - score.detach()), score
         found_weights = LogWeights(*(values.view(M, K, N).permute(2, 0, 1) for values in rows))
         if noise is self._given and not self._log_w:
@@ -50,7 +53,7 @@ class Draw:
         return self._log_w[0]
 
     def q(self) -> Any:
-        return self._model.q(self._rows)
+        return self._adapter.q(self._rows)
 
     def log_joint(self, z: Any) -> Tensor:
         """[M, K, N], for z [M, K, N, ...] as `q().sample((M, K))` gives it, or a tuple of those."""
@@ -58,7 +61,7 @@ class Draw:
         latents = [z] if single else z
         M, K, N = latents[0].shape[:3]
         rows = [latent.flatten(0, 2) for latent in latents]
-        return self._model.log_p(self._rows, rows, single, self._first).view(M, K, N)
+        return self._adapter.joint(self._rows, rows, single, self._first).log_p.view(M, K, N)
 
 
 def objectives(model: Model, estimator: Estimator, draw: Draw) -> list[Tensor]:
@@ -92,15 +95,37 @@ def surrogate_gradients(
 
     eps is [r, n, M, K, L].
     """
-    r, n, M = eps.shape[:3]
+    (r, n, M), adapter = eps.shape[:3], adapter_of(model)
 
-    def run(densities: Densities, x: Tensor, eps: Tensor) -> list[Tensor]:
-        return objectives(model, estimator, Draw(densities, x, eps))
+    def run(x: Tensor, eps: Tensor) -> list[Tensor]:
+        return objectives(model, estimator, Draw(adapter, x, eps))
 
     own, inputs = replicated(parameters, r), (x.clone().expand(r, n, -1), eps.clone())
-    *targets, log_w = runner_of(model).over_replicates(estimator, run, own, *inputs)
+    *targets, log_w = adapter.over_replicates(estimator, run, own, *inputs)
     gradients: Tensors = {}
     for role, target in zip(ROLES, targets, strict=True):
         of_role = {name: own[name] for name in model.moved_by(role)}
         gradients |= pull_back([(target, torch.full_like(target, 1 / M))], of_role, kept)
     return gradients, log_w
+
+
+def surrogate_need(model: Model, estimator: Estimator, state: Tensors, M: int, K: int) -> Need:
+    """Beyond the model's own passes, which a block's footprint has already."""
+    own, like = estimator.own, next(iter(state.values()))
+    assert own
+    n = 1 + model.traits.whole_batch  # one row has no statistics
+
+    def trial(m: int, k: int, found: list[int]) -> None:
+        sizes = Sizes(found, n)
+
+        def counted(draw: Draw, **_: float) -> Any:
+            for name in ("log_weights", "q", "log_joint"):
+                setattr(draw, name, partial(sizes.leave_out, getattr(draw, name)))
+            with sizes:
+                return run_estimator(estimator, draw)
+
+        x, eps = like.new_zeros(n, model.features), like.new_zeros(1, n, m, k, model.noise_units)
+        watched = replace(estimator, own=replace(own, function=counted))
+        surrogate_gradients(model, watched, state, x, eps, {})
+
+    return estimate_need(estimator.label, trial, M, K)

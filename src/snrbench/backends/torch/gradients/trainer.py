@@ -1,24 +1,29 @@
-"""Adam steps, on the same gradient code that the SNR jobs measure."""
+"""Adam steps, on the same gradient code that the SNR jobs measure.
 
-from collections.abc import Callable
-from itertools import chain
+Each run of a stack is a replicate that has its own parameters.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import chain, groupby
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from snrbench.backends.protocol import TrainingState
+from snrbench.backends.protocol import Choice, TrainingState
 from snrbench.backends.torch.adam import adam
 from snrbench.backends.torch.device import full_precision, is_on_host
+from snrbench.backends.torch.estimators.built_in import bounds
 from snrbench.backends.torch.estimators.learner import with_learner
-from snrbench.backends.torch.estimators.weights import bounds, coefficients
+from snrbench.backends.torch.estimators.weights import coefficients
 from snrbench.backends.torch.gradients.general import advance_buffers, replicated
-from snrbench.backends.torch.gradients.graph import Graphed, graphs_wanted
+from snrbench.backends.torch.gradients.graph import Graphed, Step, graphs_wanted
 from snrbench.backends.torch.gradients.paths import forward
 from snrbench.backends.torch.gradients.surrogate import Draw, surrogate_gradients
-from snrbench.backends.torch.models.built_in import runner_of
-from snrbench.backends.torch.models.latents import seeded, seeds_from, validating
-from snrbench.core.estimators import Estimator
+from snrbench.backends.torch.models.latents import validating
+from snrbench.backends.torch.models.module import adapter_of
+from snrbench.backends.torch.models.state import Tensors, gradient_hooks
+from snrbench.backends.torch.seeds import seeded, seeds_from
 from snrbench.core.models import Array, Model
 from snrbench.plugins.calls import users_code
 
@@ -28,77 +33,97 @@ class TorchTrainer:
         self,
         tensor: Callable[[Array], Tensor],
         model: Model,
-        state: TrainingState,
-        estimator: Estimator,
-        M: int,
-        K: int,
+        states: Sequence[TrainingState],
+        choices: Sequence[Choice],
     ):
-        self.model, self.M, self.K = model, M, K
-        self.estimator = with_learner(estimator, model.features, tensor(np.zeros(())))
-        if state.estimator:
-            self.estimator.learner.load(state.estimator)
-        self.parameters, self.first, self.second = (
-            {name: tensor(part[name]).contiguous() for name in model.shapes}
-            for part in (state.parameters, state.first_moment, state.second_moment)
-        )
-        self.buffers = {
-            k: tensor(state.parameters[k]) for k in model.buffers if k in state.parameters
-        }
-        self._state, self._score = self.parameters | self.buffers, estimator.record.needs_score
-        self.steps, self._rate = state.step, 0.0
-        self._adam = [list(part.values()) for part in (self.parameters, self.first, self.second)]
-        # Adam's kernel takes its step count, and a graph its rate, in float32.
-        self._count, self._graph_rate = (tensor(np.zeros(())).float() for _ in range(2))
-        self._graphed = None
+        self.model, self._tensor, self._steps = model, tensor, states[0].step
+        self.estimator = with_learner(choices[0].estimator, model.features, tensor(np.zeros(())))
+        if states[0].estimator:
+            self.estimator.learner.load(states[0].estimator)
+        choices = [choices[0]._replace(estimator=self.estimator), *choices[1:]]
+        # Neighbours with the same choice share the work on their coefficients.
+        self._alike = [(choice, len([*some])) for choice, some in groupby(choices)]
+        self._score = any(one.estimator.record.needs_score for one in choices)
+        # The parameters with any buffers, and Adam's two moments. Each has a first axis of runs.
+        names = [name for name in (*model.shapes, *model.buffers) if name in states[0].parameters]
+        self._parts = [
+            {
+                k: tensor(np.stack([one[k] for one in part])).contiguous()
+                for k in names
+                if k in part[0]
+            }
+            for part in zip(*(one.arrays for one in states), strict=True)
+        ]
+        self._adam = [[part[name] for name in model.shapes] for part in self._parts]
+        # A lone run's pass does without that axis, since plain matrices have faster kernels.
+        self._state = {name: value.squeeze(0) for name, value in self._parts[0].items()}
+        self._count, self._rates = tensor(np.zeros(())).float(), tensor(np.zeros(len(states)))
+        self._last_rates: Sequence[float] = ()
+        self._step: Step = self._update
         # A user's code may wait for the device or draw random numbers, which a graph can't replay.
-        replayable = not (model.runs_users_code(estimator) or estimator.learns)
+        replayable = not (model.runs_users_code(self.estimator) or self.estimator.learns)
         if self._count.is_cuda and graphs_wanted() and replayable:
-            self._graphed = Graphed(self._update, list(chain(*self._adam)))
+            self._step = Graphed(self._update, [*chain(*self._adam)])
 
     @torch.inference_mode()
     @full_precision()
     def step(
-        self, x: Tensor, eps: Tensor, learning_rate: float, seed: int = 0
+        self, x: Sequence[Tensor], eps: Sequence[Tensor], rates: Sequence[float], seed: int = 0
     ) -> tuple[Tensor, Tensor]:
-        self.steps, self._rate = self.steps + 1, -learning_rate  # negative, to climb
-        self._count.fill_(self.steps)
-        if self._graphed is None:
-            with seeds_from(None if is_on_host(eps) else seed):
-                return self._update(x, eps)
-        self._graph_rate.fill_(self._rate)
-        return self._graphed(x, eps)
+        self._steps += 1
+        self._count.fill_(self._steps)
+        if rates != self._last_rates:
+            self._last_rates = rates
+            for held, rate in zip(self._rates, rates, strict=True):
+                held.fill_(rate)  # a copy from the host would wait for the device
+        with seeds_from(None if is_on_host(self._count) else seed):
+            return self._step(torch.stack([*x]) if x[1:] else x[0], _joined(eps))
 
     def _update(self, x: Tensor, eps: Tensor) -> tuple[Tensor, Tensor]:
-        groups = self.M, self.K
+        groups = self._alike[0][0][1:]  # M and K, for what only a lone run has
         if self.estimator.surrogate:
-            parts, log_w = surrogate_gradients(
+            gradients, log_w = surrogate_gradients(
                 self.model, self.estimator, self._state, x, eps.unflatten(2, groups), {}
             )
-            short = torch.zeros_like(log_w[0, ..., 0], dtype=torch.bool)
-            share = log_w.new_ones(())
+            bound, short = bounds(log_w).mean(2).sum(1), log_w.new_zeros(1)
         else:
             one_pass = forward(self.model, self._state, x, eps, score=self._score)
-            log_w = one_pass.log_w.unflatten(-1, groups)
-            found, ((short,),) = coefficients([self.estimator], log_w, eps.dtype, x)
-            share = 1 - short.double().mean()
-            a, p, s = found.div_(share)
-            parts = one_pass.contract(a, p, s, {})
-
+            log_w = one_pass.log_w
+            parts = log_w.split([count for _, count in self._alike])
+            each = (
+                _weighed(one, some, x) for (one, _), some in zip(self._alike, parts, strict=True)
+            )
+            a, p, s, bound, short = map(_joined, zip(*each, strict=True))
+            gradients = one_pass.contract(a, p, s, {})
         if self.estimator.learns:  # only now, so that its gradient didn't depend on these samples
-            self._learn(x, eps, log_w)
-        if self.buffers:
+            self._learn(x, eps.unflatten(2, groups), log_w.view(1, -1, *groups))
+        if self.model.buffers:
             advance_buffers(self.model, self._state, x, eps)
+        if self.model.traits.hooked:
+            self._apply_hooks(gradients, len(x))
+        self._climb([gradients[name] for name in self.model.shapes])
+        return bound, short
+
+    def _climb(self, gradients: list[Tensor]) -> None:
         values, first, second = self._adam
-        parts = {name: parts[name].reshape(v.shape) for name, v in self.parameters.items()}
-        for name, hook in runner_of(self.model).hooks:  # each expects the gradient of a mean loss
-            with users_code(f"the hook on {name}"):
-                if (changed := hook(parts[name] / -len(x))) is not None:
-                    parts[name] = (changed * -len(x)).to(x)
-        gradients = [part.contiguous() for part in parts.values()]
-        rate = self._rate if self._graphed is None else self._graph_rate
-        adam(values, gradients, first, second, self._count, rate)
-        bound = bounds(log_w[0]).masked_fill_(short, 0).sum() / (share * self.M)
-        return bound, short.sum(dtype=torch.float64)
+        gradients = [
+            g.reshape(v.shape).contiguous() for g, v in zip(gradients, values, strict=True)
+        ]
+        if len(self._rates) == 1 and not isinstance(self._step, Graphed):
+            adam(values, gradients, first, second, self._count, -self._last_rates[0])
+            return
+        # Adam's kernel takes one rate. So it gives the step for a rate of 1, which is then scaled.
+        adam(changes := [*map(torch.zeros_like, values)], gradients, first, second, self._count, -1)
+        for value, change in zip(values, changes, strict=True):
+            value.addcmul_(change, self._rates.view(-1, *[1] * (value.dim() - 1)))
+
+    def _apply_hooks(self, gradients: Tensors, points: int) -> None:
+        """A parameter's hook expects the gradient of a mean loss."""
+        for name, shape in self.model.shapes.items():
+            for hook in gradient_hooks(self.model.adapter.copies.originals[name]).values():
+                with users_code(f"the hook on {name}"):
+                    if (changed := hook(gradients[name].reshape(shape) / -points)) is not None:
+                        gradients[name] = (changed * -points).to(self._rates)
 
     @torch.inference_mode(False)
     def _learn(self, x: Tensor, eps: Tensor, log_w: Tensor) -> None:
@@ -107,14 +132,30 @@ class TorchTrainer:
             if not self.estimator.surrogate:
                 learner.learn(*learner.inputs(log_w, x))
                 return
-            inputs = x.clone(), eps[0].unflatten(1, (self.M, self.K)).clone()
-            own = {name: value[0] for name, value in replicated(self._state, 1).items()}
-            runner_of(self.model).bind(lambda model: learner.learn(Draw(model, *inputs)), own)
+            adapter, own = adapter_of(self.model), replicated(self._state, 1)
+            with adapter.holding({name: value[0] for name, value in own.items()}):
+                learner.learn(Draw(adapter, x.clone(), eps[0].clone()))
 
-    def state(self) -> TrainingState:
-        parameters, first, second = (
-            {name: value.cpu().numpy().copy() for name, value in part.items()}
-            for part in (self._state, self.first, self.second)
-        )
+    def states(self) -> list[TrainingState]:
+        parts = [{name: one.cpu().numpy() for name, one in part.items()} for part in self._parts]
         own = self.estimator.learner.state() if self.estimator.learns else None
-        return TrainingState(parameters, first, second, self.steps, own)
+
+        def of_run(i: int) -> TrainingState:
+            values, first, second = ({k: np.array(v[i]) for k, v in one.items()} for one in parts)
+            return TrainingState(values, first, second, self._steps, own)
+
+        return [*map(of_run, range(len(self._rates)))]
+
+
+def _joined(parts: Sequence[Tensor]) -> Tensor:
+    return torch.cat([*parts]) if parts[1:] else parts[0]
+
+
+def _weighed(choice: Choice, log_w: Tensor, x: Tensor) -> tuple[Tensor, ...]:
+    """For runs with one choice: a, p and s, the summed bound and the number of short groups."""
+    log_w = log_w.unflatten(-1, (choice.M, choice.K))
+    found, short = coefficients([choice.estimator], log_w, x.dtype, x)
+    left_out = short.sum((1, 2, 3), dtype=torch.float64)
+    share = 1 - left_out / short.shape[1:].numel()
+    bound = bounds(log_w).masked_fill_(short[:, 0], 0).sum((1, 2)) / (share * choice.M)
+    return *found.div_(share.view(-1, 1, 1, 1)), bound, left_out

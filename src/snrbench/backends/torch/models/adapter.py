@@ -1,29 +1,21 @@
-"""Sampling and scoring a model that is given as `q(x)` and `log_joint(x, z)`.
+"""How a model runs: from a batch and noise to the log weights and their parts.
 
-The model sees flat batches, as an ordinary module expects: a row for each sample of each point.
-Where that would change its batch statistics or its dropout, it sees one sample at a time.
+module.py has the adapter of an `nn.Module`, and pyro/adapter.py that of a Pyro program.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Self
 
-from torch import Tensor
-from torch.distributions import Distribution
+from torch import Tensor, nn
 
-from snrbench.backends.torch.gradients.network import Tensors
-from snrbench.backends.torch.models.latents import (
-    Axes,
-    LatentSampler,
-    centre,
-    random_state,
-    seeded,
-    set_random_state,
-)
-from snrbench.core.errors import UserError
+from snrbench.backends.live import require_form
+from snrbench.backends.torch.models.copies import Copies, Work
+from snrbench.backends.torch.models.latents import LatentSampler, validating
+from snrbench.backends.torch.models.state import Tensors, stacked
 from snrbench.core.models import Traits
-from snrbench.plugins.calls import check_log_density, check_rows
 
 
 class Asked(NamedTuple):
@@ -52,122 +44,124 @@ class Inferred(NamedTuple):
     def tensors(self) -> list[Tensor]:
         return [self.log_q, self.score, *self.z, *self.centres, *self.drawn]
 
-    def holding(self, tensors: Iterable[Tensor]) -> "Inferred":
-        """With others in place of `tensors`."""
+    def with_tensors(self, tensors: Iterable[Tensor]) -> "Inferred":
         log_q, score = islice(rest := iter(tensors), 2)
         z, centres, drawn = ([*islice(rest, len(v))] for v in (self.z, self.centres, self.drawn))
         return Inferred(log_q, score, z, self.single, self.sampler, centres, drawn)
 
 
-class Densities(Protocol):
-    """A model at given parameters, as the general path runs it. x is [n, features]."""
+class Joint(NamedTuple):
+    """log p(x, z) for each row, and its two parts if the model gives them."""
 
-    def buffers(self) -> Tensors:
-        """Its own copies, as running it has left them."""
+    log_p: Tensor
+    likelihood: Tensor | None = None  # log p(x|z)
+    prior: Tensor | None = None  # log p(z)
 
-    def q(self, x: Tensor) -> Any: ...
+
+@dataclass(eq=False, kw_only=True)
+class Adapter:
+    """`snrbench.loss` runs the model as it is. Other callers run it while `holding` copies."""
+
+    modules: Mapping[str, nn.Module]  # all of the model's
+    traits: Traits = field(default_factory=Traits)
+    copies: Copies | None = None
+
+    def weigh(self, x: Tensor, eps: Tensor, asked: Asked) -> tuple[Inferred, Joint]:
+        """The parts of the log weights, for x [n, features] and the noise eps [n, s, L].
+
+        A caller that cuts the gradient at z calls the two halves itself.
+        """
+        q = self.infer(x, eps, asked)
+        return q, self.joint(x, q.z, q.single, asked.first)
 
     def infer(self, x: Tensor, eps: Tensor, asked: Asked) -> Inferred:
-        """Sample q from the noise eps [n, s, L]."""
+        found = self._infer(x, eps.transpose(0, 1), asked)
+        if self.copies is None:  # a caller's model may have changed since it was checked
+            require_form(self.traits, found.sampler.form)
+        return found
 
-    def log_p(self, x: Tensor, z: Sequence[Tensor], single: bool, first: Tensor) -> Tensor:
-        """log p(x, z) for each of the latents' s·n rows."""
-
-
-EachSample = Callable[..., Sequence[Tensor]]
-
-
-def by_sample(
-    each_sample: EachSample, eps: Tensor, infer: Callable[[Tensor], Inferred]
-) -> Inferred:
-    """`infer` on the noise [1, n, L] of each sample in eps [s, n, L]."""
-    last: list[Inferred] = []
-
-    def one(noise: Tensor) -> list[Tensor]:
-        last[:] = [infer(noise[None])]
-        return last[0].tensors
-
-    found = each_sample("q", one, eps)
-    return last[0].holding(values.flatten(0, 1) for values in found)
-
-
-class Plain:
-    """The `Densities` of a subclass's `q` and `log_joint`."""
-
-    traits, has_rows = Traits(), True  # without data, q's batch shape has no rows
-    each_sample: EachSample
-
-    def buffers(self) -> Tensors:
-        return {}
+    def joint(self, x: Tensor, z: Sequence[Tensor], single: bool, first: Tensor) -> Joint:
+        """For each of the latents' s·n rows."""
+        terms = self._log_p(x, z, single, first)
+        return Joint(terms[0] + terms[1], *terms) if terms[1:] else Joint(terms[0])
 
     def q(self, x: Tensor) -> Any:
-        """A distribution, or a tuple of them. A later one may be a function of the latents."""
+        """q as the model gives it, for a surrogate objective."""
         raise NotImplementedError
 
-    def log_joint(self, x: Tensor, z: Any) -> Tensor:
+    def _infer(self, x: Tensor, eps: Tensor, asked: Asked) -> Inferred:
+        """Sample q from the noise eps [s, n, L]."""
         raise NotImplementedError
 
-    def infer(self, x: Tensor, eps: Tensor, asked: Asked) -> Inferred:
-        eps = eps.transpose(0, 1)
-        with seeded(asked.first, "q") if self.traits.random_q else nullcontext():
-            found = self.q(x)
-        if isinstance(found, tuple | list) and any(map(_is_function, found)) and len(eps) > 1:
-            # A layer that depends on a sample needs a row of x for each.
-            if self.traits.random_q or self.traits.batch_q:
-                return by_sample(self.each_sample, eps, lambda one: self._draw(found, one, asked))
-            found, eps = self.q(x.repeat(len(eps), 1)), eps.flatten(0, 1)[None]
-        return self._draw(found, eps, asked)
+    def _log_p(
+        self, x: Tensor, z: Sequence[Tensor], single: bool, first: Tensor
+    ) -> Sequence[Tensor]:
+        """The likelihood and the prior, or log p(x, z) alone."""
+        raise NotImplementedError
 
-    def _draw(self, found: Any, eps: Tensor, asked: Asked) -> Inferred:
-        single = not isinstance(found, tuple | list)
-        sampler, latents, means = LatentSampler(eps, asked.given), list[Tensor](), []
-        log_q = score = eps.new_zeros(())
-        for layer in [found] if single else found:
-            q, held = self._distributions(layer, latents, eps, asked.score)
-            if not isinstance(q, Distribution):
-                raise UserError(
-                    f"q must return a torch.distributions object, or a tuple of them, not a "
-                    f"{type(q).__name__}. For a mean and a scale, return Normal(mean, scale)"
-                )
-            has_rows = self.has_rows or _is_function(layer)
-            if has_rows:
-                check_rows(q.batch_shape, q.event_shape, eps.shape[1])
-            steps = sampler.steps(q, axes := Axes(eps.shape[: 1 if has_rows else 2]))
-            moving, fixed = (
-                axes.by_row(values, sampler.count).sum(1)
-                for values in sampler.log_probs(q, held, steps)
-            )
-            log_q, score = log_q + moving, score + fixed
-            latents.append(steps[-1].flatten(0, 1))
-            if asked.centres:
-                means.append(axes.by_row(centre(q, steps[-1], axes), sampler.count).to(eps.dtype))
-        return Inferred(
-            log_q, score, latents, single, sampler, means, sampler.drawn if asked.drawn else []
-        )
+    def _reading(self, tensors: Tensors) -> AbstractContextManager[Any]:
+        """Within this, the model reads `tensors` in place of its own."""
+        raise NotImplementedError
 
-    def _distributions(
-        self, layer: Any, latents: list[Tensor], eps: Tensor, score: bool
-    ) -> list[Any]:
-        """The layer's distribution, and for the `score` the same with the latents held fixed."""
-        if not _is_function(layer):
-            return [layer, layer if score else None]
-        before = random_state(eps) if self.traits.random_q else None
-        q = layer(*latents)
-        if score and before is not None:  # both must have one dropout mask
-            set_random_state(eps, before)
-        return [q, layer(*(z.detach() for z in latents)) if score else None]
+    @contextmanager
+    def holding(self, values: Tensors) -> Iterator[None]:
+        """Run on `values`, and on the `copies` for any tensor that they lack."""
+        assert self.copies
+        with self.copies.in_use(self.modules, values) as tensors, self._reading(tensors):
+            yield
 
-    def log_p(self, x: Tensor, z: Sequence[Tensor], single: bool, first: Tensor) -> Tensor:
-        def at(rows: Tensor, *latents: Tensor) -> Tensor:
-            log_p = self.log_joint(rows, latents[0] if single else latents)
-            check_log_density(log_p.shape if isinstance(log_p, Tensor) else None, len(rows))
-            return log_p
+    def over_replicates(
+        self,
+        key: object,
+        work: Work,
+        own: Tensors,
+        *inputs: Tensor,
+        fixed: Tensors | None = None,
+        stack: bool = False,
+    ) -> Sequence[Tensor]:
+        """`work(*inputs)` for each replicate, `holding` its `own` values and the `fixed` ones.
 
-        if not self.traits.batch_p:
-            return at(x.repeat(len(z[0]) // len(x), 1), *z)
-        samples = (latent.unflatten(0, (-1, len(x))) for latent in z)
-        return self.each_sample("p", lambda *one: [at(x, *one)], *samples)[0].flatten()
+        The other tensors have a first axis of replicates. `key` names the work.
+        """
 
+        def one(parameters: Tensors, *rows: Tensor) -> Sequence[Tensor]:
+            with self.holding(parameters | (fixed or {})):
+                return work(*rows)
 
-def _is_function(layer: Any) -> bool:
-    return callable(layer) and not isinstance(layer, Distribution)  # Pyro's can be called
+        assert self.copies
+        with validating(False):
+            return self.copies.each_replicate(key, one, own, inputs, stack)
+
+    def buffers(self) -> Tensors:
+        """While `holding`: the copies of those that change, as running has left them."""
+        assert self.copies
+        return self.copies.buffers
+
+    def released(self) -> Self:
+        """Without the model and its tensors, so that remembering this doesn't keep them alive."""
+        return replace(self, modules={}, copies=None)
+
+    def _each_sample(self, key: str, work: Work, *inputs: Tensor) -> Sequence[Tensor]:
+        """`work` on each slice of the inputs' first axis. `key` names the work."""
+        if self.copies:
+            return self.copies.each_sample(key, work, inputs, self._reading)
+        # Only the first sample moves the running statistics, as one batch would.
+        first, *rest = zip(*inputs, strict=True)
+        results = [work(*first)]
+        own = (one for module in self.modules.values() for one in module.buffers(recurse=False))
+        after = [(one, one.clone()) for one in own]
+        results += [work(*rows) for rows in rest]
+        for buffer, value in after:
+            buffer.data.copy_(value)  # unseen by autograd, which has saved it but won't read it
+        return stacked(results)
+
+    def _by_sample(self, eps: Tensor, infer: Callable[[Tensor], Inferred]) -> Inferred:
+        """`infer` on the noise [1, n, L] of each sample in eps [s, n, L]."""
+        last: list[Inferred] = []
+
+        def one(noise: Tensor) -> list[Tensor]:
+            last[:] = [infer(noise[None])]
+            return last[0].tensors
+
+        found = self._each_sample("q", one, eps)
+        return last[0].with_tensors(values.flatten(0, 1) for values in found)

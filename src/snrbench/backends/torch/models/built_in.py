@@ -1,119 +1,140 @@
-"""Each model family's densities, as the general path runs them.
+"""The built-in models, written as a user would write them. core/models.py describes each.
 
-A family with a fast path needs them too, for a user's surrogate objective.
+Each is also an example, and works in any call: `snrbench.loss(Vae(784), x)`.
 """
 
-import math
-from collections.abc import Callable
-from functools import cache, partial
-from operator import attrgetter
+from collections.abc import Sequence
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.distributions import Bernoulli, Normal, OneHotCategorical
-from torch.nn.functional import linear
-
-from snrbench.backends.torch.gradients.network import Network, Tensors
-from snrbench.backends.torch.gradients.replicates import Runner
-from snrbench.backends.torch.models.adapter import Densities, Plain
-from snrbench.core.models import Gaussian, Gmm, Model, Sbn, Vae
 
 
-def _standard(z: Tensor, mean: Tensor | None = None) -> Tensor:
-    gap = z if mean is None else z - mean
-    return -(gap.square().sum(-1) + gap.shape[-1] * math.log(2 * math.pi)) / 2
+def _unit_normal(mean: Tensor) -> Normal:
+    return Normal(mean, mean.new_ones(()))
 
 
-class PlainGaussian(Plain):
-    def __init__(self, model: Gaussian, parameters: Tensors):
-        self.scale, self.parameters = model.variance**0.5, parameters
+class Gaussian(nn.Module):
+    def __init__(self, features: int, variance: float = 2 / 3):
+        super().__init__()
+        self.mu, self.b = (nn.Parameter(torch.zeros(features)) for _ in range(2))
+        self.A, self.scale = nn.Parameter(torch.eye(features) / 2), variance**0.5
 
     def q(self, x: Tensor) -> Normal:
-        loc = linear(x, self.parameters["A"], self.parameters["b"])
-        return Normal(loc, loc.new_full((), self.scale))
+        return Normal(nn.functional.linear(x, self.A, self.b), x.new_full((), self.scale))
 
-    def log_joint(self, x: Tensor, z: Tensor) -> Tensor:
-        return _standard(z, self.parameters["mu"]) + _standard(x, z)
+    def p_z(self, x: Tensor) -> Normal:
+        return _unit_normal(self.mu.expand_as(x))
 
-
-class PlainVae(Plain):
-    def __init__(self, model: Vae, parameters: Tensors):
-        self.model, self.parameters = model, parameters
-
-    def _network(self, name: str, inputs: Tensor) -> Network:
-        widths = self.model.top_hidden if name.endswith("top") else self.model.hidden
-        return Network(self.parameters, name, len(widths), inputs)
-
-    def _normal(self, name: str, inputs: Tensor) -> Normal:
-        network = self._network(name, inputs)
-        return Normal(network.output("loc"), network.output("log_scale").exp())
-
-    def q(self, x: Tensor) -> Any:
-        lower = self._normal("encoder", x)
-        return (lower, partial(self._normal, "encoder_top")) if self.model.top_latent else lower
-
-    def log_joint(self, x: Tensor, z: Any) -> Tensor:
-        if self.model.top_latent:
-            z, top = z
-            prior = self._normal("decoder_top", top).log_prob(z).sum(-1) + _standard(top)
-        else:
-            prior = _standard(z)
-        decoder = self._network("decoder", z)
-        if self.model.likelihood == "bernoulli":
-            return prior + Bernoulli(logits=decoder.output("logits")).log_prob(x).sum(-1)
-        scale = self.parameters["decoder.log_scale"].exp()
-        return prior + Normal(decoder.output("loc"), scale).log_prob(x).sum(-1)
+    def p_x(self, x: Tensor, z: Tensor) -> Normal:
+        return _unit_normal(z)
 
 
-class PlainGmm(Plain):
-    """z is one-hot, so that a relaxation of it also has a log density."""
+class _Component(OneHotCategorical):
+    def log_prob(self, value: Tensor) -> Tensor:
+        """Linear in the value, so that a relaxation of a one-hot z also has a density."""
+        return (value * self.logits).sum(-1)
 
-    def __init__(self, model: Gmm, parameters: Tensors):
-        self.parameters = parameters
+
+class Gmm(nn.Module):
+    def __init__(self, features: int = 2, components: int = 3):
+        super().__init__()
+        self.logits, self.b = (nn.Parameter(torch.zeros(components)) for _ in range(2))
+        self.means, self.A = (nn.Parameter(torch.randn(components, features)) for _ in range(2))
 
     def q(self, x: Tensor) -> OneHotCategorical:
-        return OneHotCategorical(logits=linear(x, self.parameters["A"], self.parameters["b"]))
+        return OneHotCategorical(logits=nn.functional.linear(x, self.A, self.b))
 
-    def log_joint(self, x: Tensor, z: Tensor) -> Tensor:
-        prior = z @ self.parameters["logits"].log_softmax(-1)
-        return prior + _standard(x, z @ self.parameters["means"])
+    def p_z(self, x: Tensor) -> OneHotCategorical:
+        return _Component(logits=self.logits)
+
+    def p_x(self, x: Tensor, z: Tensor) -> Normal:
+        return _unit_normal(z @ self.means)
 
 
-class PlainSbn(Plain):
-    def __init__(self, model: Sbn, parameters: Tensors):
-        self.depth, self.parameters = len(model.layers), parameters
+class _Network(nn.ModuleDict):
+    """tanh layers named 0, 1, …, and then a linear head for each name in `heads`."""
 
-    def _layer(self, name: str, *inputs: Tensor) -> Bernoulli:
-        weight, bias = self.parameters[f"{name}.weight"], self.parameters[f"{name}.bias"]
-        return Bernoulli(logits=linear(inputs[-1], weight, bias))
+    def __init__(self, widths: Sequence[int], *heads: str):
+        *hidden, last = pairwise(widths)
+        sizes = {str(i): pair for i, pair in enumerate(hidden)} | dict.fromkeys(heads, last)
+        super().__init__({name: nn.Linear(*pair) for name, pair in sizes.items()})
+        self.depth, self.heads = len(hidden), heads
+
+    def forward(self, values: Tensor) -> list[Tensor]:
+        for i in range(self.depth):
+            values = self[str(i)](values).tanh()
+        return [self[head](values) for head in self.heads]
+
+
+def _normal(network: _Network, inputs: Tensor) -> Normal:
+    loc, log_scale = network(inputs)
+    return Normal(loc, log_scale.exp())
+
+
+class Vae(nn.Module):
+    def __init__(
+        self,
+        features: int,
+        latent: int = 50,
+        hidden: Sequence[int] = (200, 200),
+        top_latent: int = 0,
+        top_hidden: Sequence[int] = (),
+        likelihood: str = "bernoulli",
+    ):
+        super().__init__()
+        self.latent, self.top_latent, self.binary = latent, top_latent, likelihood == "bernoulli"
+        lower, upper = [features, *hidden, latent], [latent, *top_hidden, top_latent]
+        self.encoder = _Network(lower, "loc", "log_scale")
+        if top_latent:
+            self.encoder_top = _Network(upper, "loc", "log_scale")
+            self.decoder_top = _Network(upper[::-1], "loc", "log_scale")
+        self.decoder = _Network(lower[::-1], "logits" if self.binary else "loc")
+        if not self.binary:
+            self.decoder.log_scale = nn.Parameter(torch.zeros(features))
 
     def q(self, x: Tensor) -> Any:
-        above = (partial(self._layer, f"encoder.{i}") for i in range(1, self.depth))
-        first = self._layer("encoder.0", x)
-        return (first, *above) if self.depth > 1 else first
+        lower = _normal(self.encoder, x)
+        return (lower, partial(_normal, self.encoder_top)) if self.top_latent else lower
 
-    def log_joint(self, x: Tensor, z: Any) -> Tensor:
-        chain = [x, *z] if self.depth > 1 else [x, z]
-        terms = [self._layer(f"decoder.{i}", chain[i + 1]) for i in range(self.depth)]
-        terms.append(Bernoulli(logits=self.parameters["prior.logits"]))
-        log_probs = [p.log_prob(values).sum(-1) for p, values in zip(terms, chain, strict=True)]
-        return torch.stack(log_probs).sum(0)
+    def p_z(self, x: Tensor) -> Any:
+        top = _unit_normal(x.new_zeros(len(x), self.top_latent or self.latent))
+        return (partial(_normal, self.decoder_top), top) if self.top_latent else top
 
-
-@cache
-def _built_in(densities: Callable[[Any, Tensors], Densities], model: Model) -> Runner:
-    return Runner(lambda work, parameters: work(densities(model, parameters)))
+    def p_x(self, x: Tensor, z: Any) -> Bernoulli | Normal:
+        (output,) = self.decoder(z[0] if self.top_latent else z)
+        if self.binary:
+            return Bernoulli(logits=output)
+        return Normal(output, self.decoder.log_scale.exp())  # type: ignore[operator]
 
 
-RUNNERS: dict[str, Callable[[Any], Runner]] = {
-    "gaussian": partial(_built_in, PlainGaussian),
-    "vae": partial(_built_in, PlainVae),
-    "gmm": partial(_built_in, PlainGmm),
-    "sbn": partial(_built_in, PlainSbn),
-    "own": attrgetter("runner"),
-}
+class Sbn(nn.Module):
+    def __init__(self, features: int, layers: Sequence[int] = (200,)):
+        super().__init__()
+        steps = [*pairwise([features, *layers])]
+        self.encoder = nn.ModuleList(nn.Linear(below, above) for below, above in steps)
+        self.decoder = nn.ModuleList(nn.Linear(above, below) for below, above in steps)
+        self.prior = nn.ParameterDict({"logits": torch.zeros(layers[-1])})
+
+    def q(self, x: Tensor) -> Any:
+        first, *above = self.encoder
+        lowest = Bernoulli(logits=first(x))
+        return (lowest, *(partial(_given, one, -1) for one in above)) if above else lowest
+
+    def p_z(self, x: Tensor) -> Any:
+        # Layer i's function gets all the other layers, in which layer i + 1 has the place i.
+        below = [partial(_given, one, i) for i, one in enumerate([*self.decoder][1:])]
+        return *below, Bernoulli(logits=self.prior["logits"])
+
+    def p_x(self, x: Tensor, z: Any) -> Bernoulli:
+        return Bernoulli(logits=self.decoder[0](z[0] if len(self.decoder) > 1 else z))
 
 
-def runner_of(model: Model) -> Runner:
-    return RUNNERS[model.family](model)
+def _given(layer: nn.Module, place: int, *latents: Tensor) -> Bernoulli:
+    return Bernoulli(logits=layer(latents[place]))
+
+
+MODELS = {"gaussian": Gaussian, "gmm": Gmm, "vae": Vae, "sbn": Sbn}

@@ -1,18 +1,21 @@
-"""A caller's own model and batch, as they are in a training loop."""
+"""A model and a batch, in the forms that a user's own code has them."""
 
 import sys
 from collections.abc import Mapping
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torch.utils._pytree import tree_leaves
 
 from snrbench.backends.own_model import stored_name
-from snrbench.core.batches import as_arrays, is_text, map_arrays
+from snrbench.backends.torch.device import is_on_host
+from snrbench.core.batches import Layout, as_arrays, is_text, map_arrays
 from snrbench.core.errors import UserError
+from snrbench.core.models import Array
 
 
 def unwrapped(model: Any) -> Any:
@@ -58,3 +61,32 @@ def live_batch(x: Any, like: Tensor) -> Any:
         return live_batch(torch.tensor(array), like)
 
     return map_arrays(converted, as_arrays(x))
+
+
+def has_missing(batch: Any) -> bool:
+    """Whether it has a NaN. A GPU can't be asked without a wait."""
+    tensors = (one.detach() for one in tree_leaves(batch) if isinstance(one, Tensor))
+    return any(is_on_host(one) and one.sum().isnan() for one in tensors)
+
+
+def unpacked(layout: Layout, x: Tensor) -> Any:
+    return layout.unpack(
+        x,
+        lambda values, shape: values.reshape(shape).contiguous(),
+        lambda values, dtype: values.to(getattr(torch, dtype)),
+        _texts_at,
+    )
+
+
+def rows_of(batch: Any, rows: Tensor) -> Any:
+    def some(_: str, values: Any) -> Any:
+        if isinstance(values, Tensor):
+            return values.index_select(0, rows)
+        return _texts_at(np.array(values), rows)
+
+    return map_arrays(some, batch)
+
+
+def _texts_at(texts: Array, rows: Tensor) -> list[Any]:
+    """As a list, which is how a DataLoader gives them."""
+    return list(texts[rows.tolist()].tolist())

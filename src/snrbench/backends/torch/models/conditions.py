@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch import distributions as td
 
+from snrbench.backends.checks.inspector import Change
 from snrbench.backends.own_model import TRIAL_ROWS
-from snrbench.backends.protocol import Change
 from snrbench.backends.torch.models.latents import Latent, LatentSampler
 from snrbench.backends.torch.models.transforms import log_shrink, unfolded
 from snrbench.core.models import Array

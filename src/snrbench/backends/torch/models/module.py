@@ -1,131 +1,160 @@
-"""A user's `nn.Module`, with its members q and log_joint."""
+"""The adapter of an `nn.Module` that has `q`, and either `log_joint` or `p_z` and `p_x`.
 
-import pickle
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
-from functools import partial
-from pathlib import Path
-from typing import Any
+The model sees flat batches, as an ordinary module expects: a row for each sample of each point.
+Where that would change its batch statistics or its dropout, it sees one sample at a time.
+"""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any, Self
 
 import torch
-from torch import Tensor, nn
-from torch.nn.parameter import is_lazy
+from torch import Tensor
+from torch.distributions import Distribution
 
-from snrbench.backends.own_model import METHODS_NEEDED, TRIAL_ROWS, role_value, stored_name
-from snrbench.backends.torch.gradients.network import Tensors
-from snrbench.backends.torch.models.adapter import Asked, EachSample, Plain
-from snrbench.backends.torch.models.callers import state_of, tensor_like
-from snrbench.backends.torch.models.inspector import TorchInspector, unpacked
-from snrbench.backends.torch.models.latents import validating
-from snrbench.backends.torch.models.state import evaluation, modules_kept, slots_of, substituted
+from snrbench.backends.own_model import built_in, stored_name
+from snrbench.backends.torch.models.adapter import Adapter, Asked, Inferred
+from snrbench.backends.torch.models.built_in import MODELS
+from snrbench.backends.torch.models.callers import rows_of, state_of, unpacked
+from snrbench.backends.torch.models.copies import Copies
+from snrbench.backends.torch.models.latents import Axes, LatentSampler, centre
+from snrbench.backends.torch.models.state import Slot, Tensors, slots_of, substituted
+from snrbench.backends.torch.seeds import random_state, seeded, set_random_state
 from snrbench.core.batches import Layout
 from snrbench.core.errors import UserError
-from snrbench.core.models import Array, Traits
-from snrbench.data import Data
-from snrbench.plugins.calls import users_code
+from snrbench.core.models import Model
+from snrbench.plugins.calls import (
+    check_log_density,
+    check_rows,
+    has_log_joint,
+    is_function,
+    priors_of,
+    users_code,
+)
 
-_FIRST_BATCH = 128  # the most rows from which a layer may set its starting values
 
+@dataclass(eq=False, kw_only=True)
+class ModuleAdapter(Adapter):
+    model: Any
+    layout: Layout
+    # A caller's own batch, which keeps its dtypes and its graph. x then holds numbers of its rows.
+    batch: Any = None
+    all_rows: Tensor | None = None  # the x that stands for that whole batch
 
-class Members(Plain):
-    def __init__(
-        self,
-        model: nn.Module,
-        layout: Layout,
-        traits: Traits,
-        buffers: Iterable[str],
-        each_sample: EachSample,
-    ):
-        self.model, self.layout, self.has_rows = model, layout, bool(layout.fields)
-        self.traits, self._buffers, self.each_sample = traits, set(buffers), each_sample
+    def q(self, x: Tensor) -> Any:
+        """A distribution, or a tuple of them. A later one may be a function of the latents."""
+        return self._call("q", self._batch_of(x))
+
+    def _batch_of(self, x: Tensor) -> Any:
+        if self.all_rows is None:
+            return unpacked(self.layout, x)
+        return self.batch if x is self.all_rows else rows_of(self.batch, x[:, 0])
+
+    def _call(self, method: str, batch: Any, *z: Any) -> Any:
+        with users_code(method, self.layout):
+            return getattr(self.model, method)(*([batch] if self.layout.fields else []), *z)
+
+    def _infer(self, x: Tensor, eps: Tensor, asked: Asked) -> Inferred:
+        with seeded(asked.first, "q") if self.traits.random_q else nullcontext():
+            found = self.q(x)
+        if isinstance(found, tuple | list) and any(map(is_function, found)) and len(eps) > 1:
+            # A layer that depends on a sample needs a row of x for each.
+            if self.traits.random_q or self.traits.batch_q:
+                return self._by_sample(eps, lambda one: self._draw(found, one, asked))
+            found, eps = self.q(x.repeat(len(eps), 1)), eps.flatten(0, 1)[None]
+        return self._draw(found, eps, asked)
+
+    def _draw(self, found: Any, eps: Tensor, asked: Asked) -> Inferred:
+        single = not isinstance(found, tuple | list)
+        sampler, latents, means = LatentSampler(eps, asked.given), list[Tensor](), []
+        log_q = score = eps.new_zeros(())
+        for layer in [found] if single else found:
+            q, held = self._distributions(layer, latents, eps, asked.score)
+            if not isinstance(q, Distribution):
+                raise UserError(
+                    f"q must return a torch.distributions object, or a tuple of them, not a "
+                    f"{type(q).__name__}. For a mean and a scale, return Normal(mean, scale)"
+                )
+            has_rows = bool(self.layout.fields) or is_function(layer)
+            if has_rows:
+                check_rows(q.batch_shape, q.event_shape, eps.shape[1])
+            steps = sampler.steps(q, axes := Axes(eps.shape[: 1 if has_rows else 2]))
+            moving, fixed = (
+                axes.by_row(values, sampler.count).sum(1)
+                for values in sampler.log_probs(q, held, steps)
+            )
+            log_q, score = log_q + moving, score + fixed
+            latents.append(steps[-1].flatten(0, 1))
+            if asked.centres:
+                means.append(axes.by_row(centre(q, steps[-1], axes), sampler.count).to(eps.dtype))
+        return Inferred(
+            log_q, score, latents, single, sampler, means, sampler.drawn if asked.drawn else []
+        )
+
+    def _distributions(
+        self, layer: Any, latents: list[Tensor], eps: Tensor, score: bool
+    ) -> list[Any]:
+        """The layer's distribution, and for the `score` the same with the latents held fixed."""
+        if not is_function(layer):
+            return [layer, layer if score else None]
+        before = random_state(eps) if self.traits.random_q else None
+        q = layer(*latents)
+        if score and before is not None:  # both must have one dropout mask
+            set_random_state(eps, before)
+        return [q, layer(*(z.detach() for z in latents)) if score else None]
+
+    def _log_p(
+        self, x: Tensor, z: Sequence[Tensor], single: bool, first: Tensor
+    ) -> Sequence[Tensor]:
+        if not self.traits.batch_p:
+            return self._terms(x.repeat(len(z[0]) // len(x), 1), z, single)
+        samples = (latent.unflatten(0, (-1, len(x))) for latent in z)
+        terms = self._each_sample("p", lambda *one: self._terms(x, one, single), *samples)
+        return [term.flatten() for term in terms]
+
+    def _terms(self, x: Tensor, z: Sequence[Tensor], single: bool) -> list[Tensor]:
+        """x has a row for each of z's."""
+        batch, method = self._batch_of(x), "log_joint" if has_log_joint(self.model) else "p_x"
+        found = self._call(method, batch, z[0] if single else tuple(z))
+        if method == "p_x" and isinstance(found, Distribution):
+            with users_code(method, self.layout):
+                found = found.log_prob(batch).reshape(len(x), -1).sum(1)
+        check_log_density(method, found.shape if isinstance(found, Tensor) else None, len(x))
+        if method == "log_joint":
+            return [found]
+        with users_code("p_z", self.layout):
+            pairs = zip(priors_of(self._call("p_z", batch), z), z, strict=True)
+            priors = [p.log_prob(value).reshape(len(x), -1).sum(1) for p, value in pairs]
+        return [found, sum(priors[1:], priors[0])]
+
+    @cached_property
+    def _slots(self) -> dict[str, list[Slot]]:
+        assert self.copies
+        return slots_of(self.model, self.copies.originals)
+
+    def _reading(self, tensors: Tensors) -> AbstractContextManager[None]:
+        return substituted(self._slots, tensors)
 
     def buffers(self) -> Tensors:
         # They are read from the model, which may have assigned new tensors to them.
-        named = self.model.named_buffers(remove_duplicate=False)
-        return {stored_name(k): value for k, value in named if stored_name(k) in self._buffers}
+        held, named = super().buffers(), self.model.named_buffers(remove_duplicate=False)
+        return {stored_name(k): value for k, value in named if stored_name(k) in held}
 
-    def batch(self, x: Tensor) -> Any:
-        return unpacked(self.layout, x)
-
-    def _call(self, method: str, x: Tensor, *z: Any) -> Any:
-        with users_code(method, self.layout):
-            batch = [self.batch(x)] if self.has_rows else []
-            return getattr(self.model, method)(*batch, *z)
-
-    def q(self, x: Tensor) -> Any:
-        return self._call("q", x)
-
-    def log_joint(self, x: Tensor, z: Any) -> Any:
-        return self._call("log_joint", x, z)
+    def released(self) -> Self:
+        return replace(super().released(), model=None)
 
 
-class ModuleInspector(TorchInspector):
-    names = METHODS_NEEDED
-
-    def __init__(self, tensor: Callable[[Array], Tensor], model: Any, data: Data):
-        if not isinstance(model, nn.Module):
-            raise UserError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
-        super().__init__(tensor, data.layout, data.trial_rows(TRIAL_ROWS))
-        self.first_batch = data.trial_rows(min(max(len(data.train), TRIAL_ROWS), _FIRST_BATCH))
-        self.model, self.modules = model, dict(model.named_modules())
-        if any(map(is_lazy, (*model.parameters(), *model.buffers()))):
-            self._shape_lazy_layers()
-        self.originals = state_of(model)
-        self._slots = slots_of(model, self.originals)
-        self.copy_state()
-
-    def _shape_lazy_layers(self) -> None:
-        """By a pass of the model itself, which may change nothing else."""
-        like, modules = tensor_like(self.model, None), self.modules.values()
-        x = torch.tensor(self.x).to(like)
-        made = {name: value.clone() for name, value in state_of(self.model).items()}
-        model, eps = self._densities({}, partial(self._each_sample, {})), x.new_zeros(len(x), 1, 1)
-        with (
-            torch.no_grad(),
-            validating(False),
-            evaluation(modules),
-            modules_kept(modules),
-            substituted(slots_of(self.model, state_of(self.model)), made),
-        ):
-            found = model.infer(x, eps, Asked(eps, score=False))
-            model.log_p(x, found.z, found.single, eps)
-
-    def _using(self, tensors: Tensors) -> AbstractContextManager[None]:
-        return substituted(self._slots, tensors)
-
-    def _densities(self, buffers: Tensors, each_sample: EachSample) -> Members:
-        return Members(self.model, self.layout, self._traits, buffers, each_sample)
-
-    def members(self, role: str) -> set[str] | None:
-        if (value := role_value(self.model, role, nn.Module)) is None:
-            return None
-        given = set(map(id, _tensors(value)))
-        return {name for name in self._trained if id(self.originals[name]) in given}
-
-    def load(self, weights: Path) -> None:
-        if weights.suffix.lower() == ".safetensors":
-            from safetensors.torch import load_file
-
-            state: Any = load_file(weights)
-        else:
-            try:
-                state = torch.load(weights, "cpu", weights_only=True)
-            except pickle.UnpicklingError:
-                raise UserError(
-                    f"{weights.name} holds more than tensors, so it is not loaded. Save it with "
-                    "torch.save(model.state_dict(), path)"
-                ) from None
-        self.model.load_state_dict(state.get("state_dict", state))
-        self.copy_state()
+def adapter_of(model: Model) -> Adapter:
+    adapter: Adapter = model.adapter or _built_in(model)
+    return adapter
 
 
-def _tensors(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, nn.Module):
-        yield from value.parameters()
-    elif isinstance(value, str):
-        raise UserError(f"theta and phi must give parameters or modules, not the name {value!r}")
-    else:
-        for item in value:
-            yield from _tensors(item)
+@cache
+def _built_in(model: Model) -> ModuleAdapter:
+    """Each pass is given all of its parameters, so the module's own values are never read."""
+    with torch.random.fork_rng([]):
+        module = built_in(MODELS, model)
+    layout, copies = Layout.flat(model.features), Copies(state_of(module))
+    return ModuleAdapter(model=module, layout=layout, modules={}, copies=copies)

@@ -1,6 +1,6 @@
 """Running a user's modules on other tensors, and leaving the modules as they were."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from copy import copy
 from typing import Any
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torch.utils import checkpoint
 
+Tensors = dict[str, Tensor]  # by the name of a parameter or a buffer
 Slot = tuple[dict[str, Any], str]  # a module's table of parameters or of buffers, and a key in it
 
 
@@ -79,6 +80,12 @@ def modules_kept(modules: Iterable[nn.Module]) -> Iterator[None]:
 def same(first: Tensor, second: Tensor) -> bool:
     first, second = first.to_dense(), second.to_dense()
     return first.shape == second.shape and bool(((first == second) | (first != first)).all())
+
+
+def stacked(rows: Iterable[Sequence[Tensor]], axis: int = 0) -> list[Tensor]:
+    """`torch.stack` on each column, but with no copy for a single row, as in a training step."""
+    columns = zip(*rows, strict=True)
+    return [torch.stack(one, axis) if one[1:] else one[0].unsqueeze(axis) for one in columns]
 
 
 def gradient_hooks(parameter: Tensor) -> dict[int, Callable[[Tensor], Tensor | None]]:

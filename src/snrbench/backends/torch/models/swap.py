@@ -1,6 +1,7 @@
 """Running code on other tensors than those that it holds."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -51,13 +52,13 @@ class Captured(Swapped):
         self._made: list[Any] = []  # during this run. They are kept, so that no id is used again
         self._known: set[int] = set()
         # Each such tensor, and how to make what stands for it from the copies.
-        self.found: list[tuple[Tensor, Callable[[Mapping[str, Tensor]], Tensor]]] = []
+        self._found: list[tuple[Tensor, Callable[[Mapping[str, Tensor]], Tensor]]] = []
 
     def _swapped(self, value: Any) -> Any:
         if type(value) in (Tensor, nn.Parameter) and id(value) not in self._known:
             self._note(value)
             if make := self._stand_in(value):
-                self.found.append((value, make))
+                self._found.append((value, make))
                 self._by_id[id(value)] = make(self._copies)
         return super()._swapped(value)
 
@@ -66,6 +67,12 @@ class Captured(Swapped):
         """Whether an operation gave 16-bit numbers."""
         made = (one for one in self._made if isinstance(one, Tensor) and id(one) not in self._by_id)
         return any(one.is_floating_point() and one.itemsize < 4 for one in made)
+
+    def standing_in(self) -> Callable[[Mapping[str, Tensor]], AbstractContextManager[Any]]:
+        """For later passes. Swapping slows every operation, so it's only done if needed."""
+        if not (found := self._found):
+            return nullcontext
+        return lambda copies: Swapped((held, make(copies)) for held, make in found)
 
     def _note(self, value: Any) -> None:
         self._made.append(value)

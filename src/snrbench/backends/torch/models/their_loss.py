@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from snrbench.backends.protocol import Drawn
-from snrbench.backends.torch.gradients.network import Tensors
-from snrbench.backends.torch.models.latents import random_state, seed_generators
+from snrbench.backends.checks.inspector import Drawn
 from snrbench.backends.torch.models.state import (
+    Tensors,
     attributes_kept,
     values_kept,
     without_hooks,
     without_recomputing,
 )
+from snrbench.backends.torch.seeds import random_state, seed_generators
 from snrbench.core.errors import UserError
 from snrbench.core.models import Array
 

@@ -1,45 +1,30 @@
-"""A Pyro model and guide as `Densities`.
+"""The adapter of a Pyro model and guide.
 
 Each runs under a plate of samples if it broadcasts over one, and else on one sample at a time.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import pyro
 import torch
 from torch import Tensor
 
-from snrbench.backends.torch.gradients.network import Tensors
-from snrbench.backends.torch.models.adapter import Asked, EachSample, Inferred, by_sample
-from snrbench.backends.torch.models.inspector import unpacked
-from snrbench.backends.torch.models.latents import LatentSampler, seeded
+from snrbench.backends.torch.models.adapter import Adapter, Asked, Inferred
+from snrbench.backends.torch.models.callers import unpacked
+from snrbench.backends.torch.models.latents import LatentSampler, validating
+from snrbench.backends.torch.models.state import Tensors, attributes_kept
+from snrbench.backends.torch.models.swap import Swapped
 from snrbench.backends.torch.pyro.sites import Frame, GuideSites, ModelSites, Sites
 from snrbench.backends.torch.pyro.survey import Arguments, Rows, call
+from snrbench.backends.torch.seeds import seeded
 from snrbench.core.batches import Layout
 from snrbench.core.errors import UserError
-from snrbench.core.models import Traits
 from snrbench.plugins.pyro import PyroPair
-
-
-@dataclass(frozen=True)
-class Program:
-    """How a model and guide are called."""
-
-    pair: PyroPair
-    layout: Layout
-    latents: tuple[str, ...]
-    parameters: frozenset[str] | None
-    depth: int
-    rows: Rows | None  # None if all the data are one row
-    size: int | None = None  # the rows of one call, if that is fixed
-    whole: Tensor | None = None  # all the data, if a call takes those. x then numbers the rows
-    broadcasts: tuple[str, ...] = ()  # "guide" and "model", if they can run under a plate
-    arguments: Arguments | None = None  # if given, every call gets these in place of the data
-    outlines: frozenset[Hashable] | None = None  # as in `Frame`
 
 
 class _Call(NamedTuple):
@@ -57,19 +42,55 @@ class _Call(NamedTuple):
         return values.unflatten(0, (samples, -1))[:, self.wanted]
 
 
-class PyroDensities:
-    def __init__(self, program: Program, traits: Traits, buffers: Tensors, each_sample: EachSample):
-        self.program, self.traits = program, traits
-        self._buffers, self.each_sample = buffers, each_sample
+@dataclass(eq=False, kw_only=True)
+class PyroAdapter(Adapter):
+    pair: PyroPair
+    layout: Layout
+    latents: tuple[str, ...]
+    parameters: frozenset[str] | None  # this and the next three are as in `Frame`
+    depth: int
+    rows: Rows | None  # None if all the data are one row
+    outlines: frozenset[Hashable] | None = None
+    subsampled: tuple[str, str] | None  # a site in a subsampled plate other than `rows`, and that
+    size: int | None = None  # the rows of one call, if that is fixed
+    whole: Tensor | None = None  # all the data, if a call takes those. x then numbers the rows
+    broadcasts: tuple[str, ...] = ()  # "guide" and "model", if they can run under a plate
+    arguments: Arguments | None = None  # if given, every call gets these in place of the data
+    store: Any = None  # the state of Pyro's store in which the copies were made
 
-    def buffers(self) -> Tensors:
-        return self._buffers
+    @property
+    def structure(self) -> Hashable:
+        """What the model's check depends on, as it doesn't on the plates' sizes."""
+        return self.latents, self.depth, self.rows is None, self.subsampled
+
+    def _reading(self, tensors: Tensors) -> Swapped:
+        assert self.copies
+        return Swapped((self.copies.originals[name], value) for name, value in tensors.items())
+
+    @contextmanager
+    def holding(self, values: Tensors) -> Iterator[None]:
+        assert self.copies
+        on, own = torch.distributions.Distribution._validate_args, self.copies.originals.values()
+        with (
+            pyro.get_param_store().scope(copy(self.store)),
+            attributes_kept([*self.modules.values(), *own]),
+            validating(on),  # Pyro's switch sets PyTorch's too, and doesn't put it back
+            pyro.validation_enabled(False),
+            validating(on),
+        ):
+            for value in own:  # a plate would leave our indices in this dict
+                vars(value).pop("_pyro_subsample", None)
+            with super().holding(values):
+                yield
+
+    def released(self) -> Self:
+        return replace(super().released(), arguments=None, store=None)
 
     def q(self, x: Tensor) -> Any:
         raise UserError("a Pyro guide is no single distribution. Use draw.log_weights()")
 
     def _calls(self, x: Tensor) -> Iterator[_Call]:
-        rows, size, whole = self.program.rows, self.program.size, self.program.whole
+        rows, size, whole = self.rows, self.size, self.whole
         places = torch.arange(len(x), device=x.device)
         if rows is None or size is None:
             yield _Call(x if whole is None else whole, None, slice(None), slice(None))
@@ -86,33 +107,26 @@ class PyroDensities:
 
     def _run(self, which: str, one: _Call, values: Tensor, first: Tensor, sites: Sites) -> None:
         """`values` is [s, n, ...]."""
-        program, s = self.program, len(values)
+        s, n = values.shape[:2]
         sites.begin(
-            Frame(
-                s,
-                values.shape[1],
-                program.depth,
-                program.rows,
-                one.picked,
-                first,
-                program.parameters,
-                program.outlines,
-            )
+            Frame(s, n, self.depth, self.rows, one.picked, first, self.parameters, self.outlines)
         )
-        with sites, pyro.plate("_samples", s, dim=-1 - program.depth) if s > 1 else nullcontext():
-            call(program.pair, which, program.arguments or unpacked(program.layout, one.x))
+        with sites, pyro.plate("_samples", s, dim=-1 - self.depth) if s > 1 else nullcontext():
+            call(self.pair, which, self.arguments or unpacked(self.layout, one.x))
 
-    def infer(self, x: Tensor, eps: Tensor, asked: Asked) -> Inferred:
-        eps, parts = eps.transpose(0, 1), []
+    def _infer(self, x: Tensor, eps: Tensor, asked: Asked) -> Inferred:
+        parts = []
         for number, one in enumerate(self._calls(x)):
             given = asked.given and [values[one.feeding] for values in asked.given]
             guide = partial(self._guide, one, number, asked._replace(given=given))
-            if "guide" in self.program.broadcasts or len(eps) == 1:
+            if "guide" in self.broadcasts or len(eps) == 1:
                 found = guide(one.inputs(eps))
             else:
-                found = by_sample(self.each_sample, one.inputs(eps), guide)
+                found = self._by_sample(one.inputs(eps), guide)
             parts.append([one.outputs(values, len(eps)) for values in found.tensors])
-        return found.holding(torch.cat(some, 1).flatten(0, 1) for some in zip(*parts, strict=True))
+        return found.with_tensors(
+            torch.cat(some, 1).flatten(0, 1) for some in zip(*parts, strict=True)
+        )
 
     def _guide(self, one: _Call, number: int, asked: Asked, eps: Tensor) -> Inferred:
         def run(sites: GuideSites) -> GuideSites:
@@ -120,7 +134,7 @@ class PyroDensities:
                 self._run("guide", one, eps, asked.first, sites)
             return sites
 
-        sampler, names = LatentSampler(eps, asked.given), self.program.latents
+        sampler, names = LatentSampler(eps, asked.given), self.latents
         found = run(GuideSites(sampler, self.traits.random_q))
         found = run(GuideSites(sampler, held=found.steps)) if asked.held else found
         if not asked.score:
@@ -133,21 +147,23 @@ class PyroDensities:
         centres = [*map(found.centres, names)] if asked.centres else []
         return Inferred(found.total, score, z, False, sampler, centres, drawn)
 
-    def log_p(self, x: Tensor, z: Sequence[Tensor], single: bool, first: Tensor) -> Tensor:
-        def model(one: _Call, *latents: Tensor) -> Tensor:
-            sites = ModelSites(dict(zip(self.program.latents, latents, strict=True)))
+    def _log_p(
+        self, x: Tensor, z: Sequence[Tensor], single: bool, first: Tensor
+    ) -> Sequence[Tensor]:
+        def model(one: _Call, *latents: Tensor) -> Sequence[Tensor]:
+            sites = ModelSites(dict(zip(self.latents, latents, strict=True)))
             self._run("model", one, latents[0], first, sites)
             return sites.finish()
 
-        def alone(one: _Call, *latents: Tensor) -> list[Tensor]:
-            return [model(one, *(latent[None] for latent in latents))]
+        def alone(one: _Call, *latents: Tensor) -> Sequence[Tensor]:
+            return model(one, *(latent[None] for latent in latents))
 
         parts = []
         for one in self._calls(x):
             latents = [one.inputs(latent.unflatten(0, (-1, len(x)))) for latent in z]
-            if "model" in self.program.broadcasts:
-                log_p = model(one, *latents)
+            if "model" in self.broadcasts:
+                terms = model(one, *latents)
             else:
-                log_p = self.each_sample("p", partial(alone, one), *latents)[0].flatten()
-            parts.append(one.outputs(log_p, len(latents[0])))
-        return torch.cat(parts, 1).flatten()
+                terms = self._each_sample("p", partial(alone, one), *latents)
+            parts.append([one.outputs(term.flatten(), len(latents[0])) for term in terms])
+        return [torch.cat(some, 1).flatten() for some in zip(*parts, strict=True)]

@@ -1,11 +1,10 @@
 """A Pyro model and guide, as the checks question them."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, suppress
-from copy import copy
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyro
@@ -17,22 +16,15 @@ from torch.utils._pytree import tree_leaves
 
 from snrbench.backends.checks.traits import differ, jittered
 from snrbench.backends.own_model import TRIAL_ROWS, stored_name
-from snrbench.backends.torch.gradients.network import Tensors
-from snrbench.backends.torch.models.adapter import EachSample
-from snrbench.backends.torch.models.callers import tensor_like
-from snrbench.backends.torch.models.inspector import TorchInspector, unpacked
-from snrbench.backends.torch.models.latents import validating
-from snrbench.backends.torch.models.state import attributes_kept
-from snrbench.backends.torch.models.swap import Swapped
-from snrbench.backends.torch.pyro.adapter import Program, PyroDensities
+from snrbench.backends.torch.models.callers import tensor_like, unpacked
+from snrbench.backends.torch.models.inspector import TorchInspector
+from snrbench.backends.torch.pyro.adapter import PyroAdapter
 from snrbench.backends.torch.pyro.survey import Arguments, Rows, Survey, refusal, subsampling
 from snrbench.core.batches import Layout
 from snrbench.core.errors import UserError
 from snrbench.core.models import Array, Traits
 from snrbench.data import Data
 from snrbench.plugins.pyro import PyroPair
-
-T = TypeVar("T")
 
 _TRIED_SAMPLES = 3
 _WHOLE = (
@@ -45,61 +37,38 @@ class PyroInspector(TorchInspector):
     names = ("the guide", "the model")
 
     def __init__(
-        self, tensor: Callable[[Array], Tensor], program: Program, survey: Survey, x: Array
+        self, tensor: Callable[[Array], Tensor], adapter: PyroAdapter, survey: Survey, x: Array
     ):
-        super().__init__(tensor, program.layout, x)
-        self.program, self.survey, self.store = program, survey, pyro.get_param_store().get_state()
-        self.model, self.modules, self.originals = program.pair, survey.modules, survey.tensors
+        self.model, self.survey = adapter.pair, survey
+        adapter.store = pyro.get_param_store().get_state()
+        super().__init__(tensor, adapter, survey.tensors, x, x)
         given = [site["value"] for site in survey.model.values()]
-        given += tree_leaves([program.arguments, program.whole])
+        given += tree_leaves([adapter.arguments, adapter.whole])
         self.missing |= any(one.isnan().any() for one in given if isinstance(one, Tensor))
-        self.broadcasts: dict[bool, tuple[str, ...]] = {}  # by whether it is evaluated
-        self.copy_state()
 
     def _trains(self, name: str) -> bool:
         return name in map(stored_name, self.survey.registered) and super()._trains(name)
-
-    def _using(self, tensors: Tensors) -> AbstractContextManager[Any]:
-        return Swapped((self.originals[name], value) for name, value in tensors.items())
-
-    def bind(self, work: Callable[[Any], T], given: Tensors) -> T:
-        on = torch.distributions.Distribution._validate_args
-        with (
-            pyro.get_param_store().scope(copy(self.store)),
-            attributes_kept([*self.modules.values(), *self.originals.values()]),
-            validating(on),  # Pyro's switch sets PyTorch's too, and doesn't put it back
-            pyro.validation_enabled(False),
-            validating(on),
-        ):
-            for value in self.originals.values():  # a plate would leave our indices in this dict
-                vars(value).pop("_pyro_subsample", None)
-            return super().bind(work, given)
-
-    def _densities(self, buffers: Tensors, each_sample: EachSample) -> PyroDensities:
-        return PyroDensities(self.program, self._traits, buffers, each_sample)
 
     def load(self, weights: Path) -> None:
         raise UserError("a Pyro model takes no weights. Load them in its own file")
 
     def _completed(self, traits: Traits) -> Traits:
-        rows, size = self.program.rows, self.program.size
+        rows, size = self.adapter.rows, self.adapter.size
         if rows is None:  # one row has no others to depend on
             traits = Traits(traits.random_q, traits.random_p)
         elif traits.coupled and self.points is not None and not self._normalises_a_batch():
             raise refusal(self.survey.latents[0], "the rows of its plate depend on each other")
-        self._traits = traits = super()._completed(traits)._replace(least_points=size or 1)
-        if found := self.survey.subsampled(rows):
+        self.adapter.traits = traits = super()._completed(traits)._replace(least_points=size or 1)
+        if found := self.adapter.subsampled:
             why = (
                 "the Pyro site {!r} is in the subsampled plate {!r}, which doesn't hold every site"
             )
             traits = traits._replace(only_elbo=why.format(*found))
         for which in ("guide", "model"):
-            before = self.program
-            self.program = replace(before, broadcasts=(*before.broadcasts, which))
+            self.adapter.broadcasts = (*(before := self.adapter.broadcasts), which)
             if not self._agrees_with_single_samples(which):
-                self.program = before
-        self.broadcasts[self._evaluating] = self.program.broadcasts
-        if traits.random_q and "guide" not in self.program.broadcasts:
+                self.adapter.broadcasts = before
+        if traits.random_q and "guide" not in self.adapter.broadcasts:
             raise refusal(
                 next(iter(self.survey.guide)),
                 "the guide has dropout, which its samples can share only if it broadcasts over a "
@@ -109,16 +78,16 @@ class PyroInspector(TorchInspector):
 
     def _normalises_a_batch(self) -> bool:
         """In a caller's own loop, the rows of a call are the batch, and may share statistics."""
-        return self.program.arguments is not None and bool(self.normalisers())
+        return self.adapter.arguments is not None and bool(self.normalisers())
 
     def _agrees_with_single_samples(self, which: str) -> bool:
         parameters, n = jittered(self.parameters()), len(self.x)
         given = self._tensors(parameters)
         try:
-            found, log_p = self._run(self.x, given, _results, samples=_TRIED_SAMPLES, drawn=True)
+            found, log_p = self._run(self.x, given, samples=_TRIED_SAMPLES, drawn=True)
         except (UserError, RuntimeError):
             return False
-        compared = 1 if which == "guide" and self._traits.random_p else 2
+        compared = 1 if which == "guide" and self.adapter.traits.random_p else 2
         for rows in (slice(i * n, (i + 1) * n) for i in range(_TRIED_SAMPLES)):
             alone = self.densities(self.x, [z[rows] for z in found.drawn], parameters, 0)
             together = [one[rows].detach().cpu().numpy() for one in (found.log_q, log_p)]
@@ -130,16 +99,16 @@ class PyroInspector(TorchInspector):
         """Why the guide's sites give no density for z. Refuses a guide that gives a point."""
         guide, n = self.survey.guide, len(self.x)
         for name in (name for name, site in guide.items() if subsampling(site) != 1):
-            if self.program.rows is None:
+            if self.adapter.rows is None:
                 return f"the Pyro site {name!r} has its density scaled by subsampling"
         places = {
             name: i
-            for i, name in enumerate(self.program.latents)
+            for i, name in enumerate(self.adapter.latents)
             if isinstance(guide[name]["fn"], Delta)
         }
         if not places:
             return ""
-        found, _ = self._run(self.x, self._leaves(), _results, samples=2, held=True)
+        found, _ = self._run(self.x, self._leaves(), samples=2, held=True)
         for name, i in places.items():
             if torch.equal(found.z[i][:n], found.z[i][n:]):
                 raise refusal(name, "the guide gives it one value, which has no importance weight")
@@ -148,13 +117,8 @@ class PyroInspector(TorchInspector):
         return ""
 
     def _units(self) -> int:
-        # Autograd saves most activations twice.
         grown = self._saved(self.x, 3) - self._saved(self.x, 2)
-        return max(grown // (2 * (self.program.size or len(self.x))), int(self.x.shape[1]))
-
-
-def _results(_: Any, found: T, log_p: Tensor) -> tuple[T, Tensor]:
-    return found, log_p
+        return grown // (2 * (self.adapter.size or len(self.x)))  # most are saved twice
 
 
 @dataclass(frozen=True)
@@ -164,12 +128,20 @@ class Called(PyroPair):
     arguments: Arguments
 
 
-def _program(pair: PyroPair, data: Data, survey: Survey, rows: Rows | None) -> Program:
+def _adapter(pair: PyroPair, data: Data, survey: Survey, rows: Rows | None) -> PyroAdapter:
     survey.check()
-    if rows and (found := survey.subsampled(rows)):
-        raise refusal(found[0], f"its plate {found[1]!r} is subsampled within each row")
-    latents, parameters = tuple(survey.latents), frozenset(survey.registered)
-    return Program(pair, data.layout, latents, parameters, survey.depth, rows)
+    if (subsampled := survey.subsampled(rows)) and rows:
+        raise refusal(subsampled[0], f"its plate {subsampled[1]!r} is subsampled within each row")
+    return PyroAdapter(
+        pair=pair,
+        modules=survey.modules,
+        layout=data.layout,
+        latents=tuple(survey.latents),
+        parameters=frozenset(survey.registered),
+        depth=survey.depth,
+        rows=rows,
+        subsampled=subsampled,
+    )
 
 
 def inspect_pyro(tensor: Callable[[Array], Tensor], pair: PyroPair, data: Data) -> PyroInspector:
@@ -182,7 +154,7 @@ def inspect_pyro(tensor: Callable[[Array], Tensor], pair: PyroPair, data: Data) 
     if data.layout.fields and not automatic:
         try:
             if inspector := _on_batches(tensor, pair, data):
-                store.set_state(inspector.store)
+                store.set_state(inspector.adapter.store)
                 return inspector
         except UserError as error:
             failure = error
@@ -231,8 +203,8 @@ def _on_batches(
         shapes = [{k: v.shape for k, v in one.tensors.items()} for one in (few, survey)]
         if size is None and (not few.model or shapes[0] != shapes[1]):
             return None
-        program = replace(_program(pair, data, survey, rows), size=size)
-        inspector = PyroInspector(tensor, program, survey, data.trial_rows(TRIAL_ROWS))
+        adapter = replace(_adapter(pair, data, survey, rows), size=size)
+        inspector = PyroInspector(tensor, adapter, survey, data.trial_rows(TRIAL_ROWS))
     return inspector if _treats_rows_alike(inspector.evaluated()) else None
 
 
@@ -247,16 +219,16 @@ def _treats_rows_alike(inspector: PyroInspector) -> bool:
     )
 
 
-def whole_program(
+def whole_adapter(
     pair: PyroPair, data: Data, survey: Survey, whole: Tensor, arguments: Arguments | None
-) -> Program:
-    """The program of a model whose every call takes all of its data."""
+) -> PyroAdapter:
+    """For a program whose every call takes all of its data."""
     plates = list(survey.row_plates())
     rows = min(plates, key=lambda one: not arguments and one.full_size != len(whole), default=None)
     if rows and not survey.subsample_sizes:
         rows = rows._replace(full_size=rows.size)  # the batch brings any subsample itself
     size = rows.size if rows else None
-    return replace(_program(pair, data, survey, rows), size=size, whole=whole, arguments=arguments)
+    return replace(_adapter(pair, data, survey, rows), size=size, whole=whole, arguments=arguments)
 
 
 def _on_whole(
@@ -270,8 +242,8 @@ def _on_whole(
         survey.run(pair, arguments)
     else:
         _survey(survey, pair, data.layout, whole)
-    program = whole_program(pair, data, survey, whole, arguments)
-    points = np.arange(program.rows.full_size if program.rows else 1, dtype=np.float64)[:, None]
-    inspector = PyroInspector(tensor, program, survey, points[:TRIAL_ROWS])
+    adapter = whole_adapter(pair, data, survey, whole, arguments)
+    points = np.arange(adapter.rows.full_size if adapter.rows else 1, dtype=np.float64)[:, None]
+    inspector = PyroInspector(tensor, adapter, survey, points[:TRIAL_ROWS])
     inspector.points = points
     return inspector

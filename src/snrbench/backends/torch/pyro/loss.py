@@ -3,27 +3,29 @@
 from collections.abc import Hashable
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any, NamedTuple, cast
+from typing import Any
 
 import pyro
 import torch
 from pyro.poutine import runtime
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from snrbench.backends.given import Given, batch_data
-from snrbench.backends.live import Known, Memory, require_form
+from snrbench.backends.live import Memory
 from snrbench.backends.own_model import borrowed
+from snrbench.backends.protocol import Backend
 from snrbench.backends.torch.backend import TorchBackend
-from snrbench.backends.torch.gradients.objective import has_missing, in_turn, mean_bound
-from snrbench.backends.torch.models.adapter import Asked, Inferred
-from snrbench.backends.torch.models.callers import tensor_like
-from snrbench.backends.torch.models.latents import generators_kept, validating
-from snrbench.backends.torch.pyro.adapter import Program, PyroDensities
-from snrbench.backends.torch.pyro.inspector import Called, PyroInspector, whole_program
+from snrbench.backends.torch.gradients.objective import mean_bound
+from snrbench.backends.torch.models.callers import has_missing, tensor_like
+from snrbench.backends.torch.models.latents import validating
+from snrbench.backends.torch.pyro.adapter import PyroAdapter
+from snrbench.backends.torch.pyro.inspector import Called, whole_adapter
 from snrbench.backends.torch.pyro.sites import Outdated
-from snrbench.backends.torch.pyro.survey import Arguments, Survey, arguments_of, subsampling
+from snrbench.backends.torch.pyro.survey import Arguments, Rows, Survey, arguments_of, subsampling
+from snrbench.backends.torch.seeds import generators_kept
 from snrbench.core.errors import UserError
+from snrbench.core.models import Own
 from snrbench.plugins.pyro import PyroPair
 
 _NO_DATA = batch_data(None)
@@ -33,26 +35,11 @@ _MOST_SHAPES = 256
 _OUTER = {f"{name}Messenger" for name in ("Trace", "Block", "Seed", "Substitute", "Scale", "Mask")}
 
 
-class _Surveyed(NamedTuple):
-    """The program for arguments of one shape."""
-
-    program: Program
-    points: float  # how many rows the batch stands for
-    modules: list[nn.Module]
-    structure: Hashable  # what the model's check depends on, as it doesn't on the plates' sizes
-
-
-class _LiveDensities(PyroDensities):
-    def infer(self, x: Tensor, eps: Tensor, asked: Asked) -> Inferred:
-        found = super().infer(x, eps, asked)
-        require_form(self.traits, found.sampler.form)
-        return found
-
-
 class LiveProgram:
     def __init__(self, pair: PyroPair):
-        self.pair, self._stored = pair, set[str]()
-        self._memory, self._surveys = Memory(), dict[Hashable, _Surveyed]()
+        self.pair, self._stored, self._memory = pair, set[str](), Memory()
+        # For arguments of each shape: the adapter, and how many rows the batch stands for.
+        self._surveys: dict[Hashable, tuple[PyroAdapter, float]] = {}
 
     def bound(self, batch: Any, estimator: Given, M: int, K: int) -> tuple[Tensor, float]:
         """The estimator's bound as a mean over the rows, and how many rows the whole plate has."""
@@ -60,56 +47,61 @@ class LiveProgram:
         like, store = tensor_like(self.pair, arguments), pyro.get_param_store()
         if not all(name in store for name in self._stored):  # it was cleared, for a new fit
             self._memory, self._surveys = Memory(), {}
-        surveyed = self._surveyed(arguments, like)
+        adapter, _ = self._surveyed(arguments, like)
 
-        def examine(check: bool) -> Known:
+        def examine(check: bool) -> tuple[Backend, Own]:
             backend = TorchBackend.beside(self.pair, arguments)
             called = Called(self.pair.model, self.pair.guide, arguments)
-            # SVI would take the check's copies for parameters to train.
-            with pyro.poutine.block(), borrowed(backend, called, _NO_DATA, check) as found:
-                broadcasts = cast(PyroInspector, found[0]).broadcasts[False]
             self._surveys.clear()
-            return Known(backend, found[1], (broadcasts, self._surveyed(arguments, like).structure))
+            # SVI would take the check's copies for parameters to train.
+            with pyro.poutine.block(), borrowed(backend, called, _NO_DATA, check) as (_, own):
+                return backend, own
 
-        def work(known: Known) -> tuple[Tensor, float]:
+        def work(backend: Backend, own: Own) -> tuple[Tensor, float]:
+            attempt = partial(self._bound, backend, own, arguments, like, estimator, M, K)
             try:
-                return self._bound(known, arguments, like, estimator, M, K)
+                return attempt()
             except Outdated:  # as when the data have grown
                 self._surveys.clear()
-            return self._bound(known, arguments, like, estimator, M, K)
+            return attempt()
 
-        mode = like.device, like.dtype, *(one.training for one in surveyed.modules)
-        found = self._memory.call(work, examine, (surveyed.structure, has_missing(arguments)), mode)
+        mode = like.device, like.dtype, *(one.training for one in adapter.modules.values())
+        found = self._memory.call(work, examine, (adapter.structure, has_missing(arguments)), mode)
         self._stored = set(store.keys())
         return found
 
     def _bound(
-        self, known: Known, arguments: Arguments, like: Tensor, estimator: Given, M: int, K: int
+        self,
+        backend: Backend,
+        own: Own,
+        arguments: Arguments,
+        like: Tensor,
+        estimator: Given,
+        M: int,
+        K: int,
     ) -> tuple[Tensor, float]:
-        chosen, facts = known.estimator(estimator, M, K, 0), known.facts
-        program, points, modules, structure = self._surveyed(arguments, like)
-        if structure != known.more[1]:
+        (adapter, points), checked = self._surveyed(arguments, like), own.adapter
+        if adapter.structure != checked.structure:
             raise UserError("the Pyro model has other sites or plates than it had before")
-        program = replace(program, broadcasts=known.more[0], arguments=arguments)
-        size, count = (program.rows.size, program.rows.full_size) if program.rows else (1, 1)
+        adapter = replace(
+            adapter, traits=checked.traits, broadcasts=checked.broadcasts, arguments=arguments
+        )
+        size, count = (adapter.rows.size, adapter.rows.full_size) if adapter.rows else (1, 1)
+        matrix = partial(_matrix, arguments, count, like)
+        chosen = self._memory.estimator(backend, own, estimator, M, K, lambda: matrix().shape[1])
         order = torch.randperm if size < count else torch.arange
         rows = order(count, device=like.device)[:size, None]
-        shown = rows
-        if chosen.learns:
-            shown = _matrix(arguments, count, like)[rows[:, 0]]
-            chosen = self._memory.learning(known, estimator, M, K, shown.shape[1])
-        eps = torch.randn(size, M, K, facts.noise_units, dtype=like.dtype, device=like.device)
-        densities = _LiveDensities(program, facts.traits, {}, partial(in_turn, modules))
+        eps = torch.randn(size, M, K, own.noise_units, dtype=like.dtype, device=like.device)
         with validating(False), pyro.validation_enabled(False):
             found = mean_bound(
-                facts,
-                densities,
+                own,
+                adapter,
                 rows,
                 eps,
                 chosen,
                 lambda: self._survey(arguments, like).tensors,
-                lambda: shown,
-                _outer_factors(program, like),
+                lambda: matrix()[rows[:, 0]] if chosen.learns else rows,
+                _outer_factors(adapter.rows, like),
             )
         return found, points
 
@@ -118,29 +110,26 @@ class LiveProgram:
             (survey := Survey()).run(self.pair, arguments)
         return survey
 
-    def _surveyed(self, arguments: Arguments, like: Tensor) -> _Surveyed:
+    def _surveyed(self, arguments: Arguments, like: Tensor) -> tuple[PyroAdapter, float]:
         """A short last batch has another plate. It is found by one more run, with no check."""
         key = tuple(map(_shape_of, tree_leaves(arguments)))
         if key not in self._surveys:
             if len(self._surveys) == _MOST_SHAPES:
                 del self._surveys[next(iter(self._surveys))]
             survey = self._survey(arguments, like)
-            program = whole_program(self.pair, _NO_DATA, survey, like.new_zeros(1, 1), arguments)
-            rows = program.rows
-            self._surveys[key] = _Surveyed(
-                replace(program, parameters=None, arguments=None, outlines=survey.outlines),
-                rows.size * subsampling(survey.sites[-1]) if rows else 1,
-                list(survey.modules.values()),
-                (program.latents, program.depth, rows is None, survey.subsampled(rows)),
+            adapter = whole_adapter(self.pair, _NO_DATA, survey, like.new_zeros(1, 1), arguments)
+            self._surveys[key] = (
+                replace(adapter, parameters=None, arguments=None, outlines=survey.outlines),
+                adapter.rows.size * subsampling(survey.sites[-1]) if adapter.rows else 1,
             )
         return self._surveys[key]
 
 
-def _outer_factors(program: Program, like: Tensor) -> Tensor:
+def _outer_factors(rows: Rows | None, like: Tensor) -> Tensor:
     """What a scale or a mask around the step makes of each row's bound, outside the log."""
     for name in {type(one).__name__ for one in runtime._PYRO_STACK} - _OUTER:
         raise UserError(f"the step is inside a {name}. Put that around the model or the guide")
-    site, rows = runtime._inspect(), program.rows
+    site = runtime._inspect()
     factors = site["scale"] * (1 if site["mask"] is None else site["mask"])
     if not isinstance(factors, Tensor):
         return like.new_full([1], factors, dtype=torch.float64)

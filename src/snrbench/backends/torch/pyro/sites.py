@@ -12,9 +12,10 @@ from torch import Tensor
 
 from snrbench.backends.checks.mistakes import MASK
 from snrbench.backends.torch.device import is_on_host
-from snrbench.backends.torch.models.latents import Axes, LatentSampler, centre, seed_from, seeded
+from snrbench.backends.torch.models.latents import Axes, LatentSampler, centre
 from snrbench.backends.torch.models.transforms import held_log_density, log_density
 from snrbench.backends.torch.pyro.survey import Rows, has_density, outline, refusal, subsampling
+from snrbench.backends.torch.seeds import seed_from, seeded
 from snrbench.core.errors import UserError
 
 _CHANGES = "the sites change from one run to the next"
@@ -147,6 +148,7 @@ class ModelSites(Sites):
     def __init__(self, z: Mapping[str, Tensor]):
         super().__init__()
         self.unused = dict(z)
+        self._observed, self._latent = list[Tensor](), list[Tensor]()  # each site's log density
 
     def visit(self, site: Any) -> None:
         name, p = site["name"], site["fn"]
@@ -160,17 +162,20 @@ class ModelSites(Sites):
             site["done"] = True
         if site["mask"] is not False:
             log_p = p.log_prob(site["value"], *site["args"], **site["kwargs"])
-            self.total = self.total + self.frame.summed(site, log_p)
-            if self.frame.outlines and _hides_nan(site, log_p, self.total):
+            by_row = self.frame.summed(site, log_p)
+            (self._observed if site["is_observed"] else self._latent).append(by_row)
+            if self.frame.outlines and _hides_nan(site, log_p, by_row):
                 raise UserError(
                     f"the gradient at the Pyro site {name!r} is NaN. {MASK}: masking afterwards "
                     "is too late"
                 )
 
-    def finish(self) -> Tensor:
+    def finish(self) -> list[Tensor]:
+        """The likelihood and the prior, each as [s·n]."""
         if self.unused:
             raise refusal(min(self.unused), _CHANGES)
-        return self.total
+        zero = self.frame.first.new_zeros(self.frame.s * self.frame.n)
+        return [sum(terms, zero) for terms in (self._observed, self._latent)]
 
 
 def _hides_nan(site: Any, log_p: Tensor, total: Tensor) -> bool:

@@ -18,8 +18,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from snrbench.backends.own_model import stored_name
-from snrbench.backends.torch.gradients.network import Tensors
-from snrbench.backends.torch.models.state import values_kept
+from snrbench.backends.torch.models.state import Tensors, values_kept
 from snrbench.core.errors import UserError
 from snrbench.plugins.calls import users_code
 from snrbench.plugins.pyro import PyroPair
