@@ -12,6 +12,7 @@ PUBLISHED = (
     "CITATION.cff",
     "config/*",
     "examples/*",
+    "src/snrbench/backends/*/models/built_in.py",
     "docs/**/*",
 )
 

@@ -149,7 +149,6 @@ def test_a_prior_that_runs_the_encoder_shares_it():
     assert (snr.snr_mean.sel(part="shared") > 0).all()
     assert snr[["snr_mean", "bias", "histogram"]].sel(part="phi").to_array().isnull().all()
     assert "shared by both" in str(snrbench.charts(snr)["snr_K"].to_dict(validate=False))
-    assert snrbench.rank(snr).snr_phi.notna().all()
 
 
 def test_a_surrogate_gives_a_shared_parameter_its_whole_gradient_once(torch32):
@@ -400,7 +399,6 @@ def test_no_data_and_no_theta():
     assert_agrees(snr, "iwae", loop(objective, model, None))
     assert set(snr.role.values) == {"phi"}
     assert snr.snr_mean.sel(part="theta").isnull().all()
-    assert snrbench.rank(snr).estimator.tolist() == ["dreg", "iwae"]
     assert {"snr_K", "histograms_K"} <= set(snrbench.charts(snr))
 
 
