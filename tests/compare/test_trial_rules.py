@@ -126,11 +126,12 @@ def test_a_lead_within_the_spread_goes_to_the_simplest():
     assert "No other choice was clearly better over three seeds" in sentence
 
 
-def test_a_lead_of_three_standard_errors_over_three_seeds_is_still_a_tie():
-    gains = np.array([0.1, 0.2, 0.3])
-    assert gains.mean() > 3 * stats.sem(gains) and stats.ttest_1samp(gains, 0).pvalue > 0.05
+@pytest.mark.parametrize(("errors", "wins"), [(2.3, False), (2.45, True)])
+def test_a_lead_must_clear_the_t_interval_of_its_few_seeds(errors, wins):
+    gains = np.array([-0.1, 0, 0.1]) + errors * stats.sem([-0.1, 0, 0.1])
+    assert (stats.ttest_1samp(gains, 0).pvalue < 0.14) == wins
     choices, _ = finish([[-5] * 3, gains - 5, [-6] * 3])
-    assert outcomes(choices) == ["recommended", "tied", "behind"]
+    assert outcomes(choices)[:2] == (["behind", "recommended"] if wins else ["recommended", "tied"])
 
 
 def test_a_noisy_leader_doesnt_save_a_baseline_that_another_finalist_beats():

@@ -19,6 +19,9 @@ from snrbench.core.estimators import format_number, labelled, table_order
 from snrbench.stats.paired import beats, lead
 
 DECIDING = tuple(Stage)[1:]  # the stages that follow a race
+# A trial must choose, so it asks less of a lead than a leaderboard's claim does. With the default
+# four seeds, an interval at this level is two standard errors.
+_LEVEL = 0.86
 
 
 def decide(
@@ -142,7 +145,7 @@ def _recommend(baseline: Choice, finalists: list[Result]) -> None:
         return one is not baseline, one.M, table_order(one.estimator), -one.K
 
     for own in finalists:
-        ahead = (one for one in finalists if beats(one.validation[0], own.validation[0]))
+        ahead = (one for one in finalists if beats(one.validation[0], own.validation[0], _LEVEL))
         if rival := next(ahead, None):
             own.choice.outcome, own.choice.beaten_by = "behind", rival.choice.name
     winner, *tied = sorted(racing(one.choice for one in finalists), key=complexity)
