@@ -133,14 +133,3 @@ def test_charts_of_more_rows_than_altair_takes_keep_them_all():
     assert {len(text.splitlines()) - 1 for text in tables} == {14 * 10 * snr.sizes["bin"]}
     assert "mark-line" in vl_convert.vegalite_to_svg(charts["histograms_K"].to_dict())
     assert (alt.data_transformers.active, alt.data_transformers.options) == before
-
-
-@pytest.mark.parametrize("name", ["iwae", "vargrad", "nvil", "tvo_twin"])
-def test_a_users_function_never_gets_a_built_in_label(name):
-    def mine(log_w):
-        return log_w.softmax(-1), log_w.softmax(-1), 0
-
-    mine.__name__ = name
-    x, sizes = np.zeros((2, 3)), {"K": 2, "replicates": 20, "reference_K": None}
-    found = snrbench.measure(own_models.Linear(), x, snrbench.estimator(twin="stl")(mine), **sizes)
-    assert found.estimator.item() == f"own_{name}"

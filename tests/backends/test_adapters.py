@@ -13,7 +13,6 @@ from snrbench.backends.given import batch_data
 from snrbench.backends.own_model import borrowed
 from snrbench.backends.torch.models import built_in
 from snrbench.backends.torch.models.adapter import Asked
-from snrbench.core.errors import UserError
 
 BUILT_IN = EVERY_MODEL | DISCRETE
 X, EPS = (np.random.default_rng(0).normal(size=shape) for shape in [(5, 3), (5, 2, 3)])
@@ -105,5 +104,5 @@ def test_each_way_to_write_log_p_gives_one_loss(kind):
     ],
 )
 def test_a_mistake_in_a_part_is_named(members, message):
-    with pytest.raises(UserError, match=message):
+    with pytest.raises(snrbench.UserError, match=message):
         snrbench.loss(type("Mistaken", (built_in.Gaussian,), members)(3), X)

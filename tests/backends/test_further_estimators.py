@@ -127,7 +127,7 @@ def test_too_many_samples_to_regroup_are_declined(torch64):
     assert "at most 262,144" in declined(torch64, model, {}, Estimator("u_iwae"), 1000, 1000)
 
 
-def test_a_users_code_keeps_a_name_that_a_release_left_free():
+def test_a_users_estimator_never_gets_a_built_in_label():
     from own_models import Linear
 
     def vargrad(log_w):
@@ -139,8 +139,10 @@ def test_a_users_code_keeps_a_name_that_a_release_left_free():
         )
 
     alone = measured(vargrad)
-    assert alone.estimator.values.tolist() == ["vargrad"]
+    assert alone.estimator.values.tolist() == ["own_vargrad"]
     assert alone.K_exponent_theory.isnull().all()
     assert measured(vargrad, "vargrad").estimator.values.tolist() == ["own_vargrad", "vargrad"]
-    assert parse_estimator("tvo:mine").own and not parse_estimator("tvo:beta=0.2").own
-    assert labelled("tvo:steps=5").own
+    assert parse_estimator("tvo.py:mine").own and not parse_estimator("tvo:beta=0.2").own
+    with pytest.raises(snrbench.UserError, match="beta must be a number"):
+        parse_estimator("tvo:mine")
+    assert labelled("tvo:steps=5").own  # as an older dataset may have it

@@ -141,7 +141,7 @@ def unbiased_estimator(discrete: bool, K: int) -> Estimator:
 def labelled(label: str) -> Estimator:
     """The estimator that has this label in a dataset or a checked config. No code is loaded."""
     if label.partition(":")[0] in BUILT_IN:
-        with suppress(UserError):  # a user's function may have the name, with other options
+        with suppress(UserError):  # in an older dataset, a user's estimator may have the name
             return Estimator.parse(label)
     return Estimator(label, own=OwnFunction(None))
 

@@ -45,14 +45,14 @@ class TorchTrainer:
         self._alike = [(choice, len([*some])) for choice, some in groupby(choices)]
         self._score = any(one.estimator.record.needs_score for one in choices)
         # The parameters with any buffers, and Adam's two moments. Each has a first axis of runs.
-        names = [name for name in (*model.shapes, *model.buffers) if name in states[0].parameters]
+        buffers = [name for name in model.buffers if name in states[0].parameters]
+        values, first, second = zip(*(one.arrays for one in states), strict=True)
         self._parts = [
             {
                 k: tensor(np.stack([one[k] for one in part])).contiguous()
-                for k in names
-                if k in part[0]
+                for k in (*model.shapes, *more)
             }
-            for part in zip(*(one.arrays for one in states), strict=True)
+            for part, more in ((values, buffers), (first, []), (second, []))
         ]
         self._adam = [[part[name] for name in model.shapes] for part in self._parts]
         # A lone run's pass does without that axis, since plain matrices have faster kernels.
