@@ -104,6 +104,7 @@ class TfpBackend:
         with suppress(RuntimeError):  # raised if TensorFlow has started, as in a test
             tf.config.set_visible_devices(self._gpus, "GPU")
         tf.config.experimental.enable_tensor_float_32_execution(False)
+        tf.debugging.disable_traceback_filtering()  # it takes a tenth of the time of tracing
         if self._gpus:  # cuDNN's default convolutions add in an order that differs on a rerun
             os.environ.setdefault("TF_CUDNN_DETERMINISTIC", "1")
 

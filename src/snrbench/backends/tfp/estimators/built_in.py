@@ -40,7 +40,7 @@ def elbo(log_w: tf.Tensor) -> tf.Tensor:
 
 
 def iwae_bound(log_w: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_mean(tfm.reduce_logmeanexp(log_w, -1), -1)
+    return tf.reduce_mean(tf.reduce_logsumexp(log_w, -1), -1) - math.log(log_w.shape[-1])
 
 
 def _renyi_bound(log_w: tf.Tensor, alpha: float) -> tf.Tensor:

@@ -128,7 +128,7 @@ class Adapter:
             # A layer that depends on a sample needs a row of x for each.
             (layers, _), eps = self.layers(x := _tiled(x, tf.shape(eps)[0])), flat
         sampler, latents, means = LatentSampler(eps, self.shapes), list[tf.Tensor](), []
-        log_q = fixed = 0.0
+        log_q, fixed, axes = 0.0, 0.0, 2 + self.replicated
         for layer in layers:
             q = layer(*latents) if callable(layer) else layer
             if not isinstance(q, tfd.Distribution):
@@ -141,10 +141,10 @@ class Adapter:
             if tf.executing_eagerly() and sampler.has_rows and not self.built_in:
                 check_rows(q.batch_shape, q.event_shape, len(x))
             z = sampler.sample(q)
-            log_q += self._by_sample(q.log_prob(z), z)
+            log_q += self._as_rows(by_row(q.log_prob(z), axes))
             if score:
                 held = layer(*map(tf.stop_gradient, latents)) if callable(layer) else q
-                fixed += sum(self._by_sample(term, z) for term in held_log_prob(q, held, z))
+                fixed += self._as_rows(sum(by_row(one, axes) for one in held_log_prob(q, held, z)))
             latents.append(self._as_rows(z))
             means += [centre(q, z, x.dtype, sampler.has_rows)] if centres else []
         if self.live:  # a caller's model may have changed since it was checked
@@ -155,17 +155,17 @@ class Adapter:
     def log_p(self, x: tf.Tensor, z: list[tf.Tensor], single: bool) -> list[tf.Tensor]:
         """The likelihood and the prior, or log p(x, z) alone. x has a row for each of z's."""
         batch, method = self._batch_of(x), "log_joint" if has_log_joint(self.model) else "p_x"
-        found, rows = self._call(method, batch, z[0] if single else tuple(z)), tf.shape(x)[:-1]
+        found, axes = self._call(method, batch, z[0] if single else tuple(z)), 1 + self.replicated
         if method == "p_x" and isinstance(found, tfd.Distribution):
             with users_code(method, self.layout):
-                found = by_row(found.log_prob(batch), rows)
-        elif tf.executing_eagerly():
+                found = by_row(found.log_prob(batch), axes)
+        if tf.executing_eagerly() and not self.replicated:
             check_log_density(method, found.shape if tf.is_tensor(found) else None, len(x))
         if method == "log_joint":
             return [tf.cast(found, tf.float64)]
         with users_code("p_z", self.layout):
             pairs = zip(priors_of(self._call("p_z", batch), z), z, strict=True)
-            prior = tf.add_n([by_row(p.log_prob(value), rows) for p, value in pairs])
+            prior = tf.add_n([by_row(p.log_prob(value), axes) for p, value in pairs])
         return [tf.cast(found, tf.float64), prior]
 
     def layers(self, x: tf.Tensor) -> tuple[list[Any], bool]:
@@ -199,10 +199,6 @@ class Adapter:
         pairs = zip(values.shape, tf.unstack(tf.shape(values)), strict=True)
         sizes, r = [size if known is None else known for known, size in pairs], self.replicated
         return tf.reshape(values, [*sizes[:r], sizes[r] * sizes[r + 1], *sizes[r + 2 :]])
-
-    def _by_sample(self, log_prob: tf.Tensor, z: tf.Tensor) -> tf.Tensor:
-        """A density of q's samples z, for each row."""
-        return self._as_rows(by_row(log_prob, tf.shape(z)[: 2 + self.replicated]))
 
     def _without_dead(
         self, terms: list[tf.Tensor], rows: tf.Tensor, z: list[tf.Tensor], single: bool
@@ -250,9 +246,9 @@ def adapter_of(model: Model, dtype: tf.DType) -> Adapter:
     return Adapter(made, Layout.flat(model.features), trained, built_in=True)
 
 
-def by_row(log_prob: tf.Tensor, rows: Any) -> tf.Tensor:
-    """Summed over the axes that follow those of the shape `rows`."""
-    return tf.cast(tf.reduce_sum(tf.reshape(log_prob, tf.concat([rows, [-1]], 0)), -1), tf.float64)
+def by_row(log_prob: tf.Tensor, axes: int) -> tf.Tensor:
+    """Summed over all but its first `axes`."""
+    return tf.cast(tf.reduce_sum(log_prob, [*range(axes, log_prob.shape.rank)]), tf.float64)
 
 
 def _tiled(x: tf.Tensor, samples: tf.Tensor) -> tf.Tensor:

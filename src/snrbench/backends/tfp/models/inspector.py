@@ -154,7 +154,7 @@ class TfpInspector:
         (layers, single), terms = self.adapter.layers(x), []
         for i, layer in enumerate(layers):
             q = layer(*z[:i]) if callable(layer) else layer
-            terms.append(by_row(stand_in_log_prob(q, z[i]), x.shape[:1]))
+            terms.append(by_row(stand_in_log_prob(q, z[i]), 1))
         return [tf.add_n(terms), self._log_p(x, z, single)]
 
     def densities(
