@@ -1,10 +1,13 @@
 """What each other path gains over its backend's general path."""
 
+from dataclasses import replace
 from functools import partial
 
 from benchmarks.problems import PAPER, burda, gaussian, measuring
 from benchmarks.race import Work, duration, race, ratio, table
 from snrbench.backends import load_backend
+from snrbench.backends.own_model import as_model, built_in, inspect_model
+from snrbench.data import Data
 
 # The problem, K, and the replicates in a round.
 CASES = {
@@ -24,10 +27,13 @@ def contender(name: str, device: str, case: str, path: str) -> Work:
             from snrbench.backends.torch.gradients.layer_path import LayerPath
 
             LayerPath._agreeing = lambda *_: set()
-    elif not fast:
-        from snrbench.backends.tfp.models.runner import BuiltIn
+    elif not fast:  # it takes the built-in class for a user's own
+        from snrbench.backends.tfp.models.built_in import MODELS
 
-        BuiltIn.has_fast_path = False
+        made = problem()
+        module, data = built_in(MODELS, made.model), Data(made.x, made.x, binarize=False)
+        own = as_model(inspect_model(backend, module, data), lambda _: made.parameters)
+        return measuring(backend, replace(made, model=own), PAPER, K, R)
     return measuring(backend, problem(), PAPER, K, R)
 
 

@@ -22,7 +22,7 @@ from snrbench.report.citations import PAPERS, bibtex, cited
 from snrbench.report.entries import BLANK, Entry, Table, between, with_error
 from snrbench.report.exports import as_csv
 from snrbench.report.latex import as_latex
-from snrbench.report.looks import FAMILIES, FIXED, MEANINGS, looks_of
+from snrbench.report.looks import FAMILIES, FIXED, looks_of
 from snrbench.report.marks import shifts
 
 # Machado, Oliveira and Fernandes (2009), at full severity, on linear RGB.
@@ -56,7 +56,7 @@ def test_no_two_families_look_alike(vision):
 def test_each_built_in_estimator_has_a_look_of_its_own_and_a_meaning():
     assert looks_of(BUILT_IN) == FIXED
     members = [name for family in FAMILIES.values() for name in family.shapes]
-    assert set(members) == set(MEANINGS)
+    assert all(record.meaning for record in BUILT_IN.values())
     assert len(members) == len(FIXED) == len(set(FIXED.values()))
 
 

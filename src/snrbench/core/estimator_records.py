@@ -23,6 +23,7 @@ class Record:
     """The defaults are those of an estimator whose φ follows something other than ∇L_K."""
 
     name: str
+    meaning: str = ""  # a sentence for the report's readers
     theta: str = ""  # what θ follows, in words
     phi: str = ""
     paper: Paper | None = None
@@ -173,13 +174,14 @@ _SCORED: dict[str, Any] = {"needs_path": False, "needs_independent_rows": True}
 _LEAVES_ONE_OUT: dict[str, Any] = {"least_K": 2, "least_finite": 2}
 _REGROUPED: dict[str, Any] = {"regroups": True, "twin": "u_dreg"}
 _THERMODYNAMIC = "the TVO on {0, β, 1}, as K grows"
-_RENYI, _MIXED = "the VR-IWAE bound", "β·ELBO + (1−β)·L_K"
+RENYI, MIXED = "the VR-IWAE bound", "β·ELBO + (1−β)·L_K"
 _JACKKNIFE, _WAKE = "K·L_K − (K−1)·L_K−1", "−KL(p‖q), as K grows"
 
 # Datasets and the docs' table list the estimators in this order.
 _BUILT_IN = (
     Record(
         "vae",
+        "The ELBO's reparameterised gradient, averaged over all M·K samples.",
         "the ELBO",
         "the ELBO",
         _KINGMA,
@@ -188,26 +190,71 @@ _BUILT_IN = (
         theta_on_elbo=True,
         **_AS_ELBO | _PLAIN,
     ),
-    Record("iwae", "L_K", "L_K", _BURDA, **_AS_IWAE | _PLAIN),
+    Record(
+        "iwae",
+        "The reparameterised gradient of L_K. With M > 1, the paper calls it MIWAE.",
+        "L_K",
+        "L_K",
+        _BURDA,
+        **_AS_IWAE | _PLAIN,
+    ),
     Record(
         "ciwae",
-        _MIXED,
-        _MIXED,
+        "A blend of vae, with the share beta, and iwae.",
+        MIXED,
+        MIXED,
         RAINFORTH,
         {"beta": 0.5},
         twin="ciwae_twin",
         at={0: _AS_IWAE},
         **_AS_ELBO | _PLAIN,
     ),
-    Record("piwae", "L_MK", "L_K", RAINFORTH, pools_groups=True, **_AS_IWAE | _PLAIN),
-    Record("dreg", "L_K", "L_K", _TUCKER, **_AS_DREG | _DOUBLY),
-    Record("stl", "L_K", "no bound, for K > 1", _ROEDER),
-    Record("rws", "L_K", _WAKE, _BORNSCHEIN, twin="rws_dreg", **_SCORED),
-    Record("rws_dreg", "L_K", _WAKE, _TUCKER, **_DOUBLY),
+    Record(
+        "piwae",
+        "iwae with all M·K samples in one group for θ, and in M groups of K for φ.",
+        "L_MK",
+        "L_K",
+        RAINFORTH,
+        pools_groups=True,
+        **_AS_IWAE | _PLAIN,
+    ),
+    Record(
+        "dreg",
+        "iwae's mean with less noise for φ, whose gradient is reparameterised twice.",
+        "L_K",
+        "L_K",
+        _TUCKER,
+        **_AS_DREG | _DOUBLY,
+    ),
+    Record(
+        "stl",
+        "iwae without the score term (“sticking the landing”). For φ it is biased if K > 1.",
+        "L_K",
+        "no bound, for K > 1",
+        _ROEDER,
+    ),
+    Record(
+        "rws",
+        "Reweighted wake-sleep: θ follows L_K, and φ lowers KL(posterior ‖ q).",
+        "L_K",
+        _WAKE,
+        _BORNSCHEIN,
+        twin="rws_dreg",
+        **_SCORED,
+    ),
+    Record(
+        "rws_dreg",
+        "The mean of rws, with dreg's way of lowering the noise.",
+        "L_K",
+        _WAKE,
+        _TUCKER,
+        **_DOUBLY,
+    ),
     Record(
         "vr_iwae",
-        _RENYI,
-        _RENYI,
+        "The gradient of a Rényi bound, which is L_K at alpha = 0 and the ELBO at 1.",
+        RENYI,
+        RENYI,
         _DAUDEL,
         {"alpha": 0.5},
         twin="vr_dreg",
@@ -215,10 +262,18 @@ _BUILT_IN = (
         **_PLAIN,
     ),
     Record(
-        "vr_dreg", _RENYI, _RENYI, _DAUDEL, {"alpha": 0.5}, at={0: _AS_DREG, 1: _AS_ELBO}, **_DOUBLY
+        "vr_dreg",
+        "The mean of vr_iwae, with dreg's way of lowering the noise.",
+        RENYI,
+        RENYI,
+        _DAUDEL,
+        {"alpha": 0.5},
+        at={0: _AS_DREG, 1: _AS_ELBO},
+        **_DOUBLY,
     ),
     Record(
         "jvi",
+        "The gradient of a jackknife estimate of log p(x), which has less bias than L_K.",
         _JACKKNIFE,
         _JACKKNIFE,
         _NOWOZIN,
@@ -228,6 +283,7 @@ _BUILT_IN = (
     ),
     Record(
         "reinforce",
+        "The score-function gradient of L_K, with nothing to lower its noise.",
         "L_K",
         "L_K",
         _WILLIAMS,
@@ -236,9 +292,17 @@ _BUILT_IN = (
         law=(-1, 0.5),
         **_SCORED,
     ),
-    Record("vimco", "L_K", "L_K", _MNIH, **_AS_IWAE | _LEAVES_ONE_OUT | _SCORED),
+    Record(
+        "vimco",
+        "reinforce, with a control variate for each sample from the group's other samples.",
+        "L_K",
+        "L_K",
+        _MNIH,
+        **_AS_IWAE | _LEAVES_ONE_OUT | _SCORED,
+    ),
     Record(
         "ovis",
+        "reinforce, with a control variate that is built to be best at a large K.",
         "L_K",
         "L_K, at γ = 0",
         _LIEVIN,
@@ -249,6 +313,7 @@ _BUILT_IN = (
     ),
     Record(
         "vargrad",
+        "A score-function gradient of the ELBO, from the variance of the log weights.",
         "the ELBO",
         "the ELBO",
         _RICHTER,
@@ -256,12 +321,27 @@ _BUILT_IN = (
         theta_on_elbo=True,
         **_LEAVES_ONE_OUT | _AS_ELBO | _SCORED,
     ),
-    Record("u_iwae", "L_K", "L_K", _BURRONI, **_AS_IWAE | _PLAIN | _REGROUPED),
-    Record("u_dreg", "L_K", "L_K", _BURRONI, **_AS_DREG | _DOUBLY | _REGROUPED),
+    Record(
+        "u_iwae",
+        "iwae, averaged over several ways of dealing the same M·K samples into groups.",
+        "L_K",
+        "L_K",
+        _BURRONI,
+        **_AS_IWAE | _PLAIN | _REGROUPED,
+    ),
+    Record(
+        "u_dreg",
+        "dreg, averaged over several ways of dealing the same M·K samples into groups.",
+        "L_K",
+        "L_K",
+        _BURRONI,
+        **_AS_DREG | _DOUBLY | _REGROUPED,
+    ),
     Record(
         "vr_vimco",
-        _RENYI,
-        _RENYI,
+        "The score-function gradient of vr_iwae's bound, with control variates.",
+        RENYI,
+        RENYI,
         _DAUDEL_VIMCO,
         {"alpha": 0.5},
         twin="vr_dreg",
@@ -270,6 +350,7 @@ _BUILT_IN = (
     ),
     Record(
         "tvo",
+        "The gradient of the thermodynamic bound, which follows a path from q to the posterior.",
         _THERMODYNAMIC,
         _THERMODYNAMIC,
         _MASRANI,
@@ -279,6 +360,7 @@ _BUILT_IN = (
     ),
     Record(
         "nvil",
+        "reinforce, with a control variate from a small network that learns to predict L_K.",
         "L_K",
         "L_K",
         _GREGOR,

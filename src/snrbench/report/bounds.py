@@ -4,6 +4,7 @@ import math
 
 import pandas as pd
 
+from snrbench.core.estimator_records import MIXED, RENYI
 from snrbench.core.estimators import Estimator, labelled
 
 
@@ -15,8 +16,8 @@ def own_bound(estimator: Estimator, M: int, K: int) -> dict[int, float]:
     if record.theta_on_elbo:
         return {1: 1}
     # A Rényi bound runs from L_K to the ELBO as ciwae's does, but not in a straight line.
-    renyi = not estimator.own and "alpha" in options and (options["alpha"] in (0, 1) or K == 1)
-    if not renyi and (estimator.own or estimator.name != "ciwae"):
+    renyi = record.theta == RENYI and (options["alpha"] in (0, 1) or K == 1)
+    if not renyi and record.theta != MIXED:
         return {}
     (elbo,) = options.values()
     shares = {1: elbo, K: 1 - elbo} if K > 1 else {1: 1}

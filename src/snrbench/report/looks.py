@@ -46,41 +46,19 @@ FIXED = {
     for family in FAMILIES.values()
     for name, shape in family.shapes.items()
 }
-MEANINGS = {
-    "vae": "The ELBO's reparameterised gradient, averaged over all M·K samples.",
-    "iwae": "The reparameterised gradient of L_K. With M > 1, the paper calls it MIWAE.",
-    "ciwae": "A blend of vae, with the share beta, and iwae.",
-    "piwae": "iwae with all M·K samples in one group for θ, and in M groups of K for φ.",
-    "dreg": "iwae's mean with less noise for φ, whose gradient is reparameterised twice.",
-    "stl": "iwae without the score term (“sticking the landing”). For φ it is biased if K > 1.",
-    "rws": "Reweighted wake-sleep: θ follows L_K, and φ lowers KL(posterior ‖ q).",
-    "rws_dreg": "The mean of rws, with dreg's way of lowering the noise.",
-    "vr_iwae": "The gradient of a Rényi bound, which is L_K at alpha = 0 and the ELBO at 1.",
-    "vr_dreg": "The mean of vr_iwae, with dreg's way of lowering the noise.",
-    "jvi": "The gradient of a jackknife estimate of log p(x), which has less bias than L_K.",
-    "reinforce": "The score-function gradient of L_K, with nothing to lower its noise.",
-    "vimco": "reinforce, with a control variate for each sample from the group's other samples.",
-    "ovis": "reinforce, with a control variate that is built to be best at a large K.",
-    "vargrad": "A score-function gradient of the ELBO, from the variance of the log weights.",
-    "u_iwae": "iwae, averaged over several ways of dealing the same M·K samples into groups.",
-    "u_dreg": "dreg, averaged over several ways of dealing the same M·K samples into groups.",
-    "vr_vimco": "The score-function gradient of vr_iwae's bound, with control variates.",
-    "tvo": "The gradient of the thermodynamic bound, which follows a path from q to the posterior.",
-    "nvil": "reinforce, with a control variate from a small network that learns to predict L_K.",
-}
 _SPARE_COLOURS = ["#000000", "#666633", "#9977FF", "#AA0000", "#77BB77"]
 
 
 def looks_of(labels: Iterable[str]) -> Looks:
     """A built-in estimator at its default options looks the same in every study.
 
-    At other options it keeps its colour, with a free marker. A user's takes a spare colour.
+    At other options it keeps its colour, with a free marker. Any other takes a spare colour.
     """
     looks: Looks = {}
     taken, spare = set(FIXED.values()), map(Look, cycle(_SPARE_COLOURS), cycle(SHAPES))
     for label in sorted(set(labels)):
         estimator = labelled(label)
-        usual = None if estimator.own else FIXED[estimator.name]
+        usual = None if estimator.own else FIXED.get(estimator.name)
         if usual and estimator.key == Estimator(estimator.name).key:
             looks[label] = usual
         else:

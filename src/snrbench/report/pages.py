@@ -12,6 +12,7 @@ import vl_convert
 from altair.utils.schemapi import debug_mode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from snrbench.core.estimator_records import BUILT_IN
 from snrbench.core.memory import named_limit
 from snrbench.measurement import crosscheck
 from snrbench.report import (
@@ -30,7 +31,7 @@ from snrbench.report.as_read import as_read
 from snrbench.report.citations import PAPERS, bibtex, cited
 from snrbench.report.engine import engine_runs
 from snrbench.report.exports import Exports, as_csv
-from snrbench.report.looks import MEANINGS, looks_of
+from snrbench.report.looks import looks_of
 from snrbench.report.menus import Chart
 from snrbench.report.recommendation import recommendations
 from snrbench.report.results import Results
@@ -66,7 +67,8 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(probe=crosscheck, CONFIG=CONFIG, papers=PAPERS, meanings=MEANINGS)
+    templates.globals.update(probe=crosscheck, CONFIG=CONFIG, papers=PAPERS)
+    templates.globals.update(meanings={name: one.meaning for name, one in BUILT_IN.items()})
     templates.globals.update(trust=trust, rules=laws)
     templates.filters.update(bibtex=bibtex, csv=as_csv, headings=_HEADING.findall)
     return templates
