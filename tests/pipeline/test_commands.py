@@ -25,9 +25,9 @@ from snrbench.pipeline.running.attempts import forget_failures
 from snrbench.pipeline.running.run import run_job
 from snrbench.pipeline.running.spares import forget_deleted, keep_spare, restore_spare
 from snrbench.pipeline.sizes import Sizes
-from snrbench.report.exports import Exports
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_status_and_report_of_a_study_that_is_partly_done(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(UserError, match="no study has started"):
@@ -54,7 +54,6 @@ def test_status_and_report_of_a_study_that_is_partly_done(tmp_path, monkeypatch,
     assert re.search(r"K3-lr0.001-seed0 +waiting +0 of 2 +0%", text)
     assert re.search(r"Failed: scores of iwae-M1-K3.*\n.* is gone.*\n  its.log", text)
 
-    monkeypatch.setattr(Exports, "files", lambda _: [])  # drawing them takes seconds
     cli.app(["report"], standalone_mode=False)
     written = {path.stem: xr.load_dataset(path) for path in Path("partial-report/e").glob("*.nc")}
     assert written["snr"].stopped_by.squeeze().transpose("run", "K").values.tolist() == [

@@ -25,7 +25,7 @@ def run_conv_vae(folder, succeeds=True):
 
 
 @pytest.fixture
-def folder(tmp_path):
+def folder(tmp_path, undrawn):
     shutil.copytree(ROOT / "examples", tmp_path / "my files")
     return tmp_path
 

@@ -23,7 +23,7 @@ POINTS = np.sin(np.arange(60 * 5).reshape(60, 5)) ** 2
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
+def folder(tmp_path, monkeypatch, undrawn):
     monkeypatch.chdir(tmp_path)
     np.save("train.npy", POINTS[:40])
     np.save("test.npy", POINTS[40:])
@@ -47,6 +47,7 @@ def first_stage(config):
     return first.stored_state()
 
 
+@pytest.mark.slow
 def test_following_the_advice_gives_the_scores_that_it_reports():
     given = config()
     found = advice(given)
@@ -82,6 +83,7 @@ def test_following_the_advice_gives_the_scores_that_it_reports():
     )
 
 
+@pytest.mark.slow
 def test_other_test_points_change_the_gain_and_nothing_else():
     first = advice(config(budget={"samples": 2}))
     np.save("test.npy", 1 - POINTS[40:] ** 4)
@@ -97,6 +99,7 @@ def test_a_full_run_goes_on_from_its_short_one(capsys):
     assert "iwae-M1-K1-lr0.01-seed0 goes on from step 2" in "".join(capsys.readouterr())
 
 
+@pytest.mark.slow
 def test_each_budget_has_one_recommendation_on_a_discrete_model():
     model = {"name": "gmm", "points": 20, "components": 3}
     found = advice(
@@ -140,6 +143,7 @@ def test_a_budget_that_fits_nothing():
         advice(config(budget={"seconds": 1e-7}))
 
 
+@pytest.mark.slow
 def test_a_trial_in_which_every_run_diverges():
     with pytest.raises(UserError, match="every choice of the trial diverged"):
         advice(config(VAE | {"likelihood": "gaussian"}, {"samples": 2}, learning_rate=1e30))
@@ -177,6 +181,7 @@ def bounded(train_rows, test_rows, **more):
     return config(model, {"samples": 1}, more=more, epochs=1, learning_rate=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["advice", "training"])
 def test_a_page_says_that_the_model_gives_some_rows_no_density(kind):
     only_training = {"advice": None, "train": {"epochs": 1}, "evaluate": {"samples": 64}}
@@ -187,6 +192,7 @@ def test_a_page_says_that_the_model_gives_some_rows_no_density(kind):
     assert "the model gave some held-out rows no density" in page
 
 
+@pytest.mark.slow
 def test_validation_rows_with_no_density_are_not_taken_for_divergence():
     with pytest.raises(UserError, match="gives some validation rows no density"):
         advice(bounded(slice(4, 40), []))
