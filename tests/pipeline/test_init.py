@@ -109,6 +109,13 @@ def test_an_upgrade_says_what_to_change_in_an_edited_profile(archive, tmp_path, 
     assert "gpu=1" in snakemake(*words, folder=study)
 
 
+def test_the_suite_is_not_set_up_over_another_studys_config(tmp_path):
+    init(tmp_path)
+    (tmp_path / "Snakefile").unlink()
+    with pytest.raises(UserError, match="another study's config"):
+        init(tmp_path, "--suite")
+
+
 def test_a_snakefile_with_the_users_own_rules_is_not_replaced(tmp_path):
     study = released(RELEASED[0], tmp_path / "study")
     with (study / "Snakefile").open("a") as file:

@@ -157,8 +157,12 @@ def test_the_study_goes_on_without_training_again(study, later):
             assert new.train_bound.loc[{"epoch": 1}] == MARK
             new.train_bound.loc[{"epoch": 1}] = old.train_bound.loc[{"epoch": 1}]
         assert_holds(new, old)
-    # The forecast is no longer made.
-    assert_holds(xr.load_dataset("results/trial/advice.nc"), advice.drop_vars("forecast_rank"))
+    # The forecast is no longer made. The release took a lead of three standard errors over two
+    # seeds as clear, where the t interval finds a tie. So the numbers hold, but not the verdict.
+    now = xr.load_dataset("results/trial/advice.nc")
+    verdict = ["recommended", "outcome", "beaten_by", "checkpoint"]
+    assert_holds(now, advice.drop_vars(["forecast_rank", *verdict]))
+    assert now.outcome.values.tolist() == [["recommended", "tied", "behind early", "tied"]]
     assert all(Path("reports", f"{page}.html").is_file() for page in ("index", *EXPERIMENTS))
 
 

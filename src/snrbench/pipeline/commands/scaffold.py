@@ -45,12 +45,16 @@ def write_workflow(directory: Path, suite: bool = False) -> str:
             f"{directory} already has {names}. Choose another folder. Or, to upgrade a study of "
             f"an earlier snrbench, move {names} aside and run this command again"
         )
+    configs = directory / CONFIG.parent
+    of_suite = (directory / SUITE).exists() and not (directory / CONFIG).exists()
+    if suite and configs.exists() and not of_suite:
+        raise UserError(f"{directory} has another study's config. Choose another folder")
     directory.mkdir(parents=True, exist_ok=True)
     snakefile.write_text(SNAKEFILE, encoding="utf-8")
     notes = [*_write_profiles(directory)]
     if (directory / "envs").exists():
-        notes.append("envs/ is used in place of the installed one. Delete it, unless you edited it")
-    if (directory / CONFIG.parent).exists():
+        notes.append("envs/ is used in place of the installed ones. Move it aside, unless edited")
+    if configs.exists():
         step = "Its configs and results are as they were. To go on,"
     else:
         _write_configs(directory, suite)

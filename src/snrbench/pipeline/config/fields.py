@@ -54,7 +54,7 @@ class Section(BaseModel):
         return canonical_keys(given, cls.model_fields) if isinstance(given, dict) else given
 
 
-# The context in which a section is serialised for a digest. Paths are then left out, so a file
+# The context in which a section is serialised for a digest. Paths are `undigested`, so a file
 # counts by its content alone, and moving it keeps a run's checkpoints.
 IDENTITY = "identity"
 

@@ -158,9 +158,10 @@ class Rules:
         return asked | {"turn": 1}
 
     def _field(self, kind: Kind, name: str) -> Callable[..., Any]:
-        return lambda wildcards, attempt: getattr(
-            self._request(self.plan.job(kind, wildcards).output, attempt), name
-        )
+        def field(wildcards: Any, attempt: int) -> Any:
+            return getattr(self._request(self.plan.job(kind, wildcards).output, attempt), name)
+
+        return field
 
     def _partition(self, kind: Kind) -> Callable[..., Any]:
         def partition(wildcards: Any, input: Any, attempt: int, threads: int, rulename: str) -> Any:
