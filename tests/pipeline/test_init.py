@@ -36,8 +36,10 @@ def released(archive, folder):
 def test_a_new_folder_plans_its_own_config_and_is_never_overwritten(tmp_path):
     init(study := tmp_path / "my $study é")
     assert {path.name for path in study.iterdir()} == {"Snakefile", "config", "profiles"}
-    (study / "config/config.yaml").write_text("experiments: {mine: {model: gaussian, snr: {}}}")
-    assert "results/mine/snr.nc" in snakemake("-n", "--directory", tmp_path, folder=study)
+    mine = "{model: gaussian, snr: {}, advice: {samples: 2, trial: {}}}"
+    (study / "config/config.yaml").write_text(f"experiments: {{mine: {mine}}}")
+    planned = snakemake("-n", "--directory", tmp_path, folder=study)
+    assert "results/mine/snr.nc" in planned and "checkpoint advance_trial" in planned
     with pytest.raises(UserError, match="already has Snakefile"):
         init(study)
 

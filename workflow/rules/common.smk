@@ -6,7 +6,7 @@ from snrbench.pipeline.kinds.render_leaderboard import BOARD
 from snrbench.pipeline.workflow.rules import Rules
 
 try:
-    JOBS = Rules(workflow)
+    JOBS = Rules(workflow, checkpoints)
 except UserError as error:
     print(f"Error in the config: {error}", file=sys.stderr, flush=True)
     sys.exit(1)

@@ -42,8 +42,9 @@ def count_gpus(workflow: Any) -> None:
 class Rules:
     """Each public method up to `start` gives a rule's directive, for that rule's kind of job."""
 
-    def __init__(self, workflow: Any):
-        self.workflow, self.folder = workflow, Path(workflow.basedir)  # that of the Snakefile
+    def __init__(self, workflow: Any, checkpoints: Any):
+        self.workflow, self.checkpoints = workflow, checkpoints
+        self.folder = Path(workflow.basedir)  # that of the Snakefile
         if provider := workflow.storage_settings.default_storage_provider:
             raise UserError(
                 f"snrbench can't keep its files in the storage provider {provider}, since its jobs "
@@ -86,7 +87,7 @@ class Rules:
             job = self.plan.job(kind, wildcards)
             if earlier := job.awaits:
                 # This raises until that job has run. Snakemake then asks for the inputs again.
-                getattr(self.workflow.checkpoints, earlier.rule).get(**earlier.wildcards)
+                getattr(self.checkpoints, earlier.rule).get(**earlier.wildcards)
                 self.plan.update(job)
             # A checkpoint is the same however long its run goes on, so more training reruns none
             # of its readers. If the run's other settings change, so do the readers' file names.
