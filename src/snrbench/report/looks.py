@@ -52,13 +52,13 @@ _SPARE_COLOURS = ["#000000", "#666633", "#9977FF", "#AA0000", "#77BB77"]
 def looks_of(labels: Iterable[str]) -> Looks:
     """A built-in estimator at its default options looks the same in every study.
 
-    At other options it keeps its colour, with a free marker. Any other takes a spare colour.
+    At other options it keeps its colour, with a free marker. A user's takes a spare colour.
     """
     looks: Looks = {}
     taken, spare = set(FIXED.values()), map(Look, cycle(_SPARE_COLOURS), cycle(SHAPES))
     for label in sorted(set(labels)):
         estimator = labelled(label)
-        usual = None if estimator.own else FIXED.get(estimator.name)
+        usual = None if estimator.own else FIXED[estimator.name]
         if usual and estimator.key == Estimator(estimator.name).key:
             looks[label] = usual
         else:
