@@ -1,4 +1,10 @@
-"""Small problems that several tests share."""
+"""Small problems that several tests share.
+
+Tests take the internal names that they only use from here, so that moving a module changes one
+file. A test imports the module that it is about.
+"""
+
+# ruff: noqa: F401
 
 import json
 import struct
@@ -7,26 +13,36 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from snrbench.backends.checks.mistakes import check_mistakes
+from snrbench.backends.estimator_checks import declined
+from snrbench.backends.given import batch_data
 from snrbench.backends.noise import Noise
-from snrbench.backends.own_model import as_model, built_in, construct, inspect_model
+from snrbench.backends.own_model import as_model, borrowed, built_in, construct, inspect_model
 from snrbench.backends.protocol import Choice
 from snrbench.core.estimator_records import BUILT_IN
-from snrbench.core.estimators import Estimator
-from snrbench.core.models import Gaussian, Gmm, Sbn, Vae
+from snrbench.core.estimators import IWAE, Estimator
+from snrbench.core.models import Gaussian, Gmm, Own, Sbn, Vae
 from snrbench.data import Data
 from snrbench.data.problem_file import read_problem
 from snrbench.data.synthetic import draw_points
 from snrbench.measurement import reference as references
 from snrbench.measurement.cells import measure_cell
+from snrbench.measurement.crosscheck.compare import compare
+from snrbench.measurement.crosscheck.probe import probe
 from snrbench.measurement.problem import Cell, Problem, kept_coordinates
 from snrbench.measurement.replicates import Replicates
+from snrbench.measurement.twins import check_own_estimator, refusal
 from snrbench.plugins.estimators import with_function
 from snrbench.stats.missing import with_reasons
+from snrbench.stats.moments import Moments
 from snrbench.store.layout import describe
 from snrbench.theory import exact_theory
-from snrbench.training.loop import Loop, Run
+from snrbench.training.checkpoints import Checkpoint, checkpoint_dataset, to_checkpoint
+from snrbench.training.evaluation import Evaluator
+from snrbench.training.loop import Loop, Run, train
+from snrbench.training.recipe import Recipe
 
 DATA = Path(__file__).parent / "fixtures"
 ROOT = Path(__file__).parents[1]
@@ -41,12 +57,26 @@ EVERY_MODEL = MODELS | {"deep": Vae(6, 3, (5,), 2, (4,), "gaussian")}
 DISCRETE = {"gmm": Gmm(4), "sbn": Sbn(6, (3, 2))}
 
 
+def slow(*values):
+    """A case of a grid that is left to `make test-slow`."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def slow_but(cases, *quick):
+    """The cases of a grid of one argument, of which only the `quick` ones are in `make test`."""
+    assert all(one in cases for one in quick)
+    return [one if one in quick else slow(one) for one in cases]
+
+
+slow_in_tfp = pytest.mark.parametrize("backend", ["torch", slow("tfp")], indirect=True)
+
+
 def data_for(model, points=5):
     random = np.random.default_rng(0)
     if not isinstance(model, Sbn) and getattr(model, "likelihood", "gaussian") == "gaussian":
         return Data(*random.normal(size=(2, points, model.features)), binarize=False)
-    train, test = random.random((2, points, model.features))
-    return Data(train, test.round(), binarize=True)
+    grey, test = random.random((2, points, model.features))
+    return Data(grey, test.round(), binarize=True)
 
 
 def problem_for(model, points=5):
@@ -73,11 +103,28 @@ def parsed(labels):
     return [Estimator.parse(one) if isinstance(one, str) else one for one in labels]
 
 
-def gradients(backend, problem, labels, M, K, replicates=3):
-    """Each estimator's gradients [R, C] on noise that is the same for every backend."""
-    blocks = Replicates(problem, shared_noise(backend), parsed(labels), M, K).blocks(0, replicates)
-    values = np.concatenate([block[0] for block in blocks])
+def gradients(backend, problem, labels, M, K, replicates=3, first=0):
+    """Each estimator's gradients [R − first, C] on noise that is the same for every backend."""
+    drawn = Replicates(problem, shared_noise(backend), parsed(labels), M, K)
+    values = np.concatenate([block[0] for block in drawn.blocks(first, replicates)])
     return {label: values[:, e] for e, label in enumerate(labels)}
+
+
+def assert_same_in_blocks(backend, problem, labels, M, K, samples, points=0, tolerance=1e-11):
+    """A memory budget of so many samples and points changes the gradients only by rounding.
+
+    It compares the second replicate, so that a block must find its place in the noise.
+    """
+    whole = gradients(backend, problem, labels, M, K, 2)
+    sampler = backend.sampler(problem.model, problem.parameters, parsed(labels), M, K, problem.kept)
+    budget = samples * sampler.footprint.sample + points * sampler.footprint.point
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Own, "least_block_bytes", 0)
+        before, backend.block_bytes = backend.block_bytes, budget
+        found = gradients(backend, problem, labels, M, K, 2, first=1)
+        backend.block_bytes = before
+    for label, values in found.items():
+        assert_close(values, whole[label][1:], tolerance)
 
 
 def cell_of(backend, problem, labels, M, K, replicates, seed=0, precision=None, reference_K=None):
@@ -118,9 +165,10 @@ def assert_close(actual, expected, tolerance=1e-11):
     assert np.linalg.norm(actual - expected) <= tolerance * np.linalg.norm(expected)
 
 
-def own_problem(backend, name, points=4, **args):
-    """One of own_models.py's, on `backend`, with parameters that don't depend on the backend."""
-    factory = getattr(import_module("own_models" + "_tfp" * (backend.name == "tfp")), name)
+def own_problem(backend, kind, points=4, **args):
+    """A name in own_models.py, or a subclass, with parameters that don't depend on the backend."""
+    models = import_module("own_models" + "_tfp" * (backend.name == "tfp"))
+    factory = getattr(models, kind) if isinstance(kind, str) else kind
     x = data_for(MODELS["gaussian"], points).train
     module = construct(backend, factory, args, None, Data(x, x, False), 0)
     check_mistakes(module)

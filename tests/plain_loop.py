@@ -26,7 +26,12 @@ def doubly(log_p, log_q, z):
 def looped(objective, parameters, count=R):
     """Each named parameter's gradients [count, entries]."""
     torch.manual_seed(1)
-    rows = [torch.autograd.grad(objective(), dict(parameters)) for _ in range(count)]
+    # Checking each distribution's arguments would take much of the loop's time.
+    torch.distributions.Distribution.set_default_validate_args(False)
+    try:
+        rows = [torch.autograd.grad(objective(), dict(parameters)) for _ in range(count)]
+    finally:
+        torch.distributions.Distribution.set_default_validate_args(True)
     return {name: np.stack([row[name].flatten() for row in rows]) for name in rows[0]}
 
 

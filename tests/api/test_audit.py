@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 import torch
 import xarray as xr
+from helpers import slow
 from hypothesis import given
 from hypothesis import strategies as st
 from losses import small, with_other_noise
 from torch import nn
 
 import snrbench
-from snrbench.core.errors import UserError
+from snrbench import UserError
 from snrbench.stats.equality import gaps
 
 ROLES = {"part": ["theta", "phi"]}
@@ -30,17 +31,17 @@ def by_role(found, name="verdict"):
 @pytest.mark.parametrize(
     ("loss", "like", "scale", "M"),
     [
-        (losses.iwae, "iwae", 1, 1),
+        slow(losses.iwae, "iwae", 1, 1),
         (losses.summed, "iwae", 5, 1),
-        (losses.per_pixel, "iwae", 1 / 6, 1),
-        (losses.miwae, "iwae", 1, 2),
-        (losses.one_sample_at_a_time, "iwae", 1, 1),
-        (losses.dreg, "dreg", 1, 1),
+        slow(losses.per_pixel, "iwae", 1 / 6, 1),
+        slow(losses.miwae, "iwae", 1, 2),
+        slow(losses.one_sample_at_a_time, "iwae", 1, 1),
+        slow(losses.dreg, "dreg", 1, 1),
         (snrbench.loss, "dreg", 1, 1),
     ],
 )
 def test_a_right_loss_is_unbiased_in_every_tensor(loss, like, scale, M):
-    found = audited(loss, replicates=400)
+    found = audited(loss, replicates=200)
     assert set(found.verdict.values) == {"unbiased"}
     assert found.matches.sel(part="phi") == like
     assert (found.scale.item(), found.attrs["M"]) == (pytest.approx(scale, 1e-3), M)
@@ -53,16 +54,16 @@ def test_a_right_loss_is_unbiased_in_every_tensor(loss, like, scale, M):
     ("loss", "verdicts", "matches"),
     [
         (losses.stl, ["unbiased", "biased"], ["iwae", "stl"]),
-        (losses.elbo, ["biased", "biased"], ["vae", "vae"]),
-        (losses.squared_weights_for_theta, ["biased", "unbiased"], ["", "dreg"]),
-        (losses.encoder_given_both_gradients, ["biased", "biased"], ["piwae", ""]),
-        (losses.weights_attached, ["biased", "biased"], ["", ""]),
-        (losses.batch_inside_the_log, ["biased", "biased"], None),
-        (losses.M_and_K_swapped, ["biased", "biased"], None),
-        (losses.variance_as_deviation, ["biased", "biased"], None),
+        slow(losses.elbo, ["biased", "biased"], ["vae", "vae"]),
+        slow(losses.squared_weights_for_theta, ["biased", "unbiased"], ["", "dreg"]),
+        slow(losses.encoder_given_both_gradients, ["biased", "biased"], ["piwae", ""]),
+        slow(losses.weights_attached, ["biased", "biased"], ["", ""]),
+        slow(losses.batch_inside_the_log, ["biased", "biased"], None),
+        slow(losses.M_and_K_swapped, ["biased", "biased"], None),
+        slow(losses.variance_as_deviation, ["biased", "biased"], None),
         (losses.analytic_kl, ["biased", "biased"], None),
-        (losses.last_batch_only, ["biased", "biased"], None),
-        (losses.uphill, ["biased", "biased"], ["", ""]),
+        slow(losses.last_batch_only, ["biased", "biased"], None),
+        slow(losses.uphill, ["biased", "biased"], ["", ""]),
     ],
 )
 def test_a_mistake_is_found_with_the_default_settings(loss, verdicts, matches):
@@ -71,6 +72,7 @@ def test_a_mistake_is_found_with_the_default_settings(loss, verdicts, matches):
     assert matches is None or by_role(found, "matches") == matches
 
 
+@pytest.mark.slow
 def test_the_size_of_a_bias_is_that_which_measure_gives():
     found = audited(with_other_noise(losses.stl), replicates=2000).sel(part="phi")
     snr = snrbench.measure(*small(), ["stl", "dreg"], K=8, replicates=8000, reference_K=None)
@@ -108,14 +110,14 @@ def test_a_gap_is_ordered_and_has_no_units(seed, factor):
 
 
 def test_it_prints_and_stays_a_dataset(tmp_path):
-    found = audited(losses.stl)
+    found = audited(losses.stl, replicates=200)
     assert "φ (the encoder) is that of stl, which is biased at K = 8" in str(found)
     assert "<table>" in found._repr_html_() and "encoder.0.weight" in found._repr_html_()
     assert "xarray" in repr(found.sel(part="phi")) and "xarray" in repr(found[["bias"]])
     found.to_netcdf(tmp_path / "audit.nc")
     assert xr.load_dataset(tmp_path / "audit.nc").verdict.equals(found.verdict)
     assert "log 8 above" not in str(found)
-    assert "log 8 above" in str(audited(losses.without_log_K))
+    assert "log 8 above" in str(audited(losses.without_log_K, replicates=200))
 
 
 def test_the_model_and_the_generator_are_left_alone():

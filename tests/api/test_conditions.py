@@ -14,7 +14,7 @@ from torch import distributions as td
 from torch import nn
 
 import snrbench
-from snrbench.core.errors import UserError
+from snrbench import UserError
 
 X = torch.tensor(np.random.default_rng(0).normal(size=(12, 2)), dtype=torch.float32)
 PLAIN = {"vae", "iwae", "ciwae", "piwae", "vr_iwae", "jvi", "u_iwae"}

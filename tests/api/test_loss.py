@@ -13,16 +13,15 @@ import numpy as np
 import own_models
 import pytest
 import torch
-from helpers import ALL, ROOT, SCORED, assert_close
+from helpers import ALL, ROOT, SCORED, assert_close, borrowed
 from losses import Vae, small
 from torch import nn
 from torch.distributions import Normal
 
 import snrbench
+from snrbench import UserError
 from snrbench.backends import backend_beside
 from snrbench.backends.given import batch_data, given_estimators
-from snrbench.backends.own_model import borrowed
-from snrbench.core.errors import UserError
 
 M, K = 2, 3
 

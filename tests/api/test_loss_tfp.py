@@ -11,7 +11,7 @@ from tensorflow_probability import bijectors as tfb
 from tensorflow_probability import distributions as tfd
 
 import snrbench
-from snrbench.core.errors import UserError
+from snrbench import UserError
 
 X = np.random.default_rng(0).normal(size=(4, 3))
 NAMES = ("mu", "A", "b")
@@ -130,6 +130,7 @@ def with_q(make):
     return model
 
 
+@pytest.mark.slow
 def test_the_kind_of_q_is_read_in_each_call_and_its_conditions_hold():
     class Stretch(tfb.Bijector):
         def __init__(self):

@@ -14,7 +14,7 @@ from torch import nn
 from torch.distributions import Categorical, Normal
 
 import snrbench
-from snrbench.core.errors import UserError
+from snrbench import UserError
 
 X = np.random.default_rng(0).normal(size=(6, 3))
 measure = partial(snrbench.measure, K=[1, 4], replicates=40, reference_K=50, device="cpu")
@@ -122,6 +122,7 @@ def test_bad_input_is_explained(arguments, message):
         measure(**{"model": own_models.Linear(), "x": X} | arguments)
 
 
+@pytest.mark.slow
 def test_charts_of_more_rows_than_altair_takes_keep_them_all():
     snr = measure(own_models.Linear(), X, ["iwae", "dreg"], K=[2, 4])
     labels = [f"ciwae:beta=0.{i}" for i in range(11, 25)]

@@ -10,6 +10,7 @@ import own_models
 import pyro
 import pytest
 import torch
+from helpers import slow_but
 from losses import Vae
 from torch import distributions as td
 from torch import nn
@@ -172,7 +173,7 @@ def made(name):
 
 
 @pytest.mark.filterwarnings("ignore:at step 0 the bound is")
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", slow_but(MODELS, "Normalised", "Logging", "Walled"))
 def test_measuring_changes_nothing(name):
     model, x, estimator = made(name)
     theirs = partial(snrbench.loss, estimator=estimator, K=2)
@@ -225,7 +226,7 @@ def test_the_gradient_is_the_hand_written_one(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["Hooked", "Reentrant", "flag in a buffer", "flag in an attribute"]
+    "name", slow_but(["Hooked", "Reentrant", "flag in a buffer", "flag in an attribute"], "Hooked")
 )
 def test_the_audit_passes_a_right_loss(name):
     model, x, _ = made(name)

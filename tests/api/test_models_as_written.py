@@ -7,22 +7,31 @@ from collections import namedtuple
 import numpy as np
 import pytest
 import torch
-from helpers import assert_close, gradients, own_estimator, parsed, shared_noise
+from helpers import (
+    Checkpoint,
+    Data,
+    Evaluator,
+    Problem,
+    Recipe,
+    as_model,
+    assert_close,
+    assert_same_in_blocks,
+    batch_data,
+    checkpoint_dataset,
+    gradients,
+    inspect_model,
+    own_estimator,
+    shared_noise,
+    slow,
+    to_checkpoint,
+    train,
+)
 from plain_loop import assert_agrees, bound, distance, doubly, looped, measured
 from torch import distributions as td
 from torch import nn
 
 import snrbench
-from snrbench.backends.given import batch_data
-from snrbench.backends.own_model import as_model, inspect_model
-from snrbench.core.errors import UserError
-from snrbench.core.models import Own
-from snrbench.data import Data
-from snrbench.measurement.problem import Problem
-from snrbench.training.checkpoints import Checkpoint, checkpoint_dataset, to_checkpoint
-from snrbench.training.evaluation import Evaluator
-from snrbench.training.loop import train
-from snrbench.training.recipe import Recipe
+from snrbench import UserError
 
 X = torch.tensor(np.random.default_rng(0).normal(size=(5, 4)), dtype=torch.float32)
 K = 3
@@ -105,6 +114,7 @@ IMAGES = torch.where(X > 1, math.nan, X).view(5, 2, 2)
 FIELDS = IMAGES, torch.arange(5) % 3, X > -1, 2**40 + torch.arange(5)
 
 
+@pytest.mark.slow
 def test_a_dict_with_images_labels_masks_and_missing_values():
     model, batch = Labelled(dict.values), dict(zip("abcd", FIELDS, strict=True))
     snr = measured(model, batch, "iwae")
@@ -140,6 +150,7 @@ class Vamp(Base):
         return self.encoder
 
 
+@pytest.mark.slow
 def test_a_prior_that_runs_the_encoder_shares_it():
     model = Vamp()
     snr = measured(model, X, ["iwae", "dreg"], reference_K=50)
@@ -212,7 +223,7 @@ class Flowing(Base):
         return td.TransformedDistribution(super().q(x), [self.flow(self.gain)])
 
 
-@pytest.mark.parametrize("flow", [Bend, Planar])
+@pytest.mark.parametrize("flow", [slow(Bend), Planar])
 def test_a_flow_needs_no_inverse(torch64, flow):
     model = Flowing(flow)
     assert_agrees(measured(model, X, "iwae"), "iwae", loop(iwae, model, X))
@@ -249,6 +260,7 @@ def test_a_tanh_that_rounds_to_one():
     assert_agrees(measured(model, X, "dreg"), "dreg", loop(path, model, X))
 
 
+@pytest.mark.slow
 def test_a_q_that_knows_only_its_own_sample_declines_what_needs_more():
     class Forgetful(td.Normal):
         def rsample(self, shape=()):
@@ -285,6 +297,7 @@ def test_dropout_and_batch_norm_in_the_encoder():
     )
 
 
+@pytest.mark.slow
 def test_batch_norm_in_the_decoder_declines_dreg_and_the_twins():
     model = Base(before=[nn.Dropout(0.3)], after=[nn.BatchNorm1d(4), nn.Dropout(0.3)])
     snr = measured(model, X, ["iwae", "dreg", "vimco"])
@@ -325,15 +338,9 @@ def test_a_layered_q_is_computed_once_for_the_batch():
     assert distance(snr, "dreg", plain)[0] < 4.5
 
 
-def test_the_memory_budget_splits_neither_a_batchs_statistics_nor_its_mask(torch64, monkeypatch):
+def test_the_memory_budget_splits_neither_a_batchs_statistics_nor_its_mask(torch64):
     model = Base(before=[nn.BatchNorm1d(4), nn.Dropout()], after=[nn.BatchNorm1d(4)])
-    problem, labels = problem_of(torch64, model), ["piwae", "stl"]
-    whole = gradients(torch64, problem, labels, 2, K, 2)
-    cost = torch64.sampler(problem.model, problem.parameters, parsed(labels), 2, K, problem.kept)
-    monkeypatch.setattr(Own, "least_block_bytes", 0)
-    torch64.block_bytes = 12 * cost.footprint.sample
-    for label, values in gradients(torch64, problem, labels, 2, K, 2).items():
-        assert_close(values, whole[label])
+    assert_same_in_blocks(torch64, problem_of(torch64, model), ["piwae", "stl"], 2, K, samples=12)
 
 
 def test_buffers_are_trained_stored_and_scored_with(torch64):
@@ -389,6 +396,7 @@ class Global(nn.Module):
         return -(z.square().sum(1) + (z[:, None] - X[:2]).square().sum((1, 2)) / 4) / 2
 
 
+@pytest.mark.slow
 def test_no_data_and_no_theta():
     def objective(model, _):
         z = model.q().rsample((K,))
@@ -414,7 +422,7 @@ class BuiltOnce(Base):
         return self.prior.log_prob(z[:, None]).sum((1, 2))
 
 
-@pytest.mark.parametrize("held", [lambda mean: mean, lambda mean: mean[1:], torch.t])
+@pytest.mark.parametrize("held", [slow(lambda mean: mean), lambda mean: mean[1:], slow(torch.t)])
 def test_a_parameter_that_the_constructor_captured_is_measured_and_trains(torch32, held):
     model = BuiltOnce(held)
     snr = measured(model, X, "iwae")

@@ -10,7 +10,7 @@ from losses import Vae, small
 from torch import nn
 
 import snrbench
-from snrbench.core.errors import UserError
+from snrbench import UserError
 
 
 class Restless(Vae):

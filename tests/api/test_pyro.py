@@ -7,6 +7,7 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
+from helpers import slow
 from plain_loop import assert_agrees, bound, distance, looped, measured
 from pretend import pretend_gpu
 from pyro import poutine
@@ -15,7 +16,7 @@ from pyro.poutine.util import prune_subsample_sites
 from torch import nn
 
 import snrbench
-from snrbench.core.errors import UserError
+from snrbench import UserError
 
 X = torch.tensor(np.random.default_rng(0).normal(size=(6, 3)), dtype=torch.float32)
 K = 3
@@ -76,6 +77,7 @@ class Vae(nn.Module):
             pyro.sample("z", dist.Normal(loc, log_scale.exp()).to_event(1))
 
 
+@pytest.mark.slow
 def test_a_vae_and_its_forms_with_subsampling():
     vae = Vae()
     vae.model(X), vae.guide(X)
@@ -159,6 +161,7 @@ def test_dreg_on_two_levels_is_that_of_the_same_plain_model():
         np.testing.assert_allclose(snr[name], same[name], rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_discrete_sites():
     def model(x):
         means = pyro.param("means", torch.tensor([-1.0, 0.0, 1.0]))
@@ -190,7 +193,7 @@ def regression(x, y, batch=None):
         pyro.sample("y", dist.Normal(x[index] @ weights, noise), obs=y[index])
 
 
-@pytest.mark.parametrize("kind", [autoguide.AutoNormal, autoguide.AutoMultivariateNormal])
+@pytest.mark.parametrize("kind", [autoguide.AutoNormal, slow(autoguide.AutoMultivariateNormal)])
 def test_an_autoguide_over_global_latents_is_one_row(kind):
     guide, batch = kind(regression), (X[:, :2], X[:, 2])
     snr = ours(regression, guide, batch, ["iwae", "dreg"])
@@ -211,6 +214,7 @@ def by_index(x):
         pyro.sample("z", dist.Normal(pyro.param("loc", torch.zeros(9))[index], 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [lambda: autoguide.AutoNormal(local), lambda: by_index])
 def test_a_parameter_for_each_row_stays_with_its_row(make):
     guide, x = make(), X.flatten()[:9]
@@ -284,6 +288,7 @@ def test_what_has_no_importance_weight_is_refused_by_its_site(message):
         ours(local, REFUSED[message](), X[:, 0])
 
 
+@pytest.mark.slow
 def test_a_delta_that_parameters_move_declines_dreg():
     def guide(x):
         scale = pyro.param("scale", torch.tensor(0.8))
@@ -296,6 +301,7 @@ def test_a_delta_that_parameters_move_declines_dreg():
     assert_agrees(snr, "iwae", loop(local, guide, X[:, 0]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own", [torch.float32, torch.float64])
 def test_modules_on_the_cpu_are_measured_on_any_device_and_in_any_dtype(own):
     vae, mixing = Vae().to(own), torch.eye(3, dtype=own)

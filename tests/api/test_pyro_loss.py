@@ -11,8 +11,8 @@ import torch
 from pyro.infer import SVI, RenyiELBO, Trace_ELBO
 
 import snrbench
+from snrbench import UserError
 from snrbench.backends.torch.estimators.nvil import Nvil
-from snrbench.core.errors import UserError
 
 X = torch.linspace(-2, 3, 12)
 PRIOR = dist.Normal(0.0, 1.0)
@@ -123,6 +123,7 @@ def test_svi_reaches_the_posterior():
     assert svi.evaluate_loss(X) == pytest.approx(best.item(), abs=0.5)
 
 
+@pytest.mark.slow
 def test_a_global_latent_with_an_autoguide_is_the_elbo_and_no_more_if_subsampled():
     def pooled(x, size):
         mean = pyro.sample("mean", dist.Normal(0.0, 2))

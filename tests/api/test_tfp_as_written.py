@@ -8,22 +8,29 @@ import pytest
 import tensorflow as tf
 import test_models_as_written as torch_models
 import torch
-from helpers import assert_close, gradients, parsed, shared_noise
+from helpers import (
+    Checkpoint,
+    Data,
+    Evaluator,
+    Recipe,
+    assert_close,
+    assert_same_in_blocks,
+    checkpoint_dataset,
+    gradients,
+    shared_noise,
+    slow_but,
+    to_checkpoint,
+    train,
+)
 from plain_loop import R, assert_agrees, measured
 from tensorflow_probability import bijectors as tfb
 from tensorflow_probability import distributions as tfd
 from tensorflow_probability import util
 from test_models_as_written import FIELDS, K, X, problem_of
 
+from snrbench import UserError
 from snrbench.backends.tfp.models.latents import LatentSampler
 from snrbench.backends.tfp.models.variables import find_variables
-from snrbench.core.errors import UserError
-from snrbench.core.models import Own
-from snrbench.data import Data
-from snrbench.training.checkpoints import Checkpoint, checkpoint_dataset, to_checkpoint
-from snrbench.training.evaluation import Evaluator
-from snrbench.training.loop import train
-from snrbench.training.recipe import Recipe
 
 x = tf.constant(X.numpy())
 
@@ -120,16 +127,16 @@ PAIRS = {
 }
 
 
-@pytest.mark.parametrize("kind", PAIRS)
+@pytest.mark.parametrize("kind", slow_but(PAIRS, Vamp, Global))
 def test_the_backends_agree_on_the_same_noise(torch32, tfp32, kind):
     torch.manual_seed(0)
     (make, batch), labels = PAIRS[kind], ["iwae", "piwae", "dreg", "rws"]
     first = problem_of(torch32, original := make(), batch)
     second = problem_of(tfp32, kind(original), batch)
     assert list(first.roles) == list(second.roles)
-    expected = gradients(torch32, first, labels, 2, K)
+    expected = gradients(torch32, first, labels, 2, K, 2)
     with tfp32.uncompiled():
-        for label, values in gradients(tfp32, second, labels, 2, K).items():
+        for label, values in gradients(tfp32, second, labels, 2, K, 2).items():
             assert_close(values, expected[label], 1e-4)
 
 
@@ -230,7 +237,8 @@ def test_keras_dropout_and_batch_norm(tfp32):
     assert_close(means[0], model.encoder(x, training=False).numpy(), 1e-6)
 
 
-def test_pieces_keep_a_batchs_statistics(tfp32, monkeypatch):
+@pytest.mark.slow
+def test_pieces_keep_a_batchs_statistics(tfp32, eager):
     class Normalised(Base):
         training = True
 
@@ -238,13 +246,7 @@ def test_pieces_keep_a_batchs_statistics(tfp32, monkeypatch):
             return super().log_joint(x, z - tf.reduce_mean(z, 0) if self.training else z)
 
     problem, labels = problem_of(tfp32, Normalised(torch_models.Base())), ["piwae", "stl"]
-    with tfp32.uncompiled():
-        whole = gradients(tfp32, problem, labels, 2, K, 1)
-        cost = tfp32.sampler(problem.model, problem.parameters, parsed(labels), 2, K, problem.kept)
-        monkeypatch.setattr(Own, "least_block_bytes", 0)
-        tfp32.block_bytes = 17 * cost.footprint.sample
-        for label, values in gradients(tfp32, problem, labels, 2, K, 1).items():
-            assert_close(values, whole[label], 1e-5)
+    assert_same_in_blocks(tfp32, problem, labels, 2, K, samples=17, tolerance=1e-5)
 
 
 class Hiding(Base):

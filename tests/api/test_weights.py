@@ -17,8 +17,7 @@ from stored import config_of, make
 from workspace import snakemake
 
 import snrbench
-from snrbench import cli
-from snrbench.core.errors import UserError
+from snrbench import UserError, cli
 from snrbench.pipeline.kinds import dataset_jobs
 from snrbench.pipeline.kinds.render_page import PageJob
 

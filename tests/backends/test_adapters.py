@@ -5,12 +5,19 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
-from helpers import DISCRETE, EVERY_MODEL, as_users, assert_close, gradients, problem_for
+from helpers import (
+    DISCRETE,
+    EVERY_MODEL,
+    as_users,
+    assert_close,
+    batch_data,
+    borrowed,
+    gradients,
+    problem_for,
+)
 from scipy.stats import norm
 
 import snrbench
-from snrbench.backends.given import batch_data
-from snrbench.backends.own_model import borrowed
 from snrbench.backends.torch.models import built_in
 from snrbench.backends.torch.models.adapter import Asked
 

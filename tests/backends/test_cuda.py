@@ -7,23 +7,23 @@ from helpers import (
     ALL,
     DISCRETE,
     EVERY_MODEL,
+    Checkpoint,
+    Noise,
+    Recipe,
     assert_close,
     cell_of,
+    compare,
     data_for,
     gradients,
     lone_trainer,
     own_problem,
     parsed,
+    probe,
     problem_for,
+    train,
 )
 
 from snrbench.backends import load_backend
-from snrbench.backends.noise import Noise
-from snrbench.measurement.crosscheck.compare import compare
-from snrbench.measurement.crosscheck.probe import probe
-from snrbench.training.checkpoints import Checkpoint
-from snrbench.training.loop import train
-from snrbench.training.recipe import Recipe
 
 pytestmark = [
     pytest.mark.cuda,

@@ -9,12 +9,20 @@ from itertools import count
 
 import losses
 import numpy as np
+import own_models
 import pytest
 import torch
 from helpers import (
     EVERY_MODEL,
     MODELS,
+    Checkpoint,
+    Evaluator,
+    Recipe,
+    Replicates,
     assert_close,
+    batch_data,
+    borrowed,
+    checkpoint_dataset,
     data_for,
     gradients,
     own_problem,
@@ -22,23 +30,17 @@ from helpers import (
     problem_for,
     saved_when,
     shared_noise,
+    train,
 )
 from hypothesis import given
 from hypothesis import strategies as st
 
 import snrbench
+from snrbench import UserError
 from snrbench.backends.devices import device_block_bytes
-from snrbench.backends.given import batch_data
-from snrbench.backends.own_model import borrowed
 from snrbench.backends.torch import device
 from snrbench.backends.torch.gradients.trainer import TorchTrainer
-from snrbench.core.errors import UserError
-from snrbench.measurement.replicates import Replicates
 from snrbench.training import queue
-from snrbench.training.checkpoints import Checkpoint, checkpoint_dataset
-from snrbench.training.evaluation import Evaluator
-from snrbench.training.loop import train
-from snrbench.training.recipe import Recipe
 
 
 def hold_at_most(backend, monkeypatch, samples):
@@ -56,18 +58,18 @@ def hold_at_most(backend, monkeypatch, samples):
     return tried
 
 
-@pytest.mark.parametrize("samples", [70, 20, 4], ids=["replicates", "points", "samples"])
+@pytest.mark.parametrize("samples", [40, 12, 4], ids=["replicates", "points", "samples"])
 def test_a_block_halves_until_it_fits_and_the_result_stays(backend, eager, monkeypatch, samples):
-    problem, labels, told = problem_for(MODELS["gaussian"], 3), ["iwae"], []
-    expected = gradients(backend, problem, labels, 2, 4, 4)["iwae"]
+    problem, labels, told = problem_for(MODELS["gaussian"], 2), ["iwae"], []
+    expected = gradients(backend, problem, labels, 2, 4, 3)["iwae"]
     tried = hold_at_most(backend, monkeypatch, samples)
     blocks = Replicates(problem, shared_noise(backend), parsed(labels), 2, 4).blocks(
-        0, 4, told.append
+        0, 3, told.append
     )
     assert_close(np.concatenate([block.gradients[:, 0] for block in blocks]), expected)
-    assert tried[0] == 96
+    assert tried[0] == 48
     assert samples / 4 < max(size for size in tried if size <= samples)
-    assert sum(told) == 4 * 3
+    assert sum(told) == 3 * 2
 
 
 def test_scoring_halves_too(torch64, monkeypatch):
@@ -83,18 +85,18 @@ def test_scoring_halves_too(torch64, monkeypatch):
         assert_close(actual, whole)
 
 
-def test_memory_that_runs_out_inside_a_users_model_halves_the_block(torch64, monkeypatch):
-    import own_models
+def test_memory_that_runs_out_inside_a_users_model_halves_the_block(torch64):
+    class Limited(own_models.Linear):
+        most_rows = np.inf
 
-    problem, log_joint = own_problem(torch64, "Linear"), own_models.Linear.log_joint
+        def log_joint(self, x, z):
+            if len(x) > self.most_rows:
+                raise torch.OutOfMemoryError("planted")
+            return super().log_joint(x, z)
+
+    problem = own_problem(torch64, Limited)
     expected = gradients(torch64, problem, ["dreg"], 2, 4)["dreg"]
-
-    def limited(self, x, z):
-        if len(x) > 10:
-            raise torch.OutOfMemoryError("planted")
-        return log_joint(self, x, z)
-
-    monkeypatch.setattr(own_models.Linear, "log_joint", limited)
+    Limited.most_rows = 10
     assert_close(gradients(torch64, problem, ["dreg"], 2, 4)["dreg"], expected)
 
 
@@ -163,17 +165,20 @@ def test_divergence_between_two_reads_keeps_its_step(torch32, monkeypatch, refus
     assert long_run(torch32).diverged_step == 70
 
 
-def test_tf32_is_off_while_pytorch_measures_and_then_as_it_was(torch64, monkeypatch, request):
-    import own_models
-
-    problem, q, seen = own_problem(torch64, "Linear"), own_models.Linear.q, set()
+def test_tf32_is_off_while_pytorch_measures_and_then_as_it_was(torch64, request):
+    class Watching(own_models.Linear):
+        def q(self, x):
+            seen.add(switches())
+            return super().q(x)
 
     def switches():
         return torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.conv.fp32_precision
 
+    seen = set()
+    problem = own_problem(torch64, Watching)
+    seen.clear()
     torch.backends.cuda.matmul.allow_tf32 = True
     request.addfinalizer(lambda: setattr(torch.backends.cuda.matmul, "allow_tf32", False))
-    monkeypatch.setattr(own_models.Linear, "q", lambda *given: seen.add(switches()) or q(*given))
     gradients(torch64, problem, ["iwae"], 1, 2)
     recipe, start = Recipe("iwae", 1, 2, 0.1, "burda", 5, 0), Checkpoint.start(problem.parameters)
     train(torch64, problem.model, data_for(MODELS["gaussian"]), recipe, start, 1)

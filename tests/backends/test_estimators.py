@@ -2,14 +2,22 @@
 
 import numpy as np
 import pytest
-from helpers import ALL, MODELS, assert_close, gradients, problem_for, shared_noise
+from helpers import (
+    ALL,
+    MODELS,
+    Estimator,
+    Gaussian,
+    Vae,
+    assert_close,
+    gradients,
+    problem_for,
+    shared_noise,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from snrbench.core.estimator_records import BUILT_IN
-from snrbench.core.estimators import Estimator
-from snrbench.core.models import Gaussian, Vae
 
 each_model = pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 
@@ -33,7 +41,7 @@ def test_identities(backend, eager, model):
     assert_close(g["ciwae:beta=0.3"], 0.3 * g["vae"] + 0.7 * g["iwae"])
 
 
-def test_path_estimators_vanish_when_q_is_the_posterior(backend):
+def test_path_estimators_vanish_when_q_is_the_posterior(backend, eager):
     model = Gaussian(3, variance=0.5, offset=0)
     problem = problem_for(model)
     problem.parameters.update(model.initial(problem.x, 0))
@@ -52,7 +60,7 @@ def test_path_estimators_vanish_when_q_is_the_posterior(backend):
         ("dreg", "DOUBLY_REPARAMETERIZED", ["phi"]),
     ],
 )
-def test_against_tfp_vi(backend, tfp64, label, method, compared):
+def test_against_tfp_vi(backend, eager, tfp64, label, method, compared):
     import tensorflow as tf
     import tensorflow_probability as tfp
 

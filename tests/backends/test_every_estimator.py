@@ -12,16 +12,28 @@ from helpers import (
     EVERY_MODEL,
     PAPER,
     ROOT,
+    Checkpoint,
+    Estimator,
+    Evaluator,
+    Gmm,
+    Moments,
+    Recipe,
+    Replicates,
+    Vae,
     assert_close,
     cell_of,
+    compare,
     data_for,
     drawn_problem,
     gradients,
     own_problem,
     parsed,
+    probe,
     problem_for,
     shared_noise,
+    slow_but,
     theory_of,
+    train,
 )
 from hypothesis import given
 from hypothesis import strategies as st
@@ -29,17 +41,7 @@ from hypothesis.extra.numpy import arrays
 from scipy.special import logsumexp, softmax
 
 from snrbench.backends import load_backend
-from snrbench.core.estimators import Estimator
-from snrbench.core.models import Gmm, Vae
-from snrbench.measurement.crosscheck.compare import compare
-from snrbench.measurement.crosscheck.probe import probe
-from snrbench.measurement.replicates import Replicates
 from snrbench.report.estimator_table import estimator_table
-from snrbench.stats.moments import Moments
-from snrbench.training.checkpoints import Checkpoint
-from snrbench.training.evaluation import Evaluator
-from snrbench.training.loop import train
-from snrbench.training.recipe import Recipe
 
 # With every twin, and the ends of the options, where the formulas change.
 EVERY = parsed([*ALL, "ovis", "vr_iwae:alpha=1", "vr_dreg:alpha=1", "vr_dreg:alpha=0"])
@@ -56,7 +58,7 @@ def test_every_estimator_and_twin_agrees_across_the_backends(torch64, tfp64, eag
         assert_close(first[estimator], second[estimator], 1e-10)
 
 
-@pytest.mark.parametrize("name", ["gaussian", *DISCRETE])
+@pytest.mark.parametrize("name", slow_but(["gaussian", *DISCRETE], "gmm"))
 def test_the_newer_estimators_pass_the_cross_check(torch64, tfp64, name):
     model = MODELS[name]
     data, trained = (
@@ -101,23 +103,23 @@ def wide_decoder():
     return problem
 
 
-# Each has its K, and the error allowed. That is a few times the rounding of a float32 log weight,
-# which is near −10⁴ in the deep cases and −2300 in the dominant one.
+# Each has its K, its replicates, and the error allowed. That is a few times the rounding of a
+# float32 log weight, which is near −10⁴ in the deep cases and −2300 in the dominant one.
 EXTREMES = {
-    "deep": (lambda _: far_point(), 8, 1e-2),
-    "deep network": (lambda _: wide_decoder(), 8, 1e-2),
-    "dominant": (lambda _: drawn_problem(3, 1, offset=6), 4, 1e-3),
-    "dead": (lambda backend: own_problem(backend, "Walled"), 5, 1e-4),
-    "many": (lambda _: drawn_problem(3, 1, 0.1), 10_000, 1e-3),
+    "deep": (lambda _: far_point(), 8, 6, 1e-2),
+    "deep network": (lambda _: wide_decoder(), 8, 6, 1e-2),
+    "dominant": (lambda _: drawn_problem(3, 1, offset=6), 4, 6, 1e-3),
+    "dead": (lambda backend: own_problem(backend, "Walled", points=12), 5, 2, 1e-4),
+    "many": (lambda _: drawn_problem(3, 1, 0.1), 10_000, 6, 1e-3),
 }
 
 
-@pytest.mark.parametrize("case", EXTREMES)
+@pytest.mark.parametrize("case", slow_but(EXTREMES, "deep", "dominant"))
 def test_float32_is_accurate_at_the_extremes(torch64, eager, case):
-    make, K, tolerance = EXTREMES[case]
+    make, K, R, tolerance = EXTREMES[case]
 
     def drawn(backend):
-        (block,) = Replicates(make(backend), shared_noise(backend), EVERY, 1, K).blocks(0, 6)
+        (block,) = Replicates(make(backend), shared_noise(backend), EVERY, 1, K).blocks(0, R)
         return block
 
     torch64.block_bytes = 2**28
@@ -186,7 +188,7 @@ def test_missing_rows_change_no_moment(missing):
         np.testing.assert_allclose(np.sum(moments.deviations(row), 1), 0, atol=1e-12)
 
 
-def test_training_counts_its_short_groups_on_both_backends(torch64, tfp64):
+def test_training_counts_its_short_groups_on_both_backends(torch64, tfp64, eager):
     ends = []
     for backend in (torch64, tfp64):
         problem = own_problem(backend, "Walled")

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import own_models
 import pytest
 import torch
 from helpers import (
@@ -12,6 +13,11 @@ from helpers import (
     EVERY_MODEL,
     MODELS,
     ROOT,
+    Checkpoint,
+    Noise,
+    Recipe,
+    Replicates,
+    Vae,
     as_users,
     assert_close,
     data_for,
@@ -22,28 +28,24 @@ from helpers import (
     parsed,
     problem_for,
     shared_noise,
+    slow_but,
+    train,
 )
 from hypothesis import given
 from hypothesis import strategies as st
 
 import snrbench
 from snrbench.backends import load_backend
-from snrbench.backends.noise import Noise
 from snrbench.backends.protocol import CHUNK
 from snrbench.backends.torch.gradients import linear
 from snrbench.backends.torch.gradients.paths import FAST_PATHS
-from snrbench.core.models import Vae
 from snrbench.measurement import twins
-from snrbench.measurement.replicates import Replicates
 from snrbench.pipeline.config.load import load_study
 from snrbench.pipeline.grid import Grid
 from snrbench.pipeline.kinds.check_estimator import estimator_checks
 from snrbench.pipeline.kinds.measure_snr import snr_jobs
 from snrbench.pipeline.running.run import run_job
 from snrbench.store.files import read_dataset
-from snrbench.training.checkpoints import Checkpoint
-from snrbench.training.loop import train
-from snrbench.training.recipe import Recipe
 
 
 @pytest.mark.parametrize(
@@ -58,15 +60,16 @@ def test_pytorchs_fast_paths_give_the_general_paths_gradients(torch64, monkeypat
         assert_close(fast[estimator], general)
 
 
-@pytest.mark.parametrize("model", (EVERY_MODEL | DISCRETE).values(), ids=EVERY_MODEL | DISCRETE)
-def test_tensorflows_fast_path_gives_the_general_paths_gradients(tfp64, eager, model):
+@pytest.mark.parametrize("name", slow_but(EVERY_MODEL | DISCRETE, "vae"))
+def test_tensorflows_fast_path_gives_the_general_paths_gradients(tfp64, eager, name):
+    model = (EVERY_MODEL | DISCRETE)[name]
     # Between them, these use each of the three kinds of log weight, and two rows of a.
     problem, labels = (
         problem_for(model),
         ["vimco", "rws"] if model.discrete else ["piwae", "dreg", "rws"],
     )
-    general = gradients(tfp64, as_users(tfp64, problem), labels, 2, 3)
-    for label, fast in gradients(tfp64, problem, labels, 2, 3).items():
+    general = gradients(tfp64, as_users(tfp64, problem), labels, 2, 3, 2)
+    for label, fast in gradients(tfp64, problem, labels, 2, 3, 2).items():
         assert_close(fast, general[label])
 
 
@@ -110,6 +113,7 @@ def test_noise_doesnt_depend_on_what_was_read_before(reads):
         start += size
 
 
+@pytest.mark.slow
 def test_tensorflow_does_not_retrace(tfp64, monkeypatch):
     from snrbench.backends.tfp.models.built_in import Gaussian
 
@@ -152,15 +156,19 @@ def test_a_long_runs_xla_step_is_that_of_pytorch(torch64, tfp64, name, label):
 
 
 @pytest.mark.parametrize(("antithetic", "passes"), [(False, 1), (True, 2)])
-def test_a_surrogates_step_reuses_its_log_weights(torch64, monkeypatch, antithetic, passes):
-    import own_models
+def test_a_surrogates_step_reuses_its_log_weights(torch64, antithetic, passes):
+    class Counting(own_models.Linear):
+        def log_joint(self, x, z):
+            calls.append(1)
+            return super().log_joint(x, z)
 
     @snrbench.estimator(surrogate=True)
     def objective(draw):
         return draw.log_weights(-draw.noise if antithetic else None).total.logsumexp(-1)
 
-    problem, log_joint, calls = own_problem(torch64, "Linear"), own_models.Linear.log_joint, []
-    monkeypatch.setattr(own_models.Linear, "log_joint", lambda *a: calls.append(1) or log_joint(*a))
+    calls = []
+    problem = own_problem(torch64, Counting)
+    calls.clear()
     state, x = Checkpoint.start(problem.parameters).state, torch64.tensor(problem.x)
     eps = Noise(torch64, 0).read(0, (1, len(x), 6, 3))
     own, built_in = (

@@ -7,7 +7,12 @@ import pytest
 import torch
 from helpers import (
     MODELS,
+    Gaussian,
+    Gmm,
+    Noise,
+    Replicates,
     assert_close,
+    declined,
     drawn_problem,
     gradients,
     own_problem,
@@ -19,13 +24,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import snrbench
-from snrbench.backends.estimator_checks import declined
-from snrbench.backends.noise import Noise
 from snrbench.backends.torch.estimators import built_in as estimators
 from snrbench.core.estimators import Estimator, labelled
-from snrbench.core.models import Gaussian, Gmm
 from snrbench.core.partitions import PARTITIONS, partitions
-from snrbench.measurement.replicates import Replicates
 from snrbench.plugins.estimators import parse_estimator
 
 
@@ -113,6 +114,7 @@ def test_the_partitions_remove_their_share_of_the_variance(torch64, monkeypatch)
         assert (found - least) / (plain - least) == pytest.approx(1 / PARTITIONS, abs=0.02)
 
 
+@pytest.mark.slow
 def test_regrouping_leaves_out_the_groups_that_have_no_weight(torch64, tfp64, eager):
     first, second = (
         gradients(one, own_problem(one, "Walled"), ["u_iwae", "u_dreg"], 4, 2)

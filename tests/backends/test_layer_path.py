@@ -3,18 +3,27 @@
 import numpy as np
 import pytest
 import torch
-from helpers import ALL, DISCRETE, SCORED, assert_close, own_problem, parsed, problem_for
+from helpers import (
+    ALL,
+    DISCRETE,
+    SCORED,
+    Data,
+    Noise,
+    Replicates,
+    as_model,
+    assert_close,
+    batch_data,
+    inspect_model,
+    own_problem,
+    parsed,
+    problem_for,
+)
 from torch import nn
 from torch.distributions import Normal
 from torch.nn import functional
 
-from snrbench.backends.given import batch_data
-from snrbench.backends.noise import Noise
-from snrbench.backends.own_model import as_model, inspect_model
 from snrbench.backends.torch.gradients import layer_path, layers
-from snrbench.data import Data
 from snrbench.measurement import problem as problems
-from snrbench.measurement.replicates import Replicates
 
 
 class Net(nn.Module):

@@ -4,26 +4,26 @@ import numpy as np
 import pytest
 import torch
 from helpers import (
+    IWAE,
     MODELS,
+    Replicates,
     assert_close,
     cell_of,
+    declined,
     gradients,
     own_estimator,
     problem_for,
+    refusal,
     shared_noise,
 )
 from hypothesis import given
 from hypothesis import strategies as st
 
 import snrbench
+from snrbench import UserError
 from snrbench.backends import needs
-from snrbench.backends.estimator_checks import declined
 from snrbench.backends.needs import LARGEST_ARRAY, estimate_need
-from snrbench.core.errors import UserError
-from snrbench.core.estimators import IWAE
 from snrbench.measurement.cost import cost_dataset
-from snrbench.measurement.replicates import Replicates
-from snrbench.measurement.twins import refusal
 
 PROBLEM = problem_for(MODELS["gaussian"])
 
@@ -91,7 +91,7 @@ def test_parts_give_the_gradients_of_the_whole(torch64, monkeypatch):
     assert max(sizes) == 4 * need.largest
 
 
-def test_tfps_blocks_allow_for_the_arrays(tfp64):
+def test_tfps_blocks_allow_for_the_arrays(tfp64, eager):
     own = own_estimator(cubic_in_tensorflow, "tfp")
     block = next(Replicates(PROBLEM, shared_noise(tfp64), [own, IWAE], 1, 64).blocks(0, 100))
     assert 0 < len(block.gradients) * len(PROBLEM.x) * 8 * 64**3 <= tfp64.block_bytes

@@ -8,48 +8,55 @@ import pytest
 import torch
 from helpers import (
     ALL,
+    IWAE,
     MODELS,
     ROOT,
     SCORED,
+    Checkpoint,
+    Data,
+    Evaluator,
+    Problem,
+    Recipe,
+    Replicates,
+    as_model,
     assert_close,
+    assert_same_in_blocks,
     cell_of,
+    check_mistakes,
+    checkpoint_dataset,
+    compare,
+    construct,
     data_for,
     gradients,
+    kept_coordinates,
     own_problem,
     parsed,
+    probe,
     shared_noise,
+    slow_in_tfp,
+    to_checkpoint,
+    train,
 )
 from torch import nn
 from torch.distributions import Bernoulli, Normal
 
+from snrbench import UserError
 from snrbench.backends import load_backend
-from snrbench.backends.checks.mistakes import check_mistakes
-from snrbench.backends.own_model import as_model, construct
 from snrbench.backends.protocol import WEIGHT_SUMMARIES
-from snrbench.core.errors import UserError
-from snrbench.core.estimators import IWAE
-from snrbench.core.models import Own
-from snrbench.data import Data
-from snrbench.measurement.crosscheck.compare import compare
-from snrbench.measurement.crosscheck.probe import probe
-from snrbench.measurement.problem import Problem, kept_coordinates
-from snrbench.measurement.replicates import Replicates
 from snrbench.plugins.code import Named, load_code, locate_code
-from snrbench.training.checkpoints import Checkpoint, checkpoint_dataset, to_checkpoint
-from snrbench.training.evaluation import Evaluator
-from snrbench.training.loop import train
-from snrbench.training.recipe import Recipe
 
 PIXELS = data_for(MODELS["vae"]).test
 
 
+@slow_in_tfp
 def test_the_general_path_gives_the_built_in_models_gradients(backend, eager):
     own = own_problem(backend, "Linear")
-    expected = gradients(backend, replace(own, model=MODELS["gaussian"]), ALL, 2, 3)
-    for label, values in gradients(backend, own, ALL, 2, 3).items():
+    expected = gradients(backend, replace(own, model=MODELS["gaussian"]), ALL, 2, 3, 2)
+    for label, values in gradients(backend, own, ALL, 2, 3, 2).items():
         assert_close(values, expected[label])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "labels"), [("Layered", ["iwae", "dreg"]), ("Switched", SCORED[2:4])]
 )
@@ -58,8 +65,8 @@ def test_tuples_of_latents_pass_the_cross_check(torch64, tfp64, name, labels):
     for backend in (torch64, tfp64):
         problem = own_problem(backend, name)
         assert problem.model.discrete == (name == "Switched")
+        probes.append(probe(backend, problem.model, data, parsed(labels), 0))
         with backend.uncompiled():
-            probes.append(probe(backend, problem.model, data, parsed(labels), 0))
             scorer = backend.scorer(problem.model)
             scorer.load(problem.parameters)
             eps = shared_noise(backend).read(0, (1, 4, 2, problem.model.noise_units))
@@ -77,6 +84,7 @@ def test_dreg_is_unbiased_whatever_the_distribution(torch64, name):
         assert (abs(gap.mean(0)) > 4.5 * gap.std(0) / R**0.5).any() == biased
 
 
+@slow_in_tfp
 def test_a_distribution_that_draws_its_own_samples_is_seeded_by_the_noise(backend):
     problem, state = own_problem(backend, "Rates"), torch.get_rng_state()
     whole = gradients(backend, problem, ["iwae"], 1, 3, 4)["iwae"]
@@ -91,17 +99,13 @@ def test_a_distribution_that_draws_its_own_samples_is_seeded_by_the_noise(backen
     assert (abs(scores.log_likelihood - np.log(2 / rate**3).sum(1)) < 4 * error).all()
 
 
+@slow_in_tfp
 @pytest.mark.parametrize("name", ["Layered", "Walled"])
-def test_the_memory_budget_changes_only_rounding(backend, eager, name, monkeypatch):
+def test_the_memory_budget_changes_only_rounding(backend, eager, name):
     problem, labels = own_problem(backend, name, points=3), ["piwae", "dreg", "ovis"]
     (block,) = Replicates(problem, shared_noise(backend), [IWAE], 2, 3).blocks(0, 2)
     assert block.weights[:, WEIGHT_SUMMARIES.index("dead")].any() == (name == "Walled")
-    whole = gradients(backend, problem, labels, 2, 3, 2)
-    cost = backend.sampler(problem.model, problem.parameters, parsed(labels), 2, 3, problem.kept)
-    monkeypatch.setattr(Own, "least_block_bytes", 0)
-    backend.block_bytes = 2 * cost.footprint.sample
-    for label, values in gradients(backend, problem, labels, 2, 3, 2).items():
-        assert_close(values, whole[label])
+    assert_same_in_blocks(backend, problem, labels, 2, 3, samples=4)  # which cuts a group
 
 
 def checked(backend, factory, x=PIXELS, weights=None, seed=0, **args):
@@ -133,6 +137,7 @@ def test_convolutions_against_a_plain_backward_pass(torch64):
         assert_close(actual, torch.cat([slope.flatten() for slope in slopes]).numpy())
 
 
+@pytest.mark.slow
 def test_keras_layers_are_measured_and_trained():
     from own_models_tfp import Convolutional
 

@@ -14,8 +14,16 @@ from helpers import (
     EVERY_MODEL,
     MODELS,
     SCORED,
+    Checkpoint,
+    Data,
+    Evaluator,
+    Noise,
+    Recipe,
     assert_close,
+    batch_data,
+    borrowed,
     cell_of,
+    checkpoint_dataset,
     data_for,
     gradients,
     lone_trainer,
@@ -23,6 +31,10 @@ from helpers import (
     own_problem,
     parsed,
     problem_for,
+    slow,
+    slow_but,
+    to_checkpoint,
+    train,
 )
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -31,20 +43,12 @@ from torch import nn
 from torch.distributions import Gamma, Normal
 
 import snrbench
+from snrbench import UserError
 from snrbench.backends import load_backend
-from snrbench.backends.given import batch_data
-from snrbench.backends.noise import Noise
-from snrbench.backends.own_model import borrowed
 from snrbench.backends.torch.gradients import fast_vae
 from snrbench.backends.torch.pcg import uniforms
 from snrbench.core.batches import Field, Layout
-from snrbench.core.errors import UserError
-from snrbench.data import Data
-from snrbench.training.checkpoints import Checkpoint, checkpoint_dataset, to_checkpoint
-from snrbench.training.evaluation import Evaluator
-from snrbench.training.loop import train
 from snrbench.training.queue import device_batches
-from snrbench.training.recipe import Recipe
 
 BUILT_IN = EVERY_MODEL | DISCRETE
 
@@ -74,7 +78,9 @@ def job(backend, name):
     return cell.grad_mean.values, *end.values(), scores, evaluator.posterior_means(end, data.test)
 
 
-@pytest.mark.parametrize("name", [*BUILT_IN, "Layered", "Walled", "Switched"])
+@pytest.mark.parametrize(
+    "name", slow_but([*BUILT_IN, "Layered", "Walled", "Switched"], "gaussian", "vae", "Walled")
+)
 def test_a_job_gives_the_cpus_results(torch64, short_fit, name):
     with pretend_gpu() as waits:
         found = job(gpu(), name)
@@ -102,7 +108,9 @@ def mirrored(draw):
     return draw.log_weights(-draw.noise).total.logsumexp(-1)
 
 
-@pytest.mark.parametrize("name", [*BUILT_IN, "Layered", "Walled", "Switched", "Rates"])
+@pytest.mark.parametrize(
+    "name", [*BUILT_IN, *slow_but(["Layered", "Walled", "Switched", "Rates"], "Rates")]
+)
 def test_a_training_step_never_waits(name):
     every = [*ALL, own_estimator(squared), own_estimator(mirrored)]
     with pretend_gpu() as waits:
@@ -127,6 +135,7 @@ class Careless(losses.Vae):
         return self.prior.log_prob(z).sum(-1) + self.log_likelihood(x, z)
 
 
+@pytest.mark.slow
 def test_a_model_that_was_written_for_a_cpu_runs_and_repeats():
     model, x = losses.small(kind=Careless)
     data, (dreg,) = batch_data(x), parsed(["dreg"])
@@ -162,7 +171,7 @@ class Drawing(Placed):
         return Gamma(*nn.functional.dropout(self.encoder(x), 0.1).exp().chunk(2, -1))
 
 
-@pytest.mark.parametrize("kind", [Placed, Drawing])
+@pytest.mark.parametrize("kind", [Placed, slow(Drawing)])
 def test_loss_waits_only_in_its_first_call(kind):
     with pretend_gpu() as waits:
         model, x = (one.to(DEVICE) for one in losses.small(kind=kind))
@@ -174,6 +183,7 @@ def test_loss_waits_only_in_its_first_call(kind):
         assert all(one.grad.cpu().abs().sum() > 0 for one in model.parameters())
 
 
+@pytest.mark.slow
 def test_the_audit_and_the_monitor_run_where_the_model_is():
     def stl(model, x):
         q = model.q(x)
@@ -198,11 +208,14 @@ def test_the_audit_and_the_monitor_run_where_the_model_is():
     ],
 )
 def test_it_fails_on_a_planted_fault(monkeypatch, planted, message):
-    prior, log_joint = fast_vae._Prior, own_models.Linear.log_joint
+    class Faulty(own_models.Linear):
+        def log_joint(self, x, z):
+            return super().log_joint(x, planted(z))
+
+    prior = fast_vae._Prior
     monkeypatch.setattr(fast_vae, "_Prior", lambda z: prior(planted(z)))
-    monkeypatch.setattr(own_models.Linear, "log_joint", lambda m, x, z: log_joint(m, x, planted(z)))
     with pretend_gpu():
-        for name in ("vae", "Linear"):
+        for name in ("vae", Faulty):
             with pytest.raises((RuntimeError, UserError), match=message):
                 gradients(backend := gpu(), problem_of(backend, name), ["iwae"], 1, 2)
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from snrbench.core.errors import UserError
+from snrbench import UserError
 from snrbench.core.estimator_records import BUILT_IN
 from snrbench.core.estimators import IWAE, Estimator, labelled
 

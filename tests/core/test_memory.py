@@ -9,11 +9,19 @@ import numpy as np
 import pytest
 import torch
 import xarray as xr
-from helpers import DATA, MODELS, assert_close, gradients, own_estimator, problem_for
+from helpers import (
+    DATA,
+    MODELS,
+    assert_close,
+    declined,
+    gradients,
+    own_estimator,
+    problem_for,
+    slow,
+)
 from stored import config_of, make
 
-from snrbench.backends.estimator_checks import declined
-from snrbench.core.errors import UserError
+from snrbench import UserError
 from snrbench.core.memory import naming_the_limit
 from snrbench.pipeline.kinds.render_page import PageJob
 from snrbench.pipeline.running.attempts import attempt, last_attempt
@@ -80,7 +88,7 @@ def test_a_lack_of_memory_declines_no_estimator(torch64):
         declined(torch64, PROBLEM.model, PROBLEM.parameters, own, 1, 3)
 
 
-@pytest.mark.parametrize("script", ["", "/* Vega */"])
+@pytest.mark.parametrize("script", ["", slow("/* Vega */")])
 def test_a_page_is_made_without_the_engine_and_says_what_it_lacks(limited, monkeypatch, script):
     if script:  # as an earlier run without the limit leaves it
         monkeypatch.setattr(pages, "_vega", lambda: script)

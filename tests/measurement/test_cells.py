@@ -6,28 +6,43 @@ import sys
 import numpy as np
 import pytest
 import xarray as xr
-from helpers import ALL, MODELS, ROOT, assert_close, cell_of, gradients, problem_for, reference
+from helpers import (
+    ALL,
+    MODELS,
+    ROOT,
+    Vae,
+    assert_same_in_blocks,
+    cell_of,
+    kept_coordinates,
+    problem_for,
+    reference,
+    slow,
+    slow_in_tfp,
+)
 from scipy import stats
 
 from snrbench.backends import load_backend
-from snrbench.core.estimators import Estimator
-from snrbench.core.models import Vae
 from snrbench.measurement import replicates
-from snrbench.measurement.problem import kept_coordinates
 
 # Some 3,000 comparisons in all: right code passes every one with probability 0.998.
 SIGMAS = 5
 
 
-@pytest.mark.parametrize("name", ["torch", "tfp"])
+CELLS = [
+    ("small", 3, 10, 20_000),
+    ("small", 1, 1, 20_000),
+    ("small", 1, 1000, 1000),
+    ("one-point", 5, 2, 20_000),
+    ("one-point", 1, 100, 5000),
+]
+
+
 @pytest.mark.parametrize(
-    ("file", "M", "K", "R"),
+    ("name", "file", "M", "K", "R"),
     [
-        ("small", 1, 1, 20_000),
-        ("small", 3, 10, 20_000),
-        ("small", 1, 1000, 1000),
-        ("one-point", 5, 2, 20_000),
-        ("one-point", 1, 100, 5000),
+        *(("torch", *one) for one in CELLS),
+        ("tfp", *CELLS[0]),
+        *(slow("tfp", *one) for one in CELLS[1:]),
     ],
 )
 def test_moments_match_the_exact_ones(name, file, M, K, R):
@@ -47,6 +62,7 @@ def test_moments_match_the_exact_ones(name, file, M, K, R):
     xr.testing.assert_allclose(cell.snr_plugin, abs(cell.grad_mean) / cell.grad_std)
 
 
+@slow_in_tfp
 def test_the_bound_runs_from_the_elbo_to_the_log_likelihood(backend):
     problem, _ = reference("small")
     x, (mu, A, b), variance = problem.x, problem.parameters.values(), problem.model.variance
@@ -64,18 +80,14 @@ def test_the_bound_runs_from_the_elbo_to_the_log_likelihood(backend):
     assert abs(tight.bound - log_p) < SIGMAS * tight.bound_se < kl / 20
 
 
+@slow_in_tfp
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 def test_the_memory_budget_changes_only_rounding(backend, eager, model):
     problem = problem_for(model, points=3)
     labels = ["piwae", "dreg", "jvi", "vimco"]  # each reaches the model in another way
-    whole = gradients(backend, problem, labels, 3, 4, 2)
-    estimators = [Estimator.parse(label) for label in labels]
-    cost = backend.sampler(model, problem.parameters, estimators, 3, 4, problem.kept).footprint
     # Two points at a time, and then five samples at a time, which cuts through the groups.
-    for budget in (2 * (12 * cost.sample + cost.point), 5 * cost.sample):
-        backend.block_bytes = budget
-        for label, values in gradients(backend, problem, labels, 3, 4, 2).items():
-            assert_close(values, whole[label])
+    assert_same_in_blocks(backend, problem, labels, 3, 4, samples=24, points=2)
+    assert_same_in_blocks(backend, problem, labels, 3, 4, samples=5)
 
 
 def test_a_cell_depends_on_its_seed_and_not_on_its_other_estimators(
@@ -115,7 +127,7 @@ print(next(line for line in open("/proc/self/status") if "VmHWM" in line).split(
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("name", ["torch", "tfp"])
-def test_a_million_samples_fit_in_two_gigabytes(name, request):
+def test_a_million_samples_fit_in_two_gigabytes(name):
     command = [sys.executable, "-c", PEAK, name]
     kilobytes = subprocess.check_output(command, cwd=ROOT / "tests")
     assert int(kilobytes) * 1024 < 2e9

@@ -7,11 +7,9 @@ cases are independent. With `-s`, the tests print the rates.
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import drawn_problem, theory_of
+from helpers import Estimator, Noise, drawn_problem, theory_of
 
 from snrbench.backends import load_backend
-from snrbench.backends.noise import Noise
-from snrbench.core.estimators import Estimator
 from snrbench.core.streams import stream, stream_key
 from snrbench.measurement.problem import Cell
 from snrbench.measurement.sampling import Measurement

@@ -6,21 +6,23 @@ import xarray as xr
 from helpers import (
     ALL,
     MODELS,
+    Estimator,
+    Noise,
+    Replicates,
+    Vae,
     cell_of,
     drawn_problem,
     gradients,
     parsed,
     problem_for,
     reference,
+    slow,
+    slow_but,
     theory_of,
 )
 
 from snrbench.backends import load_backend
-from snrbench.backends.noise import Noise
-from snrbench.core.estimators import Estimator
-from snrbench.core.models import Vae
 from snrbench.measurement.reference import pareto_k
-from snrbench.measurement.replicates import Replicates
 from snrbench.stats import laws
 from snrbench.stats.shapes import chance_dsnr
 from snrbench.store.layout import METHODS
@@ -28,7 +30,7 @@ from snrbench.store.layout import METHODS
 TWIN, PLUGIN = METHODS.index("twin"), METHODS.index("plugin")
 
 
-@pytest.mark.parametrize("name", ["torch", "tfp"])
+@pytest.mark.parametrize("name", ["torch", slow("tfp")])
 def test_the_snr_is_read_below_the_noise_floor(name):
     problem, content = reference("one-point")
     exact = content["exact"]["iwae"]["b"]
@@ -44,10 +46,10 @@ def test_the_snr_is_read_below_the_noise_floor(name):
 TWINNED = MODELS | {"deep": Vae(6, 2, (5,), 2, (4,))}
 
 
-@pytest.mark.parametrize("model", TWINNED.values(), ids=TWINNED)
-def test_each_twin_has_its_estimators_mean(torch64, model):
+@pytest.mark.parametrize("name", slow_but(TWINNED, "gaussian"))
+def test_each_twin_has_its_estimators_mean(torch64, name):
     # The cross-check holds TFP's twins to these.
-    problem, R = problem_for(model, points=2), 40_000
+    problem, R = problem_for(TWINNED[name], points=2), 40_000
     estimators = [one for one in parsed(ALL) if one.twin != one]
     drawn = [*estimators, *(estimator.twin for estimator in estimators)]
     blocks = Replicates(problem, Noise(torch64, 0), drawn, 2, 3).blocks(0, R)
@@ -77,6 +79,7 @@ def covering_vae():
     return problem
 
 
+@pytest.mark.slow
 def test_the_twin_sharpens_a_vaes_snr(torch32):
     problem = covering_vae()
     few, many = (cell_of(torch32, problem, ["iwae"], 1, 30, R, seed=R) for R in (400, 100_000))
@@ -102,6 +105,7 @@ def test_stl_is_high_in_snr_and_biased(torch32):
     assert cell.bias.sel(estimator="dreg", target="L_K") == 0
 
 
+@pytest.mark.slow
 def test_a_vaes_bias_against_a_large_k_falls(torch32):
     problem = covering_vae()
     # Enough draws that the gap's half interval at K = 30, 0.0005, is well inside the limit, 0.003.
@@ -121,6 +125,7 @@ def test_the_chance_level_is_that_of_isotropic_noise():
     assert chance_dsnr(8) == pytest.approx(ratios.mean(), rel=0.01)
 
 
+@pytest.mark.slow
 def test_the_directional_snr_covers_that_along_the_true_direction(torch32):
     problem, labels, covered = drawn_problem(5, 2, offset=0.03), ["iwae", "stl"], []
     many, truth = gradients(torch32, problem, labels, 1, 10, 100_000), []
@@ -165,7 +170,7 @@ def test_auto_stops_at_the_precision_or_at_the_cap(torch32):
     assert (capped.stopped_by, capped.replicates) == ("cap", sooner)
 
 
-def test_the_effective_sample_size_tends_to_k_over_the_weights_second_moment(backend):
+def test_the_effective_sample_size_tends_to_k_over_the_weights_second_moment(backend, eager):
     cell = cell_of(backend, drawn_problem(20, 1, offset=0), ["iwae"], 1, 5000, 20)
     assert cell.ess.item() == pytest.approx(5000 / (4 / 3 / np.sqrt(5 / 3)) ** 20, rel=0.01)
     assert 1 / 5000 < cell.largest_weight.item() < 0.01

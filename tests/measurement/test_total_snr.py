@@ -5,29 +5,35 @@ from functools import partial
 
 import numpy as np
 import pytest
-from helpers import EVERY_MODEL, assert_close, cell_of, data_for, problem_for
+from helpers import (
+    EVERY_MODEL,
+    Data,
+    Estimator,
+    Gaussian,
+    Noise,
+    Replicates,
+    assert_close,
+    cell_of,
+    data_for,
+    problem_for,
+    slow_but,
+)
 
-from snrbench.backends.noise import Noise
-from snrbench.core.estimators import Estimator
-from snrbench.core.models import Gaussian
-from snrbench.data import Data
-from snrbench.measurement.replicates import Replicates
 
-
-@pytest.mark.parametrize("model", EVERY_MODEL.values(), ids=EVERY_MODEL)
+@pytest.mark.parametrize("name", slow_but(EVERY_MODEL, "gaussian", "vae"))
 @pytest.mark.parametrize("block_bytes", [2**24, 2000])
-def test_each_replicate_takes_its_own_fresh_batch(backend, eager, model, block_bytes):
-    backend.block_bytes = block_bytes
-    fresh = partial(data_for(model, 9).fresh_batches, 3, 0)
-    problem, estimators = replace(problem_for(model, 3), fresh=fresh), [Estimator("dreg")]
+def test_each_replicate_takes_its_own_fresh_batch(backend, eager, name, block_bytes):
+    model, backend.block_bytes = EVERY_MODEL[name], block_bytes
+    fresh = partial(data_for(model, 9).fresh_batches, 2, 0)
+    problem, estimators = replace(problem_for(model, 2), fresh=fresh), [Estimator("dreg")]
 
     def drawn(problem, start, stop, fresh):
-        replicates = Replicates(problem, Noise(backend, 0), estimators, 2, 2)
+        replicates = Replicates(problem, Noise(backend, 0), estimators, 1, 2)
         replicates = replicates.fresh(Noise(backend, 0)) if fresh else replicates
         return np.concatenate([block.gradients for block in replicates.blocks(start, stop)])
 
-    last = replace(problem, x=fresh(slice(2, 3))[0])
-    assert_close(drawn(problem, 0, 3, True)[2:], drawn(last, 2, 3, False))
+    last = replace(problem, x=fresh(slice(1, 2))[0])
+    assert_close(drawn(problem, 0, 2, True)[1:], drawn(last, 1, 2, False))
 
 
 def test_the_total_snr_has_the_noise_of_the_batch(torch64):

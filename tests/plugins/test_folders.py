@@ -5,7 +5,7 @@ from importlib import import_module
 
 import pytest
 
-from snrbench.core.errors import UserError
+from snrbench import UserError
 from snrbench.plugins.code import Named, load_code, locate_code
 
 # Each way in which the function `value` may come by its folder's VALUE.

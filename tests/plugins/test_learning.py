@@ -10,32 +10,35 @@ import torch
 from helpers import (
     MODELS,
     ROOT,
+    Checkpoint,
+    Estimator,
+    Gmm,
+    Noise,
+    Recipe,
+    Sbn,
     assert_close,
     cell_of,
+    check_own_estimator,
+    checkpoint_dataset,
     data_for,
     gradients,
     own_estimator,
     own_problem,
     problem_for,
+    to_checkpoint,
+    train,
 )
 from own_models import Linear
 from torch import nn
 
 import snrbench
-from snrbench.backends.noise import Noise
+from snrbench import UserError
 from snrbench.backends.protocol import Choice
 from snrbench.backends.torch.estimators.nvil import Nvil
-from snrbench.core.errors import UserError
-from snrbench.core.estimators import Estimator
-from snrbench.core.models import Gmm, Sbn
-from snrbench.measurement.twins import check_own_estimator
 from snrbench.store.files import read_dataset, write_dataset
 from snrbench.store.provenance import provenance
 from snrbench.store.weights import read_weights
-from snrbench.training.checkpoints import Checkpoint, checkpoint_dataset, to_checkpoint
 from snrbench.training.fitting import fitted
-from snrbench.training.loop import train
-from snrbench.training.recipe import Recipe
 
 Rebar = runpy.run_path(ROOT / "examples/rebar.py")["Rebar"]
 NVIL, BELIEF = Estimator("nvil"), Sbn(4, (2,))
@@ -111,6 +114,7 @@ def test_nvil_needs_only_the_public_interface(torch64, tmp_path):
     np.testing.assert_array_equal(flat(built_in), flat(own))
 
 
+@pytest.mark.slow
 def test_a_fitted_baseline_keeps_the_mean_and_cuts_the_noise(torch64):
     problem, R = problem_for(Gmm(3), 4), 20_000
     cell = cell_of(torch64, problem, ["reinforce", "nvil", own_estimator(Baseline)], 2, 3, R)
@@ -131,6 +135,7 @@ def test_fitting_holds_the_model_still(torch64, monkeypatch):
     np.testing.assert_equal(trainers[0].states()[0].parameters, problem.parameters)
 
 
+@pytest.mark.slow
 def test_rebar_is_unbiased_by_enumeration_and_its_scale_cuts_the_variance(torch64):
     problem, K = problem_for(BELIEF, 1), 2
     own = {k: torch.tensor(v, requires_grad=True) for k, v in problem.parameters.items()}
@@ -210,6 +215,7 @@ def test_a_step_in_loss_doesnt_reach_the_gradient_of_its_own_samples():
     assert rebar.scale != 0.5 and torch.equal(*found)
 
 
+@pytest.mark.slow
 def test_a_users_class_in_tfp_is_fitted_and_trains_in_a_graph(tfp32):
     import tensorflow as tf
     from own_models_tfp import Linear

@@ -6,23 +6,24 @@ import torch
 from helpers import (
     DISCRETE,
     EVERY_MODEL,
+    Checkpoint,
+    Estimator,
+    Recipe,
     assert_close,
     cell_of,
+    check_own_estimator,
     data_for,
     drawn_problem,
     gradients,
     own_estimator,
     problem_for,
+    refusal,
     theory_of,
+    train,
 )
 
 import snrbench
-from snrbench.core.errors import UserError
-from snrbench.core.estimators import Estimator
-from snrbench.measurement.twins import check_own_estimator, refusal
-from snrbench.training.checkpoints import Checkpoint
-from snrbench.training.loop import train
-from snrbench.training.recipe import Recipe
+from snrbench import UserError
 
 
 def correct(log_w):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import EVERY_MODEL, MODELS, data_for, saved_when
+from helpers import EVERY_MODEL, MODELS, data_for, saved_when, slow
 
 from snrbench.backends import load_backend
 from snrbench.training.checkpoints import Checkpoint, checkpoint_dataset, to_checkpoint
@@ -10,10 +10,12 @@ from snrbench.training.loop import train
 from snrbench.training.recipe import Recipe
 
 
-@pytest.mark.parametrize(("name", "every"), [("torch", 1), ("tfp", 4)])
-@pytest.mark.parametrize("model", EVERY_MODEL.values(), ids=EVERY_MODEL)
-def test_a_run_resumed_at_any_step_ends_as_an_unbroken_one(name, every, model):
-    backend = load_backend(name, "cpu", "float32")
+@pytest.mark.parametrize(
+    ("name", "every", "kind"),
+    [*(("torch", 1, kind) for kind in EVERY_MODEL), ("tfp", 4, "gaussian"), slow("tfp", 4, "deep")],
+)
+def test_a_run_resumed_at_any_step_ends_as_an_unbroken_one(name, every, kind):
+    backend, model = load_backend(name, "cpu", "float32"), EVERY_MODEL[kind]
     data, recipe = data_for(model), Recipe("piwae", 2, 3, 0.01, "burda", 2, seed=3)
     start = Checkpoint.start(model.initial(data.train, 3))
     end, saved = saved_when(lambda: True, backend, model, data, recipe, start, 2)

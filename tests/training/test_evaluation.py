@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
-from helpers import problem_for, reference
+from helpers import Vae, problem_for, reference
 from scipy import stats
 
-from snrbench.core.models import Vae
 from snrbench.training.evaluation import Evaluator, active_units
 
 

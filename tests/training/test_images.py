@@ -4,8 +4,8 @@ from itertools import product
 
 import numpy as np
 import pytest
+from helpers import Gaussian, Sbn, Vae
 
-from snrbench.core.models import Gaussian, Sbn, Vae
 from snrbench.training.evaluation import Evaluator
 from snrbench.training.images import decoded, encoded, from_prior, images
 

@@ -126,6 +126,7 @@ def test_a_finished_run_waits_for_no_other():
     assert not any(map(stacks.first, jobs))
 
 
+@pytest.mark.slow
 def test_the_first_job_stores_each_runs_own_checkpoint(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     stacks, jobs = stacks_of(1, seeds=[0, 1, 2])

@@ -2,15 +2,21 @@
 
 import numpy as np
 import pytest
-from helpers import assert_close, lone_trainer, planned_data, reference
+from helpers import (
+    Data,
+    Gaussian,
+    assert_close,
+    draw_points,
+    lone_trainer,
+    planned_data,
+    reference,
+    slow_in_tfp,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special
 
 from snrbench.backends.protocol import ADAM_EPSILON
-from snrbench.core.models import Gaussian
-from snrbench.data import Data
-from snrbench.data.synthetic import draw_points
 from snrbench.pipeline.config.load import load_study
 from snrbench.training.checkpoints import Checkpoint
 from snrbench.training.loop import train
@@ -36,6 +42,7 @@ def test_adam_matches_that_of_pytorch_on_the_summed_elbo(backend):
         assert_close(actual, expected.detach().numpy())
 
 
+@slow_in_tfp
 def test_training_finds_the_known_optimum(backend):
     data, model = draw_points(2, 64, seed=0), Gaussian(2, offset=0.5)
     start = Checkpoint.start(model.initial(data.train, 0))

@@ -1,10 +1,14 @@
 """A study trains a user's model as the user's own loop would."""
 
+from contextlib import chdir
+
 import numpy as np
 import pytest
 import xarray as xr
+from stored import run_study
 
-from snrbench.core.errors import UserError
+from snrbench import UserError
+from snrbench.pipeline.config.load import load_study
 
 MODELS = """
 import torch
@@ -75,7 +79,8 @@ def trained(workspace, source, *ways, **settings):
             for i, how in enumerate(ways)
         }
     }
-    workspace.run_here()
+    with chdir(workspace.path):
+        run_study(load_study(workspace.config), lambda job: not job.rule.startswith("render"))
     paths = (
         xr.load_dataset(workspace.path / f"results/e{i}/training.nc").checkpoint.item()
         for i in range(len(ways))
@@ -94,6 +99,7 @@ def test_recomputed_layers_hooks_and_a_start_from_the_data(empty):
     assert abs(started["encoder.0.bias"] - 50).max() < 2
 
 
+@pytest.mark.slow
 def test_a_diverged_run_stores_the_same_whether_an_overflow_is_nan_or_minus_infinity(empty):
     first, second = trained(empty, MODELS, "overflow to nan", "overflow to -inf")
     assert first["diverged_step"] == 2
@@ -105,6 +111,7 @@ def test_a_backward_pass_that_reads_a_parameter_is_refused(empty):
         trained(empty, MODELS, "by hand")
 
 
+@pytest.mark.slow
 def test_a_variables_constraint_holds(empty):
     (found,) = trained(empty, CONSTRAINED, "")
     assert (found["A"].values == np.diag(np.diag(found["A"]))).all()

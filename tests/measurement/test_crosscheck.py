@@ -5,17 +5,30 @@ from functools import cache
 import numpy as np
 import pytest
 import xarray as xr
-from helpers import EVERY_MODEL, MODELS, PAPER, cell_of, data_for, parsed, problem_for
+from helpers import (
+    EVERY_MODEL,
+    MODELS,
+    PAPER,
+    Gaussian,
+    Moments,
+    cell_of,
+    data_for,
+    parsed,
+    problem_for,
+    slow_but,
+)
 
 from snrbench.backends import load_backend
-from snrbench.core.models import Gaussian
 from snrbench.measurement.crosscheck.compare import compare, disagreements
 from snrbench.measurement.crosscheck.moments import compare_moments
 from snrbench.measurement.crosscheck.probe import probe
-from snrbench.stats.moments import Moments
 
 # The tests share the probes and cells that are cached below, so they share a process.
 pytestmark = pytest.mark.xdist_group("crosscheck")
+
+# Each run is compiled anew. The Gaussian model has them all, and on a network, these use each kind
+# of log weight.
+TRAINED = {"gaussian": PAPER, "vae": ["iwae", "piwae", "dreg"], "deep": ["piwae", "dreg"]}
 
 
 def run_probe(backend, model):
@@ -25,6 +38,7 @@ def run_probe(backend, model):
         data_for(EVERY_MODEL[model]),
         parsed(PAPER),
         0,
+        TRAINED[model],
     )
 
 
@@ -45,22 +59,29 @@ def both(first, second):
     return xr.concat([first, second], "backend", data_vars="minimal")
 
 
-@pytest.mark.parametrize("model", MODELS)
+def agreed(result, model):
+    """Where the verdict is `agree`, or empty for a run that wasn't trained."""
+    left_out = (result.check == "training") & ~result.estimator.isin(TRAINED[model])
+    return result.verdict == xr.where(left_out, "", "agree")
+
+
+@pytest.mark.parametrize("model", slow_but(MODELS, "gaussian"))
 def test_the_backends_agree(model):
     snr = both(sound_cell("torch", model), sound_cell("tfp", model))
     result = compare(sound_probe("torch", model), sound_probe("tfp", model), snr, "float32")
     assert result.estimator.values.tolist() == PAPER
     assert 0 < result.gradient_error.max(skipna=False) < 1e-9
     assert 0 < result.twin_error.max(skipna=False) < 1e-9
-    assert 0 < result.training_error.max(skipna=False) < 1e-6
+    assert 0 < result.training_error.sel(estimator=TRAINED[model]).max(skipna=False) < 1e-6
     assert disagreements(result) == []
     # dreg's squared weights give the VAE's first layer heavy tails, which is inconclusive.
-    assert (result.verdict.drop_sel(estimator="dreg") == "agree").all()
+    assert agreed(result, model).drop_sel(estimator="dreg").all()
 
 
+@pytest.mark.slow
 def test_the_backends_agree_on_two_layers_and_a_gaussian_likelihood():
     result = compare(sound_probe("torch", "deep"), sound_probe("tfp", "deep"), None, "float32")
-    assert (result.verdict.drop_sel(check="moments") == "agree").all()
+    assert agreed(result, "deep").drop_sel(check="moments").all()
 
 
 def test_a_fitted_estimators_noise_may_differ_but_not_its_mean():
@@ -96,7 +117,7 @@ def sum_the_batch_inside_the_log(rule):
     return lambda log_w, **options: rule(log_w.sum(1, keepdim=True).expand_as(log_w), **options)
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", slow_but(MODELS, "gaussian"))
 @pytest.mark.parametrize("bug", [swap_m_and_k, sum_the_batch_inside_the_log])
 def test_a_bug_planted_in_pytorch_fails_all_three_checks(bug, model, monkeypatch):
     from snrbench.backends.torch.estimators.built_in import COEFFICIENTS
@@ -110,6 +131,7 @@ def test_a_bug_planted_in_pytorch_fails_all_three_checks(bug, model, monkeypatch
     assert set(found[0].parameters) == set(EVERY_MODEL[model].shapes)
 
 
+@pytest.mark.slow
 def test_a_missing_stop_gradient_planted_in_tfp_fails_all_three_checks(monkeypatch):
     from snrbench.backends.tfp.models import adapter as models
 
@@ -139,6 +161,7 @@ def test_a_nan_on_one_backend_is_a_disagreement():
     assert [(one.estimator, one.parameters) for one in found] == [("vae", ["mu"])] * 2
 
 
+@pytest.mark.slow
 def test_gradients_that_are_only_rounding_agree():
     problem = problem_for(Gaussian(3, variance=0.5, offset=0))
     problem.parameters.update(problem.model.initial(problem.x, 0))
@@ -188,6 +211,7 @@ def test_the_statistic_is_the_one_that_the_bound_is_proved_for():
         assert result.moments_statistic.sel(parameter="w").item() == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_false_alarms_stay_under_the_stated_rate_for_skewed_gradients():
     random = np.random.default_rng(0)
     samples = (random.exponential(size=(2, 100, 200)) for _ in range(60))
