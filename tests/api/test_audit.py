@@ -32,7 +32,7 @@ def by_role(found, name="verdict"):
     ("loss", "like", "scale", "M"),
     [
         slow(losses.iwae, "iwae", 1, 1),
-        (losses.summed, "iwae", 5, 1),
+        slow(losses.summed, "iwae", 5, 1),
         slow(losses.per_pixel, "iwae", 1 / 6, 1),
         slow(losses.miwae, "iwae", 1, 2),
         slow(losses.one_sample_at_a_time, "iwae", 1, 1),
@@ -61,7 +61,7 @@ def test_a_right_loss_is_unbiased_in_every_tensor(loss, like, scale, M):
         slow(losses.batch_inside_the_log, ["biased", "biased"], None),
         slow(losses.M_and_K_swapped, ["biased", "biased"], None),
         slow(losses.variance_as_deviation, ["biased", "biased"], None),
-        (losses.analytic_kl, ["biased", "biased"], None),
+        slow(losses.analytic_kl, ["biased", "biased"], None),
         slow(losses.last_batch_only, ["biased", "biased"], None),
         slow(losses.uphill, ["biased", "biased"], ["", ""]),
     ],
@@ -109,6 +109,7 @@ def test_a_gap_is_ordered_and_has_no_units(seed, factor):
     assert gaps(*(factor * folds), factor, parts)["all"] == pytest.approx(gap)
 
 
+@pytest.mark.slow
 def test_it_prints_and_stays_a_dataset(tmp_path):
     found = audited(losses.stl, replicates=200)
     assert "φ (the encoder) is that of stl, which is biased at K = 8" in str(found)

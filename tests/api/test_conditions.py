@@ -124,6 +124,7 @@ def test_on_a_box_only_plain_derivatives_run_and_none_has_a_twin():
     assert snr.grad_mean.sel(estimator="iwae") == pytest.approx(0.65, abs=0.02)
 
 
+@pytest.mark.slow
 def test_the_audit_of_a_box_finds_dreg_biased_and_iwae_right():
     def loss(model, x, doubly):
         z = (q := model.q(x)).rsample((8,))
@@ -159,6 +160,7 @@ def test_rounding_is_no_jump():
     assert snrbench.loss(model, X).isfinite()
 
 
+@pytest.mark.slow
 def test_the_audit_of_a_jump_finds_that_a_gradient_through_z_is_biased():
     found = snrbench.audit(Model(td.Normal, lambda z: 3 * (z > 0)), X, losses.iwae, replicates=2000)
     assert found.verdict.sel(part="phi") == "biased"

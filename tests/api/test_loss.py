@@ -410,6 +410,7 @@ def test_text_in_a_batch_reaches_the_model_with_its_row():
     assert measure(model, batch).bound.item() == pytest.approx(measure(plain, x).bound.item() + 2)
 
 
+@pytest.mark.slow
 def test_measure_reads_a_loaders_list_as_loss_does():
     class Masked(Vae):
         def q(self, batch):

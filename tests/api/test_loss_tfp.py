@@ -154,6 +154,7 @@ def test_the_kind_of_q_is_read_in_each_call_and_its_conditions_hold():
             snrbench.loss(model, X)
 
 
+@pytest.mark.slow
 def test_a_row_with_no_density_makes_the_loss_infinite_and_text_passes():
     class Excluding(own_models_tfp.Linear):
         def q(self, batch):

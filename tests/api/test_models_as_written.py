@@ -247,6 +247,7 @@ class Squashed(Base):
         return td.TransformedDistribution(self.normal(x), td.TanhTransform())
 
 
+@pytest.mark.slow
 def test_a_tanh_that_rounds_to_one():
     def path(model, x):
         normal = model.normal(x)
@@ -281,6 +282,7 @@ def test_a_q_that_knows_only_its_own_sample_declines_what_needs_more():
     assert_agrees(snr, "iwae", loop(iwae, model, X))
 
 
+@pytest.mark.slow
 def test_dropout_and_batch_norm_in_the_encoder():
     model = Base(before=[nn.BatchNorm1d(4), nn.Dropout(0.4)])
     state = copy.deepcopy(model.state_dict())

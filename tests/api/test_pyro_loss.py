@@ -98,6 +98,7 @@ def coin_guide(x):
         pyro.sample("z", dist.Bernoulli(logits=x * pyro.param("slope", torch.tensor(-0.3))))
 
 
+@pytest.mark.slow
 def test_a_discrete_guide_gets_the_gradient_that_enumeration_gives():
     def exact(x):
         z = torch.tensor([*product([0.0, 1.0], repeat=3)])[..., None]

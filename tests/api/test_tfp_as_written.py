@@ -127,7 +127,7 @@ PAIRS = {
 }
 
 
-@pytest.mark.parametrize("kind", slow_but(PAIRS, Vamp, Global))
+@pytest.mark.parametrize("kind", slow_but(PAIRS, Vamp))
 def test_the_backends_agree_on_the_same_noise(torch32, tfp32, kind):
     torch.manual_seed(0)
     (make, batch), labels = PAIRS[kind], ["iwae", "piwae", "dreg", "rws"]
@@ -260,6 +260,7 @@ class Hiding(Base):
         return tf.reduce_sum(self.prior.log_prob(self._shift(z) * self.scale), -1)
 
 
+@pytest.mark.slow
 def test_variables_inside_tfps_own_objects_get_the_tapes_gradient(tfp32):
     problem = problem_of(tfp32, model := Hiding())
     own = {name: one for name, one, _ in find_variables(model) if not name.startswith("w.")}

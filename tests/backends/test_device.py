@@ -225,6 +225,7 @@ def settings():
     ]
 
 
+@pytest.mark.slow
 def test_a_python_call_ignores_the_callers_precision_and_leaves_every_setting(request):
     model, x = losses.small(kind=partial(losses.Vae, hidden=200), rows=64)
     measure = partial(snrbench.measure, model, x, K=2, replicates=4, reference_K=None, device="cpu")

@@ -114,7 +114,7 @@ EXTREMES = {
 }
 
 
-@pytest.mark.parametrize("case", slow_but(EXTREMES, "deep", "dominant"))
+@pytest.mark.parametrize("case", slow_but(EXTREMES, "deep"))
 def test_float32_is_accurate_at_the_extremes(torch64, eager, case):
     make, K, R, tolerance = EXTREMES[case]
 
@@ -188,6 +188,7 @@ def test_missing_rows_change_no_moment(missing):
         np.testing.assert_allclose(np.sum(moments.deviations(row), 1), 0, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_training_counts_its_short_groups_on_both_backends(torch64, tfp64, eager):
     ends = []
     for backend in (torch64, tfp64):

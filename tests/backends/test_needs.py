@@ -105,6 +105,7 @@ def test_a_cell_in_which_one_point_is_too_much_is_declined(backend):
     assert "about 8.0 GB for one point at M = 1 and K = 1,000" in reason
 
 
+@pytest.mark.slow
 def test_a_surrogates_blocks_allow_for_its_arrays(torch32):
     groups = []
 

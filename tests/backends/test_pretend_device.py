@@ -79,7 +79,7 @@ def job(backend, name):
 
 
 @pytest.mark.parametrize(
-    "name", slow_but([*BUILT_IN, "Layered", "Walled", "Switched"], "gaussian", "vae", "Walled")
+    "name", slow_but([*BUILT_IN, "Layered", "Walled", "Switched"], "vae", "Walled")
 )
 def test_a_job_gives_the_cpus_results(torch64, short_fit, name):
     with pretend_gpu() as waits:

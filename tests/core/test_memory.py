@@ -17,7 +17,6 @@ from helpers import (
     gradients,
     own_estimator,
     problem_for,
-    slow,
 )
 from stored import config_of, make
 
@@ -88,7 +87,8 @@ def test_a_lack_of_memory_declines_no_estimator(torch64):
         declined(torch64, PROBLEM.model, PROBLEM.parameters, own, 1, 3)
 
 
-@pytest.mark.parametrize("script", ["", slow("/* Vega */")])
+@pytest.mark.slow
+@pytest.mark.parametrize("script", ["", "/* Vega */"])
 def test_a_page_is_made_without_the_engine_and_says_what_it_lacks(limited, monkeypatch, script):
     if script:  # as an earlier run without the limit leaves it
         monkeypatch.setattr(pages, "_vega", lambda: script)

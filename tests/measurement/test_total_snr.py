@@ -20,7 +20,7 @@ from helpers import (
 )
 
 
-@pytest.mark.parametrize("name", slow_but(EVERY_MODEL, "gaussian", "vae"))
+@pytest.mark.parametrize("name", slow_but(EVERY_MODEL, "gaussian"))
 @pytest.mark.parametrize("block_bytes", [2**24, 2000])
 def test_each_replicate_takes_its_own_fresh_batch(backend, eager, name, block_bytes):
     model, backend.block_bytes = EVERY_MODEL[name], block_bytes
@@ -36,6 +36,7 @@ def test_each_replicate_takes_its_own_fresh_batch(backend, eager, name, block_by
     assert_close(drawn(problem, 0, 2, True)[1:], drawn(last, 1, 2, False))
 
 
+@pytest.mark.slow
 def test_the_total_snr_has_the_noise_of_the_batch(torch64):
     # Under vae, μ's gradient at a point is Ax + b − μ plus noise of variance σ²/(MK).
     model, N, n, MK = Gaussian(3, offset=0.5), 40, 8, 6

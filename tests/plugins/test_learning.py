@@ -98,6 +98,7 @@ def test_a_resumed_run_is_the_unbroken_one(torch32, tmp_path, estimator):
     assert set(read_weights(tmp_path / "run.nc").values) == set(BELIEF.shapes)
 
 
+@pytest.mark.slow
 def test_nvil_learns_alike_on_both_backends_among_dead_weights(torch64, tfp64, eager, tmp_path):
     data = data_for(MODELS["gaussian"])
     first, second = (

@@ -135,6 +135,7 @@ def test_it_trains_as_the_built_in_one_does(torch64, function, label):
     assert_close(np.array(own.train_bound), np.array(known.train_bound), 1e-9)
 
 
+@pytest.mark.slow
 def test_a_relaxation_runs_on_discrete_latents_and_shows_its_bias(torch32):
     @snrbench.estimator(surrogate=True)
     def relaxed(draw):

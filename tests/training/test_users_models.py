@@ -88,6 +88,7 @@ def trained(workspace, source, *ways, **settings):
     return [xr.load_dataset(workspace.path / path) for path in paths]
 
 
+@pytest.mark.slow
 def test_recomputed_layers_hooks_and_a_start_from_the_data(empty):
     ways = "", "not reentrant", "reentrant", "hooked", "data-dependent"
     plain, *recomputed, hooked, started = trained(empty, MODELS, *ways, dtype="float64")
