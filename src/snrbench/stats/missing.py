@@ -38,7 +38,7 @@ class Missing(NamedTuple):
 
 def missing_values(dataset: xr.Dataset) -> Iterator[Missing]:
     """Each NaN of a result, once."""
-    kind = next(causes for name, causes in _KINDS.items() if name in dataset)
+    kind = next((causes for name, causes in _KINDS.items() if name in dataset), lambda _: ())
     causes = [one for one in kind(dataset) if np.any(getattr(one.where, "values", one.where))]
     for name, variable in dataset.variables.items():
         if variable.dtype.kind != "f" or not (left := np.isnan(variable.values)).any():
