@@ -92,8 +92,10 @@ def test_a_job_gives_the_cpus_results(torch64, short_fit, name):
 def waits_in_a_step(waits, backend, model, parameters, x, estimator):
     trainer = lone_trainer(backend, model, Checkpoint.start(parameters).state, estimator, 2, 3)
     x = backend.tensor(x)
-    waits.clear()
-    for step in range(2):
+    # One that regroups sends its table of partitions to the device once, in its first step.
+    for step in range(2 + (first := parsed([estimator])[0].record.regroups)):
+        if step == first:
+            waits.clear()
         eps = Noise(backend, step).read(0, (1, len(x), 6, model.noise_units))
         trainer.step([x], [eps], [0.01], step)
     return list(waits)

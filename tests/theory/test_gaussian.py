@@ -43,7 +43,7 @@ def test_simulation_agrees_at_the_edges(torch64, short_fit, dim, variance, offse
     allowed = 5.5 * cell.grad_std_exact.fillna(cell.grad_std) / R**0.5 + 1e-12
     assert (abs(cell.grad_mean - cell.grad_mean_exact) < allowed).all()
     open_ = cell.grad_std_exact.isnull().any("coordinate").squeeze()
-    assert open_.estimator[open_].values.tolist() == [one for one in SOLVED[9:] if one != "rws"]
+    assert open_.estimator[open_].values.tolist() == SOLVED[SOLVED.index("jvi") :]
     assert ((cell.snr_exact_reason != "") == open_).all()
     cell = cell.sel(estimator=~open_.values)
     noisy = cell.grad_std_exact > 1e-12  # at a variance of ½, stl has no noise at all
