@@ -46,6 +46,7 @@ nav:
       - Your first study: docs/tutorial.md
   - How-to:
       - Check your loss: docs/audit.md
+      - Find your log p(x): docs/evaluate.md
       - Choose what to train with: docs/advice.md
       - Use it in your loop: docs/own-loop.md
       - Bring your own model: docs/own-model.md

@@ -30,9 +30,15 @@ class ConvVae(nn.Module):
         loc, log_scale = self.encoder(x).chunk(2, dim=1)
         return Normal(loc, log_scale.exp())
 
+    def p_z(self, x):
+        return Normal(0.0, 1.0)
+
+    def p_x(self, x, z):
+        return Bernoulli(logits=self.decoder(z))
+
     def log_joint(self, x, z):
-        prior = Normal(0.0, 1.0).log_prob(z).sum(1)
-        return prior + Bernoulli(logits=self.decoder(z)).log_prob(x).sum(1)
+        """snrbench doesn't need this beside the two above. A loss of your own may like it."""
+        return self.p_z(x).log_prob(z).sum(1) + self.p_x(x, z).log_prob(x).sum(1)
 
     def theta(self):
         return self.decoder.parameters()

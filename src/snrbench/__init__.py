@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from snrbench.api.auditing import audit as audit
     from snrbench.api.charting import charts as charts
+    from snrbench.api.evaluating import evaluate as evaluate
     from snrbench.api.losses import loss as loss
     from snrbench.api.measuring import measure as measure
     from snrbench.api.monitoring import Monitor as Monitor
@@ -25,6 +26,7 @@ _HOMES = {
     "audit": "api.auditing",
     "charts": "api.charting",
     "estimator": "plugins.estimators",
+    "evaluate": "api.evaluating",
     "from_pyro": "plugins.pyro",
     "load_weights": "api.weights",
     "loss": "api.losses",

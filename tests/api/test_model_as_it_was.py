@@ -180,6 +180,7 @@ def test_measuring_changes_nothing(name):
     calls = [
         lambda: snrbench.measure(model, x, estimator, K=2, replicates=20, reference_K=None),
         lambda: snrbench.Monitor(model, estimator, K=2, replicates=20).step(x),
+        lambda: snrbench.evaluate(model, x, K=30),
         lambda: name == "Walled" or snrbench.audit(model, x[:7], theirs, K=2, replicates=200),
     ]
     before, state, random = identities(model), values(model), torch.get_rng_state()

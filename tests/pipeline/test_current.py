@@ -220,7 +220,7 @@ def test_the_status_of_a_moved_study_finds_its_data(released, monkeypatch):
     save_study(load_study(config, [released / "files"]))
     monkeypatch.chdir(released.rename(released.with_name("second")))
     assert re.search(
-        r"^collect_training +2 +0 +0 +0$", status_text(Plan(saved_study())), re.MULTILINE
+        r"^own +torch +\S+seed0 +waiting +2 of 3", status_text(Plan(saved_study())), re.MULTILINE
     )
 
 

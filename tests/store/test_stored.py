@@ -138,8 +138,8 @@ def test_a_write_with_no_room_names_the_file_and_keeps_the_old_one(tmp_path, roo
 
 
 _OF_SNR = {"measure_snr", "collect_snr", "compare_backends", "advance_trial", "collect_advice"}
-_OF_SCORES = {"evaluate_model", "collect_training", "train_trial_run"}
-_OF_SCORES |= {"advance_trial", "collect_advice"}
+_OF_SCORES = {"evaluate_model", "collect_training"}
+_OF_RUNS = {"train_trial_run", *_OF_SCORES}
 
 
 @pytest.mark.parametrize(
@@ -147,7 +147,10 @@ _OF_SCORES |= {"advance_trial", "collect_advice"}
     [
         ("measure_snr", _OF_SNR),
         ("evaluate_model", _OF_SCORES),
-        ("train_model", {"train_model", "measure_reference", *_OF_SNR, *_OF_SCORES}),
+        (
+            "train_model",
+            {"train_model", "measure_reference", *_OF_SNR, *_OF_SCORES},
+        ),
         ("measure_cost", {"measure_cost"}),
         ("render_page", {"render_page"}),
     ],

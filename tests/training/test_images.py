@@ -7,7 +7,7 @@ import pytest
 from helpers import Gaussian, Sbn, Vae
 
 from snrbench.training.evaluation import Evaluator
-from snrbench.training.images import decoded, encoded, from_prior, images
+from snrbench.training.images import images, pictures
 
 EVERY_X = np.array(list(product([0.0, 1.0], repeat=4)))
 
@@ -21,21 +21,25 @@ def test_the_images_are_drawn_from_the_models_own_densities(torch64, model):
         parameters[name] += name.startswith("encoder") and name.endswith("log_scale.bias")
     evaluator = Evaluator(torch64, model, 0)
     p = np.exp(evaluator.score(parameters, EVERY_X, 40_000).log_likelihood)
-    samples = decoded(model, parameters, from_prior(model, parameters, 40_000, random))
+    samples = pictures(torch64, model, parameters, np.tile(EVERY_X[-1], (40_000, 1)), 0)[1]
     np.testing.assert_allclose(samples.mean(0), p @ EVERY_X, atol=0.02)
 
-    z = encoded(model, parameters, np.tile(EVERY_X[-1], (200_000, 1)), random)
-    means = evaluator.posterior_means(parameters, EVERY_X[-1:])[0, 0, : z.shape[1]]
-    np.testing.assert_allclose(z.mean(0), means, atol=0.03)
+
+@pytest.mark.parametrize("model", [Vae(4, 2, (5, 3)), Vae(4, 2, (5,), 1, (3,)), Sbn(4, (3, 2))])
+def test_the_backends_make_the_same_images(torch64, tfp64, model):
+    parameters = model.initial(EVERY_X, 0)
+    made = [pictures(one, model, parameters, EVERY_X, 0) for one in (torch64, tfp64)]
+    np.testing.assert_allclose(*made, atol=1e-10)
+    assert np.ptp(made[0][0] - made[0][1]) > 0.01
 
 
-def test_only_images_are_shown_and_a_diverged_run_has_none():
+def test_only_images_are_shown_and_a_diverged_run_has_none(torch64):
     model, x = Vae(64, 2, ()), np.eye(3, 64)
     parameters = model.initial(x, 0)
-    made = images(model, parameters, x, 0)
+    made = images(torch64, model, parameters, x, 0)
     assert (made.images, made.sampled_image.shape) == (3, (3, 8, 8))
     assert made.test_image[1, 0].values.tolist() == [0, 255, 0, 0, 0, 0, 0, 0]
-    assert not images(model, parameters, 2 * x, 0)
-    assert not images(Gaussian(64), {}, x, 0)
-    assert not images(Vae(16, 2, ()), {}, x[:, :16], 0)
-    assert images(model, {k: v * np.nan for k, v in parameters.items()}, x, 0).images == 0
+    assert not images(torch64, model, parameters, 2 * x, 0)
+    assert not images(torch64, Gaussian(64), {}, x, 0)
+    assert not images(torch64, Vae(16, 2, ()), {}, x[:, :16], 0)
+    assert images(torch64, model, {k: v * np.nan for k, v in parameters.items()}, x, 0).images == 0

@@ -1,5 +1,6 @@
 from snrbench.pipeline.kinds.collect_training import CollectTrainingJob
 from snrbench.pipeline.kinds.evaluate_model import EvaluateJob
+from snrbench.pipeline.kinds.evaluate_weights import EvaluateWeightsJob
 from snrbench.pipeline.kinds.train_model import TrainJob
 
 
@@ -43,6 +44,26 @@ rule evaluate_model:
         settings=JOBS.settings(EvaluateJob),
     shell:
         "snrbench job evaluate_model {params.settings:q} --log {log:q} --gpus {resources.gpu} "
+        "2>&1 | tee {log:q} >&2"
+
+
+rule evaluate_weights:
+    """Find the log p(x) of a model that is trained already."""
+    input:
+        JOBS.inputs(EvaluateWeightsJob),
+    output:
+        EvaluateWeightsJob.pattern,
+    log:
+        "logs/{experiment}/evaluate_weights.log",
+    conda:
+        JOBS.environment(EvaluateWeightsJob)
+    threads: JOBS.threads(EvaluateWeightsJob)
+    resources:
+        **JOBS.resources(EvaluateWeightsJob),
+    params:
+        settings=JOBS.settings(EvaluateWeightsJob),
+    shell:
+        "snrbench job evaluate_weights {params.settings:q} --log {log:q} --gpus {resources.gpu} "
         "2>&1 | tee {log:q} >&2"
 
 

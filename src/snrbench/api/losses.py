@@ -8,7 +8,14 @@ from snrbench.backends.given import Given
 from snrbench.backends.live import TURN, check_choice
 
 
-def loss(model: Any, x: Any = None, estimator: Given = "dreg", M: int = 1, K: int = 8) -> Any:
+def loss(
+    model: Any,
+    x: Any = None,
+    estimator: Given = "dreg",
+    M: int = 1,
+    K: int = 8,
+    kl_weight: Any = 1.0,
+) -> Any:
     """A scalar to minimise, for `.backward()` or a `GradientTape`.
 
     Its value is minus the estimator's bound, and its gradient minus the estimator's, both averaged
@@ -22,8 +29,10 @@ def loss(model: Any, x: Any = None, estimator: Given = "dreg", M: int = 1, K: in
             own, such as `nvil`, trains them by one step in each call.
         M: The number of groups, whose bounds are averaged.
         K: The number of importance samples in a group.
+        kl_weight: β in log w = log p(x|z) + β·(log p(z) − log q(z|x)). Any other than 1 needs the
+            model's `p_z`. It may change in every call, and may be 0.
     """
     check_choice(estimator, M, K)
     live = import_module(f"snrbench.backends.{framework(model)}.loss")
     with TURN:
-        return live.loss(model, x, estimator, int(M), int(K))
+        return live.loss(model, x, estimator, int(M), int(K), kl_weight)

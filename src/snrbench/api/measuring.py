@@ -2,16 +2,18 @@
 
 import json
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import xarray as xr
 
 from snrbench.backends import backend_class, framework
 from snrbench.backends.estimator_checks import elbo_only
-from snrbench.backends.given import Given, batch_data, given_estimators
-from snrbench.backends.live import TURN
+from snrbench.backends.given import Given, batch_data, given_estimators, given_weight
+from snrbench.backends.live import TURN, weighted
 from snrbench.backends.own_model import borrowed, check_size, data_of
 from snrbench.core.errors import UserError
+from snrbench.core.estimators import IWAE
 from snrbench.measurement.cells import join_cells, measure_cells, with_cost
 from snrbench.measurement.cost import cost_dataset
 from snrbench.measurement.problem import Problem
@@ -33,6 +35,7 @@ def measure(
     M: int | Iterable[int] = 1,
     K: int | Iterable[int] = (1, 10, 100),
     *,
+    kl_weight: float = 1.0,
     replicates: int | str = 1000,
     max_samples: int | None = None,
     batch_size: int | None = None,
@@ -55,6 +58,7 @@ def measure(
         estimators: One estimator or several. Each is a built-in name or a function of your own.
         M: The number of groups, which are averaged outside the log. One value or several.
         K: The number of importance samples in a group. One value or several.
+        kl_weight: As for `loss`. `bound` and the gradients then have it, and `log_p` doesn't.
         replicates: How many gradients to draw at each M and K. With `"auto"`, it draws until the
             mean SNRs of θ and φ are known to 5%, or it has 100,000.
         max_samples: Skips each M and K whose product is larger.
@@ -74,6 +78,7 @@ def measure(
     sizes = {"M": _listed(M), "K": _listed(K), "max_samples": max_samples, "batch_size": batch_size}
     snr = validate(Snr, sizes | {"replicates": replicates, "reference_K": reference_K})
     backend = backend_class(framework(model))(options.device, options.dtype)
+    weight = given_weight(kl_weight)
     chosen = given_estimators(backend, _listed(estimators))
     data = batch_data(x)
 
@@ -82,6 +87,8 @@ def measure(
     config = json.dumps(options.model_dump() | {"model": type(model).__name__, "snr": settings})
     with TURN, borrowed(backend, model, data) as (_, own):
         check_size(own)
+        weight = weighted(own, IWAE, weight * own.traits.kl_weight).kl_weight  # it needs a prior
+        chosen = [replace(one, kl_weight=weight) for one in chosen]
         data = data_of(own, data)
         if (snr.batch_size or 0) > (count := len(data.train)):
             holder = "x" if own.points is None else "this model takes its data whole, and"

@@ -7,7 +7,7 @@ import torch
 from pyro.infer import ELBO
 from torch import Tensor
 
-from snrbench.backends.given import Given
+from snrbench.backends.given import Given, given_weight
 from snrbench.backends.live import TURN, check_choice
 from snrbench.backends.torch.pyro.loss import remembered
 from snrbench.backends.torch.pyro.survey import Arguments
@@ -25,14 +25,16 @@ class PyroLoss(ELBO):
         estimator: A built-in name or a function of your own.
         M: The number of groups, which are averaged outside the log.
         K: The number of importance samples in a group.
+        kl_weight: The weight of the latent sites' densities. To change it, set this attribute.
     """
 
-    def __init__(self, estimator: Given = "dreg", M: int = 1, K: int = 8):
+    def __init__(self, estimator: Given = "dreg", M: int = 1, K: int = 8, kl_weight: Any = 1.0):
         check_choice(estimator, M, K)
         if isinstance(estimator, str):
             parse_estimator(estimator)
         super().__init__(num_particles=M * K)
         self.estimator, self.M, self.K = estimator, M, K
+        self.kl_weight = given_weight(kl_weight)
 
     @torch.compiler.disable
     def differentiable_loss(
@@ -40,7 +42,8 @@ class PyroLoss(ELBO):
     ) -> Tensor:
         with TURN:
             program = remembered(PyroPair(model, guide))
-            bound, points = program.bound(Arguments(args, kwargs), self.estimator, self.M, self.K)
+            choice = self.estimator, self.M, self.K, given_weight(self.kl_weight)
+            bound, points = program.bound(Arguments(args, kwargs), *choice)
         return -points * bound
 
     @torch.no_grad()

@@ -6,7 +6,7 @@ from snrbench.backends.devices import is_out_of_memory
 from snrbench.backends.noise import Noise
 from snrbench.backends.protocol import Backend
 from snrbench.core.errors import UserError
-from snrbench.core.estimators import Estimator
+from snrbench.core.estimators import Estimator, is_weighted
 from snrbench.core.models import DISCRETE, Array, Model, Parameters
 from snrbench.core.partitions import MOST_REGROUPED
 from snrbench.core.streams import stream
@@ -26,6 +26,20 @@ _COUPLED = (
 def elbo_only(model: Model, K: int) -> str:
     """Why the model has no L_K, or "" if it has."""
     return f"it has no bound at K > 1: {why}" if K > 1 and (why := model.traits.only_elbo) else ""
+
+
+def unweighable(model: Model, estimator: Estimator) -> str:
+    """Why the estimator can't have its KL weight on this model, or "" if it can."""
+    if not is_weighted(estimator.kl_weight):
+        return ""
+    if model.traits.no_prior:
+        return (
+            "a KL weight needs the prior apart from log_joint. Give the model a method p_z(x) "
+            "that returns it, as in: return Normal(0.0, 1.0)"
+        )
+    if estimator.own:
+        return "it doesn't say how its coefficients change with a KL weight"
+    return "" if estimator.record.kl_form else "it has no form with a KL weight"
 
 
 def _no_path(model: Model) -> str:
@@ -55,7 +69,8 @@ def declined(
 ) -> str:
     """Why the estimator can't run here, or "" if it can."""
     own, record = estimator.own, estimator.record
-    if reason := elbo_only(model, M * K if record.pools_groups else K):
+    samples = M * K if record.pools_groups else K
+    if reason := elbo_only(model, samples) or unweighable(model, estimator):
         return reason
     if own is None:
         if record.needs_path and model.discrete:

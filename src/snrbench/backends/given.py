@@ -33,6 +33,15 @@ def check_samples(M: int, K: int) -> None:
     check_limit("M·K", M * K, SAMPLES, "Lower M or K")
 
 
+def given_weight(kl_weight: Any) -> float:
+    """A number, or a tensor that holds one."""
+    value = as_arrays(kl_weight)
+    number = isinstance(value, np.ndarray) and not value.ndim and value.dtype.kind in "iuf"
+    if not (number and 0 <= value < np.inf):
+        raise UserError(f"kl_weight must be a number from 0 up, not {kl_weight!r:.60}")
+    return float(value)
+
+
 def batch_data(x: Any) -> Data:
     """A list that holds a tensor is a DataLoader's list of fields, whatever their shapes."""
     if isinstance(x, list) and any(hasattr(one, "numpy") for one in x):

@@ -8,12 +8,12 @@ from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from snrbench.backends.devices import is_out_of_memory
-from snrbench.backends.estimator_checks import declined, elbo_only, twinless
+from snrbench.backends.estimator_checks import declined, elbo_only, twinless, unweighable
 from snrbench.backends.given import Given, check_samples, given_estimators
 from snrbench.backends.protocol import Backend
 from snrbench.core.errors import UserError
-from snrbench.core.estimators import Estimator
-from snrbench.core.models import Own, Traits
+from snrbench.core.estimators import Estimator, is_weighted
+from snrbench.core.models import Model, Own, Traits
 
 T = TypeVar("T")
 
@@ -107,6 +107,15 @@ def runnable(
             f"{estimator.label} can't run on this model at M = {M}, K = {K}: {reason}"
             + next(others, "")
         )
+    return estimator
+
+
+def weighted(model: Model, estimator: Estimator, kl_weight: Any) -> Estimator:
+    """The estimator with that weight, unless it can't have it."""
+    if not (is_weighted(kl_weight) or is_weighted(estimator.kl_weight)):
+        return estimator
+    if reason := unweighable(model, estimator := replace(estimator, kl_weight=kl_weight)):
+        raise UserError(f"{estimator.label} can't run with kl_weight = {kl_weight}: {reason}")
     return estimator
 
 

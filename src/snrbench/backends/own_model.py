@@ -13,7 +13,7 @@ import numpy as np
 from snrbench.backends.checks.conditions import jumps, moving_support
 from snrbench.backends.checks.inspector import Inspector
 from snrbench.backends.checks.mistakes import check_mistakes
-from snrbench.backends.checks.traits import find_roles, find_traits, notes
+from snrbench.backends.checks.traits import find_roles, find_traits, notes, of_parts
 from snrbench.backends.protocol import Backend
 from snrbench.core import limits
 from snrbench.core.errors import UserError, check_limit
@@ -151,6 +151,8 @@ def _described(inspector: Inspector, start: Callable[[int], Parameters] | None =
         steady = not (evaluated.traits.random or evaluated.traits.whole_batch)
         if steady and not traits.no_path and jumps(inspector.evaluated()):
             traits = traits._replace(no_path=f"which misses a jump that {inspector.names[1]} has")
+        traits = traits._replace(**(parts := of_parts(inspector)))
+        evaluated = replace(evaluated, traits=evaluated.traits._replace(**parts))
         own = replace(own, traits=traits, discrete=bool(traits.no_path))
     if SHARED in shapes and SHARED in roles.values():
         raise UserError(f"a parameter is called {SHARED}, and so is a role. Rename the parameter")

@@ -85,13 +85,18 @@ class Trainer(Protocol):
     estimator: Estimator  # the first run's, with its `learner`, which each step trains too
 
     def step(
-        self, x: Sequence[Tensor], eps: Sequence[Tensor], rates: Sequence[float], seed: int = 0
+        self,
+        x: Sequence[Tensor],
+        eps: Sequence[Tensor],
+        rates: Sequence[float],
+        seed: int = 0,
+        kl_weight: float | None = None,
     ) -> tuple[Tensor, Tensor]:
         """One Adam step of each run, on its x [n, features] with its eps [1, n, S, L].
 
         Gives each run's summed bound and its number of short groups, which are left out of the
         mean. It doesn't wait for the device. So where a model draws numbers of its own, a CPU seeds
-        them from eps, and a GPU from `seed`.
+        them from eps, and a GPU from `seed`. A `kl_weight` other than 1 replaces theirs.
         """
 
     def states(self) -> list[TrainingState]: ...
@@ -105,6 +110,18 @@ class Scorer(Protocol):
 
     def posterior_means(self, x: Tensor, eps: Tensor) -> Array:
         """The mean [r, n, s, units] of each latent unit under q, given the layer below it."""
+
+    def slopes(self, x: Tensor, eps: Tensor) -> tuple[Array, Array]:
+        """`log_weights` at r = 1, and their derivatives with respect to eps."""
+
+    def unit_kl(self, x: Tensor, eps: Tensor) -> Array:
+        """Each latent unit's KL from its prior [n, units], at the one sample eps [1, n, 1, L].
+
+        It is exact for one latent whose distributions have a formula, and has no units if unknown.
+        """
+
+    def pictures(self, x: Tensor, eps: Tensor) -> Array:
+        """The mean of p(x|z) [2, n, features] at a z from q, and from the prior, by eps's two r."""
 
 
 class Resident(Protocol):

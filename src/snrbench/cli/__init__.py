@@ -144,6 +144,26 @@ def audit(
 
 
 @app.command()
+def evaluate(
+    model: Annotated[str, Argument(help="Your model, as in my_model.py:MyModel.")],
+    weights: Annotated[str | None, Option(help="A .pt or .safetensors file to load.")] = None,
+    data: DataOption = None,
+    guide: Guide = None,
+    K: Annotated[int | None, Option("-K", "--K", help="Give the plain L_K at this K.")] = None,
+    tolerance: Annotated[float, Option(help="In nats a point.")] = 0.1,
+    effort: Annotated[float, Option(help="Multiplies the limit on the work.")] = 1,
+    seed: int = 0,
+    device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
+    out: Annotated[Path | None, Option(help="A netCDF file to write the findings to.")] = None,
+) -> None:
+    """Find a trained model's log p(x) on the test points, or on all of a file that has none."""
+    from snrbench.cli.evaluating import evaluate_named
+
+    section = {"name": model, "guide": guide, "weights": weights}
+    typer.echo(evaluate_named(section, data, device, out, K, tolerance, effort, seed))
+
+
+@app.command()
 def export(
     path: Annotated[Path, Argument(help="A study's folder, for its best run, or a checkpoint.")],
     file: Annotated[Path | None, Argument(metavar="[OUT]", help="As --out.")] = None,

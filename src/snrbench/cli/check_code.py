@@ -64,7 +64,7 @@ def _experiment(target: str, guide: str | None) -> dict[str, Any]:
 
 
 def _is_estimator(code: type) -> bool:
-    return OwnFunction(code).learns and not hasattr(code, "log_joint")
+    return OwnFunction(code).learns and not hasattr(code, "q")
 
 
 def _estimator_checks(grid: Grid) -> list[CheckEstimatorJob]:

@@ -41,6 +41,10 @@ class Record:
     regroups: bool = False  # it is a mean over several partitions of the M·K samples into groups
     theta_on_elbo: bool = False  # θ weighs its samples alike, so K doesn't tighten its bound
     learns: bool = False  # it has parameters of its own, and a loss that trains them
+    # How a KL weight changes φ's gradient, through its direct term: the part that log q gives at a
+    # fixed z. That term is kept ("direct"), reparameterised again ("doubly"), added to a learning
+    # signal ("scored"), or left out ("absent"). Empty if the estimator has no form with a weight.
+    kl_form: str = ""
     # The facts that differ where its one option is 0 or 1.
     at: dict[float, dict[str, Any]] = field(default_factory=dict)
 
@@ -168,9 +172,11 @@ _GREGOR = Paper(
 _AS_IWAE: dict[str, Any] = {"twin": "dreg", "unbiased": True, "law": (-1, -0.5), "least_finite": 1}
 _AS_DREG: dict[str, Any] = {"unbiased": True, "law": (-1, -1.5)}
 _AS_ELBO: dict[str, Any] = {"least_finite": EVERY_SAMPLE}
-_PLAIN: dict[str, Any] = {"needs_score": False}
-_DOUBLY: dict[str, Any] = {"needs_independent_rows": True}
-_SCORED: dict[str, Any] = {"needs_path": False, "needs_independent_rows": True}
+_PLAIN: dict[str, Any] = {"needs_score": False, "kl_form": "direct"}
+_DOUBLY: dict[str, Any] = {"needs_independent_rows": True, "kl_form": "doubly"}
+_PATHLESS: dict[str, Any] = {"needs_path": False, "needs_independent_rows": True}
+_SCORED: dict[str, Any] = _PATHLESS | {"kl_form": "scored"}
+_ABSENT: dict[str, Any] = {"kl_form": "absent"}
 _LEAVES_ONE_OUT: dict[str, Any] = {"least_K": 2, "least_finite": 2}
 _REGROUPED: dict[str, Any] = {"regroups": True, "twin": "u_dreg"}
 _THERMODYNAMIC = "the TVO on {0, β, 1}, as K grows"
@@ -232,6 +238,7 @@ _BUILT_IN = (
         "L_K",
         "no bound, for K > 1",
         _ROEDER,
+        **_ABSENT,
     ),
     Record(
         "rws",
@@ -240,7 +247,7 @@ _BUILT_IN = (
         _WAKE,
         _BORNSCHEIN,
         twin="rws_dreg",
-        **_SCORED,
+        **_PATHLESS,
     ),
     Record(
         "rws_dreg",
@@ -248,7 +255,7 @@ _BUILT_IN = (
         "L_K",
         _WAKE,
         _TUCKER,
-        **_DOUBLY,
+        needs_independent_rows=True,
     ),
     Record(
         "vr_iwae",
@@ -308,8 +315,8 @@ _BUILT_IN = (
         _LIEVIN,
         {"gamma": 0},
         twin="ovis_twin",
-        at={0: _AS_DREG | {"twin": "dreg"}},
-        **_LEAVES_ONE_OUT | _SCORED,
+        at={0: _AS_DREG | _SCORED | {"twin": "dreg"}},
+        **_LEAVES_ONE_OUT | _PATHLESS,
     ),
     Record(
         "vargrad",
@@ -319,7 +326,7 @@ _BUILT_IN = (
         _RICHTER,
         twin="ciwae_twin",
         theta_on_elbo=True,
-        **_LEAVES_ONE_OUT | _AS_ELBO | _SCORED,
+        **_LEAVES_ONE_OUT | _AS_ELBO | _PATHLESS | _ABSENT,
     ),
     Record(
         "u_iwae",
@@ -345,7 +352,7 @@ _BUILT_IN = (
         _DAUDEL_VIMCO,
         {"alpha": 0.5},
         twin="vr_dreg",
-        at={0: _AS_DREG | {"twin": "dreg"}, 1: _AS_ELBO},
+        at={0: _AS_DREG | {"twin": "dreg"}, 1: _AS_ELBO | _ABSENT},
         **_LEAVES_ONE_OUT | _SCORED,
     ),
     Record(
@@ -356,7 +363,7 @@ _BUILT_IN = (
         _MASRANI,
         {"beta": 0.3},
         twin="tvo_twin",
-        **_LEAVES_ONE_OUT | _AS_ELBO | _SCORED,
+        **_LEAVES_ONE_OUT | _AS_ELBO | _PATHLESS,
     ),
     Record(
         "nvil",
@@ -373,8 +380,8 @@ _BUILT_IN = (
 )
 # A config can't name these. Each takes the options of the estimator whose twin it is.
 _TWINS_ONLY = (
-    Record("ciwae_twin", options={"beta": 1.0}, **_AS_ELBO),
-    Record("jvi_twin", **_LEAVES_ONE_OUT),
+    Record("ciwae_twin", options={"beta": 1.0}, kl_form="doubly", **_AS_ELBO),
+    Record("jvi_twin", kl_form="doubly", **_LEAVES_ONE_OUT),
     Record("ovis_twin", options={"gamma": 0}),
     Record("tvo_twin", options={"beta": 0.3}, **_AS_ELBO),
 )

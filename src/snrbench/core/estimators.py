@@ -46,6 +46,7 @@ class Estimator:
     name: str
     given: tuple[tuple[str, float], ...] = ()  # the options that were typed
     own: OwnFunction | None = None
+    kl_weight: Any = 1  # β in log w = log p(x|z) + β·(log p(z) − log q). TFP's may be a tensor
     # If it `learns`, a backend's live copy of its parameters. `Backend.with_learner` adds that.
     learner: Any = field(default=None, compare=False)
 
@@ -104,7 +105,8 @@ class Estimator:
         if (name := self.record.twin) is None:
             return self
         options = RECORDS[name].options.items()
-        return Estimator(name, tuple((k, self.options.get(k, default)) for k, default in options))
+        given = tuple((k, self.options.get(k, default)) for k, default in options)
+        return Estimator(name, given, kl_weight=self.kl_weight)
 
     def least_finite(self, K: int) -> int:
         """How many of a group's log weights must be above −∞."""
@@ -133,9 +135,14 @@ class Estimator:
 IWAE = Estimator("iwae")  # the paper's subject, and so the default
 
 
-def unbiased_estimator(discrete: bool, K: int) -> Estimator:
+def is_weighted(kl_weight: Any) -> bool:
+    return not isinstance(kl_weight, int | float) or kl_weight != 1
+
+
+def unbiased_estimator(discrete: bool, K: int, kl_weight: float = 1) -> Estimator:
     """The estimator of ∇L_K against which every bias is measured."""
-    return Estimator("ovis" if K > 1 else "reinforce") if discrete else IWAE
+    name = ("ovis" if K > 1 else "reinforce") if discrete else IWAE.name
+    return Estimator(name, kl_weight=kl_weight)
 
 
 def labelled(label: str) -> Estimator:

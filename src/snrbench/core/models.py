@@ -32,6 +32,10 @@ class Traits(NamedTuple):
     batch_q: bool = False  # a row's q depends on the other rows, as under batch normalisation
     batch_p: bool = False
     coupled: bool = False  # a row's weights depend on the other rows' samples
+    no_prior: bool = False  # it gives log p(x, z) alone, and so has no KL
+    bare: bool = False  # it gives a density as a number, which nothing shows to be normalised
+    kl_weight: float = 1  # one that a Pyro program applies itself, by `poutine.scale`
+    own_draws: bool = False  # q draws some latent itself, and not from our noise
     no_path: str = ""  # why a gradient can't pass through z, as in `DISCRETE`
     no_score: str = ""  # why log q can't be differentiated at a fixed z
     moving_support: bool = False  # φ moves an edge of q's support

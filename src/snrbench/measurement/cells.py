@@ -44,6 +44,7 @@ def measure_cells(
     reference = Reference._make(shared[name].values for name in Reference._fields)
     attributes = {key: shared.attrs[key] for key in shared.attrs.keys() & {"reference_K"}}
     attributes |= provenance(config, problem.seed, backend) | model_notes(problem.model)
+    attributes |= {"kl_weight": weight} if (weight := estimators[0].kl_weight) != 1 else {}
     for cell in cells:
         found = measure_cell(backend, problem, estimators, cell, reference)
         found = found.assign(log_p=shared["log_p"], pareto_k=shared["pareto_k"])
@@ -62,7 +63,8 @@ def measure_cell(
     model, M, K = problem.model, cell.M, cell.K
     reasons = {one: declined(backend, model, problem.parameters, one, M, K) for one in asked}
     # Where every estimator declines, the bound and the weights are still measured.
-    running = [one for one in asked if not reasons[one]] or [unbiased_estimator(model.discrete, K)]
+    plainest = unbiased_estimator(model.discrete, K, asked[0].kl_weight)
+    running = [one for one in asked if not reasons[one]] or [plainest]
     noise = Noise(backend, stream_key(problem.seed, "snr noise", M, K))
     if unbounded := elbo_only(model, K):  # not even the bound is measured, since it would be wrong
         problem = replace(

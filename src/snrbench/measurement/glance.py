@@ -15,6 +15,9 @@ MEANINGS = {f"snr_{role}": (f"mean SNR of {role}", "1") for role in (*ROLES, SHA
     "ess": ("effective sample size of a group's K weights", "1"),
     "bound": ("L_K on the batch, per point", "nats"),
     "zero_weights": ("share of the samples to which the model gives no density", "1"),
+    "kl": ("KL of a latent unit's q from its prior, averaged over the batch", "nats"),
+    "kl_total": ("sum of the latent units' KLs", "nats"),
+    "collapsed_units": ("number of latent units whose KL is under 0.01 nats", "1"),
     "step": ("training steps taken", "1"),
 }
 

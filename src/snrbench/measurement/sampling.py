@@ -51,7 +51,7 @@ class Measurement:
     def __init__(self, problem: Problem, noise: Noise, estimators: Sequence[Estimator], cell: Cell):
         self.problem, self.estimators, self.cell = problem, estimators, cell
         M, K = cell.M, cell.K
-        self.unbiased = unbiased_estimator(problem.model.discrete, K)
+        self.unbiased = unbiased_estimator(problem.model.discrete, K, estimators[0].kl_weight)
         self._twins = {
             one: find_twin(noise.backend, problem, one, M, K)
             for one in (*estimators, self.unbiased)

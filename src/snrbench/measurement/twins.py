@@ -46,7 +46,7 @@ def find_twin(backend: Backend, problem: Problem, estimator: Estimator, M: int, 
         if not problem.model.discrete:
             return Twin(twin)
         if estimator.record.unbiased:
-            quietest = unbiased_estimator(discrete=True, K=K)
+            quietest = unbiased_estimator(True, K, estimator.kl_weight)
             return Twin(estimator if estimator.key == quietest.key else quietest)
         return Twin(None, "with no path through z, only the unbiased estimators have one")
     if twin == estimator:

@@ -119,7 +119,15 @@ class Grid:
         for run in train.runs:
             for rate, seed in product(run.learning_rate or train.learning_rate, self.seeds):
                 recipe = Recipe(
-                    run.estimator, run.M, run.K, rate, train.schedule, train.batch_size, seed
+                    run.estimator,
+                    run.M,
+                    run.K,
+                    rate,
+                    train.schedule,
+                    train.batch_size,
+                    seed,
+                    train.kl_weight,
+                    train.kl_warmup,
                 )
                 recipes.setdefault((run.key, rate, seed), recipe)
         return [

@@ -46,7 +46,7 @@ def check_rows(batch: Sequence[int], event: Sequence[int], rows: int) -> None:
 
 
 def has_log_joint(model: Any) -> bool:
-    """If so, its `p_z` and `p_x` are not read: it may use those names for something else."""
+    """If so, it is what runs. Its `p_z` and `p_x` may then be parts of it, or something else."""
     return callable(getattr(model, "log_joint", None))
 
 

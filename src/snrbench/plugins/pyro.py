@@ -31,6 +31,7 @@ def as_pair(model: Any) -> PyroPair | None:
     """Pyro's users often make the model and guide two methods of one object."""
     if isinstance(model, PyroPair):
         return model
-    if hasattr(model, "log_joint") or not (hasattr(model, "model") and hasattr(model, "guide")):
+    own = hasattr(model, "log_joint") or (hasattr(model, "q") and hasattr(model, "p_x"))
+    if own or not (hasattr(model, "model") and hasattr(model, "guide")):
         return None
     return from_pyro(model.model, model.guide)

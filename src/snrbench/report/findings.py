@@ -12,7 +12,7 @@ from snrbench.report import frames
 from snrbench.report.entries import number, to_error, with_error
 from snrbench.report.recommendation import Recommendation
 from snrbench.report.tables import slope
-from snrbench.report.training_tables import role_distances
+from snrbench.report.training_tables import role_distances, score_name
 from snrbench.report.words import SYMBOLS, choice_words, listed
 from snrbench.stats import laws
 from snrbench.stats.tidy import tidy, with_interval
@@ -126,7 +126,7 @@ def run_words(training: xr.Dataset) -> dict[str, str]:
 
 
 def ranked_runs(training: xr.Dataset, backend: str) -> pd.Series:
-    """Each run's test log p(x), the best first. Validation points choose among learning rates."""
+    """Each run's test score, the best first. Validation points choose among learning rates."""
     own = training.sel(backend=backend)
     ranked = own["log_likelihood"].mean("seed").to_series().dropna().sort_values(ascending=False)
     chosen = ranked[own["selected"].to_series()[ranked.index]]
@@ -143,11 +143,11 @@ def best_run(training: xr.Dataset) -> Answer:
     if (backend := _scored_backend(training)) is None:
         return Answer("No run has a test score.")
     ranked, words = ranked_runs(training, backend), run_words(training)
-    own = training.sel(backend=backend, run=ranked.index[0])
+    own, name = training.sel(backend=backend, run=ranked.index[0]), score_name(training)
     score = to_error(ranked.iloc[0], float(own["log_likelihood_se"].mean()))
     best, second, *_ = *(words[run] for run in ranked.index), None
     if second is None:
-        return Answer(f"Training {best} gave a test log p(x) of {score} nats.", "", "scores", best)
+        return Answer(f"Training {best} gave a test {name} of {score} nats.", "", "scores", best)
     pair = own.sel(baseline=ranked.index[1])
     lead, error, high = (float(pair[f"log_likelihood_difference{e}"]) for e in ("", "_se", "_high"))
     seeds = int(pair["paired_seeds"])
@@ -158,11 +158,11 @@ def best_run(training: xr.Dataset) -> Answer:
     else:
         rest = f"It leads {second} by {with_error(lead, high - lead)} nats over {seeds} seeds"
         if lead <= high - lead:
-            ahead = f"The highest test log p(x) is {score} nats, with {best}."
+            ahead = f"The highest test {name} is {score} nats, with {best}."
             text = f"Of {len(ranked)} runs, none trained clearly best."
             return Answer(text, f"{ahead} {rest}, which may be chance.", "scores")
         rest += "."
-    text = f"Of {len(ranked)} runs, {best} trained best, to a test log p(x) of {score} nats."
+    text = f"Of {len(ranked)} runs, {best} trained best, to a test {name} of {score} nats."
     return Answer(text, rest, "scores", best)
 
 

@@ -11,7 +11,8 @@ _COLOURS = ["#0072B2", "#D55E00", "#009E73"]
 
 
 def monitor_chart(history: xr.Dataset) -> alt.HConcatChart:
-    table, K = history.to_dataframe().reset_index(), history.attrs["K"]
+    table = history.drop_dims("unit", errors="ignore").to_dataframe().reset_index()
+    K = history.attrs["K"]
     roles = {role: shown for role, shown in SYMBOLS.items() if f"snr_{role}" in table}
     snr = pd.concat(
         table[["step"]].assign(
@@ -36,4 +37,11 @@ def monitor_chart(history: xr.Dataset) -> alt.HConcatChart:
         alt.Y("ess:Q", title="samples").scale(domain=[0, K]),
         tooltip=["step:Q", "ess:Q"],
     )
-    return alt.hconcat(band + line, ess)
+    if "kl" not in history:
+        return alt.hconcat(band + line, ess)
+    title = alt.Title("Each latent unit's KL", subtitle=history.attrs["latents"].split(". "))
+    units = alt.Chart(inline(history["kl"].to_dataframe().reset_index()), title=title)
+    units = units.mark_line(point={"color": "#555555"}, color="#555555", strokeWidth=1).encode(
+        alt.X("step:Q"), alt.Y("kl:Q", title="nats"), detail="unit:N", tooltip=["unit:N", "kl:Q"]
+    )
+    return alt.hconcat(band + line, ess, units)

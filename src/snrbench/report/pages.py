@@ -30,12 +30,14 @@ from snrbench.report import (
 from snrbench.report.as_read import as_read
 from snrbench.report.citations import PAPERS, bibtex, cited
 from snrbench.report.engine import engine_runs
+from snrbench.report.evaluation_text import details, headline
 from snrbench.report.exports import Exports, as_csv
 from snrbench.report.looks import looks_of
 from snrbench.report.menus import Chart
 from snrbench.report.recommendation import recommendations
 from snrbench.report.results import Results
 from snrbench.report.summary import first_chart, summary
+from snrbench.report.training_tables import unit_table
 from snrbench.stats import laws
 from snrbench.store.files import write_text
 
@@ -104,6 +106,11 @@ def experiment_page(results: Results, sweep: str | None = None) -> Page:
         sections["training"] |= training_sections.details(training, looks)
         sections["training"]["best"] = findings.best_run(training)
         sections["training"]["nearest"] = findings.nearest_run(training)
+    if (scored := datasets.get("evaluation")) is not None:
+        sections["evaluation"] = {
+            "sentences": [" ".join(headline(scored)), *details(scored)],
+            "units": unit_table(scored["kl"].values) if "kl" in scored else None,
+        }
     if "crosscheck" in datasets:
         compared = datasets["crosscheck"]
         sections["crosscheck"] = compared.attrs | {"table": tables.crosscheck_table(compared)}

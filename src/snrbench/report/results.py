@@ -13,7 +13,7 @@ class Results(NamedTuple):
     experiment: Mapping[str, Any]  # its section of the config
     backends: Sequence[str]
     config: str  # the YAML that makes its page again
-    datasets: Mapping[str, xr.Dataset]  # by kind: snr, cost, training, advice or crosscheck
+    datasets: Mapping[str, xr.Dataset]  # by kind: the file's name
     unfinished: Sequence[tuple[str, str, str]] = ()  # what each job is, its state and its log
 
     @property

@@ -5,6 +5,7 @@ from typing import Any
 from snrbench.data.sources import NONE
 from snrbench.measurement.crosscheck.compare import disagreements
 from snrbench.report import findings, gaps, snr_sections, training_sections, trust
+from snrbench.report.evaluation_text import headline
 from snrbench.report.findings import Answer
 from snrbench.report.looks import looks_of
 from snrbench.report.menus import Chart
@@ -37,13 +38,15 @@ def _answer(results: Results) -> Answer:
         found = findings.nearest_run(training) or findings.best_run(training)
         if snr is None or (training.sizes["run"] > 1 and found.topic):
             return found
+    if "evaluation" in results.datasets:
+        return Answer(*headline(results.datasets["evaluation"]))
     if snr is not None:
         return findings.measured(snr)
     if results.unfinished:
         return Answer("There is no result yet.")
     if "snr" in results.datasets:
         return Answer("There is no SNR to draw: every estimator was declined.")
-    return Answer("This experiment has no snr or train section, so nothing was measured.")
+    return Answer("This experiment has no snr, train or evaluate section, so nothing was measured.")
 
 
 def _gain_chart(results: Results) -> Chart | None:

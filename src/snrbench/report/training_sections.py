@@ -33,7 +33,7 @@ def distance_chart(training: xr.Dataset, looks: Looks) -> Chart | None:
 
 
 def score_chart(training: xr.Dataset, looks: Looks) -> Chart | None:
-    """Each run's test log p(x) less that of the best, seed by seed."""
+    """Each run's test score less that of the best, seed by seed."""
     rows, words = [], run_words(training)
     for backend in training["backend"].values.tolist():
         ranked = ranked_runs(training, backend).index
@@ -42,7 +42,10 @@ def score_chart(training: xr.Dataset, looks: Looks) -> Chart | None:
             gap = (float(pair[key]) for key in ends("log_likelihood_difference"))
             rows.append((words[run], pair["estimator"].item(), backend, *gap))
     frame = pd.DataFrame(rows, columns=["choice", "estimator", "backend", "value", "low", "high"])
-    title, x_title = "Behind the best run", "test log p(x) less the best run's, nats"
+    title, x_title = (
+        "Behind the best run",
+        f"test {training_tables.score_name(training)} less the best run's, nats",
+    )
     return standings_chart(frame, looks, title, x_title) if rows else None
 
 
@@ -57,7 +60,7 @@ def headline(training: xr.Dataset) -> dict[str, Any]:
 def details(training: xr.Dataset, looks: Looks) -> dict[str, Any]:
     samples = training.attrs["evaluation_samples"]
     evaluated = {
-        ("Test set: log p(x)", NATS): training["log_likelihood_at"],
+        (f"Test set: {training_tables.score_name(training)}", NATS): training["log_likelihood_at"],
         ("Effective sample size", f"of {samples:,} samples"): training["ess_at"],
     }
     return {
@@ -68,6 +71,7 @@ def details(training: xr.Dataset, looks: Looks) -> dict[str, Any]:
         "distance": distance_chart(training, looks),
         "distances": training_tables.distance_table(training) if "distance" in training else None,
         "standings": score_chart(training, looks),
+        "latents": training_tables.latents(training),
         "galleries": galleries(training),
         "pairs": training_tables.pair_tables(training),
         "published": published.table_1(training),

@@ -3,14 +3,15 @@
 import numpy as np
 import xarray as xr
 
-from snrbench.core.models import ROLES, Gaussian
+from snrbench.core.models import ROLES, Array, Gaussian
 from snrbench.report.entries import BLANK, Entry, Table, absent, plain, to_error, with_error
+from snrbench.report.evaluation_text import collapse
 from snrbench.report.frames import DECLINED, DIVERGED, MISSING
 from snrbench.report.words import SYMBOLS
 from snrbench.stats.runs import PAIRED, run_choices
+from snrbench.training.evaluation import COLLAPSED_KL
 
-TITLES = {
-    "log_likelihood": "log p(x)",
+_TITLES = {
     "iwae_64": "IWAE-64",
     "elbo": "ELBO",
     "iwae_64_gap": "gap to\nIWAE-64",
@@ -20,6 +21,15 @@ TITLES = {
     "top_active_units": "of them in\nthe top layer",
 }
 _MOST_BASELINES = 20
+
+
+def score_name(training: xr.Dataset) -> str:
+    """That of the bound by which runs are scored."""
+    return f"L_{training.attrs['evaluation_samples']}"
+
+
+def _titles(training: xr.Dataset) -> dict[str, str]:
+    return {"log_likelihood": score_name(training)} | _TITLES
 
 
 def _with_error(value: float, error: float, sign: str = "") -> str:
@@ -64,7 +74,8 @@ def has_rivals(training: xr.Dataset) -> bool:
 
 def score_table(training: xr.Dataset) -> Table:
     """A row for each run and backend, with the mean over the seeds."""
-    names = [name for name in TITLES if name in training]
+    titles = _titles(training)
+    names = [name for name in titles if name in training]
     choosing = has_rivals(training) and training.attrs["validation_points"] > 0
     rows = []
     for label in training["run"].values.tolist():
@@ -82,8 +93,8 @@ def score_table(training: xr.Dataset) -> Table:
             if choosing:
                 score, chosen = _score(run, "validation_log_likelihood"), bool(run["selected"])
                 rows[-1].append(Entry(score + "\nchosen" * chosen, **score.fields, chosen=chosen))
-    extra = ["validation\nlog p(x)"] if choosing else []
-    return Table(["run", "backend", *(TITLES[name] for name in names), *extra], rows, 2)
+    extra = [f"validation\n{score_name(training)}"] if choosing else []
+    return Table(["run", "backend", *(titles[name] for name in names), *extra], rows, 2)
 
 
 def pair_tables(training: xr.Dataset) -> dict[str, Table]:
@@ -109,9 +120,29 @@ def pair_tables(training: xr.Dataset) -> dict[str, Table]:
                 seeds = plain(int(pair["paired_seeds"]))
                 rows.append([label, backend, seeds, *(difference(pair, name) for name in PAIRED)])
         if rows:
-            header = ["run", "backend", "seeds", *(TITLES[name] for name in PAIRED)]
+            header = ["run", "backend", "seeds", *(_titles(training)[name] for name in PAIRED)]
             tables[f"Each run less {baseline}"] = Table(header, rows, 2)
     return tables
+
+
+def unit_table(kl: Array) -> Table:
+    """Each latent unit's KL, the largest first."""
+    rows = [
+        [plain(int(unit)), plain(kl[unit], "z.3f"), "collapsed" if kl[unit] < COLLAPSED_KL else ""]
+        for unit in np.argsort(-kl, kind="stable")
+    ]
+    return Table(["unit", "KL, nats", "state"], rows)
+
+
+def latents(training: xr.Dataset) -> dict[str, tuple[str, Table]]:
+    """For each run, a sentence and the `unit_table` of its first backend and seed that has a KL."""
+    found = {}
+    for label in training["run"].values.tolist() if "kl" in training else ():
+        own = training["kl"].sel(run=label).stack(place=["backend", "seed"]).dropna("place")
+        if own.sizes["place"]:
+            (backend, seed), kl = own["place"].values[0], own.isel(place=0).values
+            found[f"{label}, on {backend} with seed {seed}"] = collapse(kl), unit_table(kl)
+    return found
 
 
 def role_distances(training: xr.Dataset) -> xr.Dataset:

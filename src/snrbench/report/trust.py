@@ -12,7 +12,9 @@ from snrbench.report.doubts import doubts
 from snrbench.report.findings import Answer
 from snrbench.report.published import stand_in
 from snrbench.report.results import Results
+from snrbench.report.training_tables import score_name
 from snrbench.report.words import counted
+from snrbench.training.evaluation import COLLAPSED_KL, TOLERANCE
 
 # The worst first. Each is also the class of a box on the page.
 BAD, CAUTION, GOOD, PLAIN = LEVELS = "disagree", "caution", "agree", "plain"
@@ -77,13 +79,26 @@ def _cautions(results: Results, answer: Answer) -> Iterator[tuple[str, str, str]
         if count := int((training["diverged_step"] > 0).sum()):
             said = f"{counted(count, 'run')} diverged, which every mean leaves out."
             yield "diverged", said, "training"
+        tolerance = results.experiment.get("evaluate", {}).get("tolerance", TOLERANCE)
+        if count := int((training.get("shortfall", xr.DataArray(0)) > tolerance).sum()):
+            said = (
+                f"In {counted(count, 'run')}, {score_name(training)} is not settled: it may be "
+                f"over {tolerance:g} nats below log p(x). snrbench evaluate goes further."
+            )
+            yield "not settled", said, "training"
+        if "kl" in training and (count := int((training["kl"] < COLLAPSED_KL).all("unit").sum())):
+            yield "collapsed", f"In {counted(count, 'run')}, the latents have collapsed.", "latents"
         compares = answer.topic in ("scores", "distance") and training.sizes["run"] > 1
         if compares and training.sizes["seed"] == 1:
             yield "one seed", "One seed can't show that a lead is real.", "pairs"
+    if (found := results.datasets.get("evaluation")) is not None:
+        if not found["converged"]:
+            yield "not settled", "log p(x) is not settled.", "evaluation"
+        if "kl" in found and (found["kl"] < COLLAPSED_KL).all():
+            yield "collapsed", "The latents have collapsed.", "evaluation"
     if (snr := results.snr) is not None:
-        found = doubts(snr)
-        for doubt in found:
-            ending = " So those SNRs are in doubt." * (doubt is found[-1])
+        for doubt in (each := doubts(snr)):
+            ending = " So those SNRs are in doubt." * (doubt is each[-1])
             yield doubt.kind, doubt.sentence + ending, "weights"
         if snr["short_groups"].any():
             yield "groups left out", "Some groups had too few finite weights to be used.", "gaps"

@@ -60,6 +60,8 @@ def predicted(snr: xr.Dataset, axis: str) -> xr.DataArray:
     of_parts = [str(roles.get(part, part)) for part in snr["part"].values]
     estimators = map(labelled, snr["estimator"].values.tolist())
     exponents = np.array([[one.exponents(r, axis) for r in of_parts] for one in estimators], float)
+    if axis == "K" and "kl_weight" in snr.attrs:  # the laws in K are those of a weight of 1
+        exponents[:] = np.nan
     signal, noise = np.moveaxis(exponents, -1, 0)
     coordinates = {"estimator": snr["estimator"], "part": snr["part"]}
     stacked = xr.DataArray([signal - noise, signal, noise], dims=["quantity", *coordinates])

@@ -229,6 +229,12 @@ def _leaderboard(board: xr.Dataset) -> Iterator[Cause]:
     yield Cause(_ALL, True, "its training diverged")
 
 
+def _evaluation(found: xr.Dataset) -> Iterator[Cause]:
+    yield Cause("log_p_se|active_units", found.sizes["point"] == 1, "it needs two points")
+    yield Cause("active_units", True, "the latents' means are not finite, or differ in number")
+    yield Cause(_ALL, True, "the model gives some point or sample no density")
+
+
 # A variable that tells the kind of a dataset. What `measure` returns may have the cost's too.
 _KINDS: dict[str, Callable[[xr.Dataset], Iterable[Cause]]] = {
     "stopped_by": _snr,
@@ -236,5 +242,6 @@ _KINDS: dict[str, Callable[[xr.Dataset], Iterable[Cause]]] = {
     "gradient_error": _crosscheck,
     "outcome": _advice,
     "standing": _leaderboard,
+    "point_log_p": _evaluation,
     "seconds": _cost,
 }

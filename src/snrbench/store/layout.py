@@ -16,12 +16,16 @@ _NATS = "nat/point"
 _GRADIENT = "nat/point per unit of the parameter"
 
 _SCORES = {
-    "log_likelihood": ("test log likelihood, by importance sampling", _NATS),
+    "log_likelihood": (
+        "test L_K at K = evaluation_samples, which papers report as log p(x)",
+        _NATS,
+    ),
     "iwae_64": ("test IWAE-64 bound", _NATS),
     "elbo": ("test evidence lower bound", _NATS),
     "iwae_64_gap": ("log likelihood less the IWAE-64 bound", _NATS),
     "elbo_gap": ("log likelihood less the ELBO, which estimates KL(q, posterior)", _NATS),
     "ess": ("mean effective sample size of a group of importance samples", "1"),
+    "shortfall": ("amount by which L_K may lie below log p(x), to judge by the weights", _NATS),
     "active_units": ("number of latent units whose posterior mean varies with x", "1"),
     "top_active_units": ("number of active units in the second stochastic layer", "1"),
     "validation_log_likelihood": ("validation log likelihood, or NaN without that split", _NATS),
@@ -109,7 +113,10 @@ VARIABLES: dict[str, tuple[str, str]] = {
     "seconds_q3": ("upper quartile of the step's time", "s"),
     "seconds_reason": ("why seconds is NaN, or empty", "1"),
     # training.nc
-    "train_bound": ("L_K at the run's own K, averaged over the epoch's batches", _NATS),
+    "train_bound": (
+        "L_K at the run's own K and KL weight, averaged over the epoch's batches",
+        _NATS,
+    ),
     "iwae_64_curve": ("IWAE-64 bound on up to 500 test points after each epoch", _NATS),
     **{
         name + end: (form.format(meaning), units)
@@ -126,6 +133,7 @@ VARIABLES: dict[str, tuple[str, str]] = {
     },
     "point_log_likelihood": ("final log likelihood of each test point", "nat"),
     "point_iwae_64": ("final IWAE-64 bound of each test point", "nat"),
+    "kl": ("KL of a latent unit's q from its prior, averaged over the points", _NATS),
     "evaluated_epoch": ("epochs trained", "1"),
     "baseline": ("training run that is subtracted", "1"),
     "paired_seeds": ("seeds with which neither the run nor the baseline diverged", "1"),
@@ -185,6 +193,16 @@ ADVICE_VARIABLES = VARIABLES | {
     "gain": ("test log likelihood less the baseline's, averaged over the seeds", _NATS),
 }
 
+# What `snrbench.evaluate` gives, and evaluation.nc.
+EVALUATION_VARIABLES = VARIABLES | {
+    "log_p": ("log p(x), averaged over the points, or L_K if K was given", _NATS),
+    "log_p_se": ("standard error over the points of log_p", _NATS),
+    "point_log_p": ("log p(x) of each point, in the data's order", "nat"),
+    "method": ("importance sampling, annealing, or a sum over the states", "1"),
+    "converged": ("whether log_p is settled to within the tolerance. If not, it is a bound", "1"),
+    "reason": ("why log_p is not settled, or empty", "1"),
+    "elbo": ("evidence lower bound", _NATS),
+}
 
 _ENDS = {"low": "lower", "high": "upper"}
 

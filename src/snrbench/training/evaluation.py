@@ -6,15 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snrbench.backends.blocks import Block, Blocks
+from snrbench.backends.blocks import Block, Blocks, spans
 from snrbench.backends.noise import Noise
 from snrbench.backends.protocol import Backend, Footprint
 from snrbench.core.models import Array, Model, Parameters, diverged
 from snrbench.core.streams import stream, stream_key
+from snrbench.stats.tails import shortfall
 
 COMPARISON_K = 64  # the K of the bound that compares runs, whatever K trained them
 ACTIVE_VARIANCE = 0.01  # Burda et al.'s threshold
+COLLAPSED_KL = 0.01  # nats. A unit with a smaller KL has collapsed
+TOLERANCE = 0.1  # nats a point. By default, an estimate of log p(x) is settled if it is this near
 _MEAN_SAMPLES, _RESAMPLES = 32, 200
+_KL_ROWS, _KL_ROUNDS = 2**14, 64  # a KL with no formula takes that many samples, in so many at most
 
 
 class Scores(NamedTuple):
@@ -24,6 +28,7 @@ class Scores(NamedTuple):
     iwae_64: Array
     elbo: Array
     ess: Array
+    shortfall: Array  # how far the first may lie below log p(x), to judge by the weights
 
 
 class Evaluator:
@@ -77,6 +82,7 @@ class Evaluator:
                 scores.elbo[points] = log_w.mean(-1)
                 squares = np.exp(2 * (log_w[:, :samples] - bound[:, None])).sum(-1)
                 scores.ess[points] = samples**2 / squares
+                scores.shortfall[points] = shortfall(log_w[:, :samples])
             advance(len(log_w))
         return scores
 
@@ -99,6 +105,26 @@ class Evaluator:
                     means = np.zeros((2, len(x), found.shape[-1]))
                 means[i, place] = found
         return means / _MEAN_SAMPLES
+
+    def unit_kl(self, parameters: Parameters, x: Array) -> Array:
+        """Each latent unit's KL from its prior, averaged over x. Empty if the model has none."""
+        if self.model.traits.no_prior or not len(x):
+            return np.zeros(0)
+        self.scorer.load(parameters)
+        random, rounds = stream(self.noise.key, "kl"), list[Array]()
+        size = len(x) if self.model.traits.whole_batch else max(1, 2**23 // self.model.units)
+        parts = [self._tensor(x[some]) for some in spans(len(x), size)]
+        while len(rounds) < min(max(_KL_ROWS // len(x), 4), _KL_ROUNDS):
+            noise = [
+                random.standard_normal((1, len(one), 1, self.model.noise_units)) for one in parts
+            ]
+            for sign in (1, -1):  # the two errors largely cancel
+                pairs = zip(parts, noise, strict=True)
+                found = (self.scorer.unit_kl(one, self._tensor(sign * eps)) for one, eps in pairs)
+                rounds.append(np.asarray(sum(one.sum(0) for one in found)) / len(x))
+            if np.array_equal(rounds[0], rounds[1], equal_nan=True):  # it came from a formula
+                break
+        return np.asarray(np.mean(rounds, 0))
 
 
 def mean_and_error(values: Array) -> tuple[float, float]:

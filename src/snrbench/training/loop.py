@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from snrbench.backends.devices import is_out_of_memory
-from snrbench.backends.estimator_checks import declined
+from snrbench.backends.estimator_checks import declined, unweighable
 from snrbench.backends.noise import Noise
 from snrbench.backends.protocol import Backend, Choice, Trainer, TrainingState
 from snrbench.core.errors import UserError
-from snrbench.core.estimators import Estimator
+from snrbench.core.estimators import IWAE, Estimator
 from snrbench.core.models import Model, diverged
 from snrbench.core.streams import stream_key
 from snrbench.data import Data
@@ -54,7 +54,7 @@ class CannotStack(Exception):
 
 
 class Loop:
-    """Trains a stack of one run or more. They share M·K, the batch size and their step."""
+    """Trains a stack of one run or more. They share M·K, batch size, KL weight and step."""
 
     def __init__(
         self,
@@ -66,7 +66,13 @@ class Loop:
     ):
         self.backend, self.model, self.data = backend, model, data
         self.recipes, self.size = [run.recipe for run in runs], runs[0].recipe.batch_size
-        self._choices = [Choice(run.estimator, run.recipe.M, run.recipe.K) for run in runs]
+        weight = self._kl_weight(0)
+        self._choices = [
+            Choice(replace(estimator, kl_weight=weight), recipe.M, recipe.K)
+            for recipe, _, estimator in runs
+        ]
+        if reason := unweighable(model, replace(IWAE, kl_weight=weight)):
+            raise UserError(reason)  # no estimator could run
         model.require_batch(len(data.train) % self.size or self.size)
         self._optimum, self._now = model.optimum(data.train), list[Checkpoint]()
         for (recipe, start, _), choice in zip(runs, self._choices, strict=True):
@@ -80,6 +86,10 @@ class Loop:
         noises = {key: Noise(backend, key, shared_noise) for key in keys}
         self._noises, self._resident = [noises[key] for key in keys], backend.resident(data)
         self._evaluator = cache(partial(Evaluator, backend, model))
+
+    def _kl_weight(self, points_seen: int) -> float:
+        epochs = points_seen / len(self.data.train)
+        return self.model.traits.kl_weight * self.recipes[0].weight_after(epochs)
 
     def _warmed(self, start: Checkpoint, choice: Choice, noise: Noise, seed: int) -> Checkpoint:
         """After one step of its estimator alone.
@@ -159,7 +169,7 @@ class Loop:
             x = [by_seed[one.seed] for one in recipes]
             try:
                 eps = [one.read(seen * samples * units, (1, n, samples, units)) for one in noises]
-                tally.add(stack.step(x, eps, rates, noises[0].key + seen))
+                tally.add(stack.step(x, eps, rates, noises[0].key + seen, self._kl_weight(seen)))
             except Exception as error:
                 if len(going) > 1:  # alone, each run shows whether the error is its own
                     raise CannotStack from error

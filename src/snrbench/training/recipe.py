@@ -22,6 +22,14 @@ class Recipe:
     schedule: str
     batch_size: int
     seed: int
+    # None stands for a weight of 1 and for no warm-up, and is in no digest.
+    kl_weight: float | None = None
+    kl_warmup: int | None = None  # in epochs
+
+    def weight_after(self, epochs: float) -> float:
+        """The KL's weight, which rises in a straight line from 0 over the warm-up."""
+        final = 1 if self.kl_weight is None else self.kl_weight
+        return final * min(epochs / self.kl_warmup, 1) if self.kl_warmup else final
 
     @property
     def label(self) -> str:

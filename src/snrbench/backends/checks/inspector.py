@@ -87,6 +87,15 @@ class Inspector(Protocol):
     def complaint(self, x: Array, z: list[Any]) -> str:
         """What the distributions' own validation objects to, if anything."""
 
+    def first_nan(self, x: Array) -> str:
+        """A sentence on the user's line that first makes a NaN, or a NaN gradient. May be empty."""
+
+    def covers(self) -> bool:
+        """Whether the model has no density just beyond each edge of q's support."""
+
+    def classes(self) -> list[tuple[int, bool]]:
+        """For each latent: how many values a unit takes, or 0, and whether they are one-hot."""
+
     def loss_of(self, loss: Callable[[], Any]) -> Loss:
         """`loss` runs on the user's own model, and not on our copy."""
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from snrbench.backends.checks.conditions import wrong_transforms
 from snrbench.backends.checks.inspector import Inspector
-from snrbench.backends.checks.traits import find_traits, jittered
+from snrbench.backends.checks.traits import differ, find_traits, jittered, log_p_by
 from snrbench.core.errors import UserError, listed
 from snrbench.core.models import ROLES, Array
-from snrbench.plugins.calls import users_code
+from snrbench.plugins.calls import has_log_joint, users_code
 
 _TOLERANCE = 2e-5
 _COUPLES = "couples the samples, as a term that is summed over the batch does. Sum each row apart"
@@ -23,6 +23,7 @@ def check_mistakes(inspector: Inspector, trains: bool = True) -> None:
         problems = (
             _value_problems(inspector, z)
             or _row_problems(inspector.evaluated(), z)
+            or _part_problems(inspector.evaluated())
             or [*wrong_transforms(inspector.evaluated())]
             or _gradient_problems(inspector.evaluated(), trains)
             or _role_problems(inspector)
@@ -35,16 +36,30 @@ def _value_problems(inspector: Inspector, z: list[Any]) -> list[str]:
     x, missing = inspector.x, inspector.missing
     log_q, log_p = inspector.densities(x, z)
     if not np.isfinite(log_q).all() or not (log_p < np.inf).all():
-        cause = MASK if missing else "Is a scale not positive?"
+        cause = MASK if missing else inspector.first_nan(x) or "Is a scale not positive?"
         return [f"log q or {inspector.names[1]} is NaN or infinite at samples of q. {cause}"]
     if not np.isfinite(log_p).all():  # outside a support, a density of zero is right
         return []
-    both = inspector.gradients(x, through_z=True) if missing else []
-    slopes = (pair for found in both for pair in found.items())
+    # With an odd number of rows, one's noise is exactly zero, where a norm has no gradient.
+    rows = x if missing or len(x) == 1 else x[: len(x) // 2 * 2]
+    slopes = (pair for found in inspector.gradients(rows, through_z=True) for pair in found.items())
     if lost := {name for name, slope in slopes if np.isnan(slope).any()}:
-        return [f"the gradient of {listed(lost)} is NaN. {MASK}: masking afterwards is too late"]
+        late = f" {MASK}: masking afterwards is too late" * missing
+        return [f"the gradient of {listed(lost)} is NaN. {inspector.first_nan(rows)}{late}"]
     complaint = inspector.complaint(x, z)
     return [f"a distribution is used outside its domain: {complaint}"] if complaint else []
+
+
+def _part_problems(inspector: Inspector) -> list[str]:
+    if not (has_log_joint(inspector.model) and (parts := log_p_by(inspector, "p_z", "p_x"))):
+        return []
+    whole = inspector.densities(inspector.x, inspector.sample(inspector.x), seed=0)[1]
+    if not differ(whole, parts[0], 0.05 if inspector.half_precision else 1e-4):
+        return []
+    return [
+        f"log_joint gives {whole[0]:.5g} for a row where p_z and p_x give {parts[0][0]:.5g}. Make "
+        "them agree, or remove log_joint. For a weight on the KL, pass kl_weight"
+    ]
 
 
 def _row_problems(inspector: Inspector, z: list[Any]) -> list[str]:

@@ -1,10 +1,15 @@
 """Finding by trial how a user's model behaves: its parameters' roles, and how it treats rows."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 
 from snrbench.backends.checks.inspector import Inspector
+from snrbench.core.errors import UserError
 from snrbench.core.models import ROLES, SHARED, Array, Model, Parameters, Traits
 from snrbench.core.streams import stream
+from snrbench.plugins.calls import has_log_joint, is_function
 
 
 def find_roles(inspector: Inspector) -> dict[str, str]:
@@ -71,11 +76,36 @@ def find_traits(inspector: Inspector) -> Traits:
     )
 
 
+def log_p_by(inspector: Inspector, *members: str) -> tuple[Array, Inspector] | None:
+    """log p at some samples, with those `members` in use beside a log_joint, and what gave it.
+
+    None if they don't run as p_z and p_x do: the model may have other uses for those names.
+    """
+    if not all(is_function(getattr(inspector.model, name, None)) for name in members):
+        return None
+    other = inspector.evaluated()
+    z, other.adapter = other.sample(other.x), replace(other.adapter, members=members)
+    try:
+        return other.densities(other.x, z, seed=0)[1], other
+    except UserError:
+        return None
+
+
+def of_parts(inspector: Inspector) -> dict[str, Any]:
+    """The traits `no_prior` and `bare`."""
+    if not has_log_joint(inspector.model):
+        return {"bare": inspector.adapter.bare}
+    both = log_p_by(inspector, "p_z", "p_x")
+    return {"no_prior": not log_p_by(inspector, "p_z"), "bare": not both or both[1].adapter.bare}
+
+
 def notes(model: Model, evaluated: Model) -> tuple[str, ...]:
     """What its numbers include, in sentences for the page."""
     traits, roles = model.traits, set(map(model.role, model.shapes))
     scored = evaluated.traits.random or evaluated.traits.whole_batch
     sentences = {
+        "The model gives a log density as a number. The results trust it to be normalised, which "
+        "minus a mean squared error is not.": traits.bare,
         "The noise includes q's dropout, or its other random draws. A point's samples share "
         "them, so no M or K reduces that part. The theory leaves it out.": traits.random_q,
         "The noise includes the generative model's dropout, or its other random draws, made anew "

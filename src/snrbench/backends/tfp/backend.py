@@ -3,7 +3,7 @@
 import math
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from importlib import metadata
@@ -21,14 +21,14 @@ from snrbench.backends.protocol import CHUNK, DEVICE_CHUNK
 from snrbench.backends.tfp.estimators.learner import with_learner
 from snrbench.backends.tfp.estimators.own import coefficients_need, own_coefficients
 from snrbench.backends.tfp.gradients.sampler import TfpSampler
+from snrbench.backends.tfp.gradients.scorer import TfpScorer
 from snrbench.backends.tfp.gradients.trainer import TfpTrainer
-from snrbench.backends.tfp.models.adapter import Adapter, adapter_of, input_specs
 from snrbench.backends.tfp.models.inspector import TfpInspector
-from snrbench.backends.tfp.models.variables import assign, find_seeds, find_variables, restored
+from snrbench.backends.tfp.models.variables import find_seeds, find_variables, restored
 from snrbench.core.batches import as_arrays, map_arrays
 from snrbench.core.errors import UserError
 from snrbench.core.estimators import Estimator
-from snrbench.core.models import Array, Model, Parameters
+from snrbench.core.models import Array, Model
 from snrbench.data import Data
 
 
@@ -36,29 +36,6 @@ from snrbench.data import Data
 def _sizes(*values: int) -> tf.Tensor:
     """The values as a cached tensor, since an operation converts a list slowly on every call."""
     return tf.constant(values, tf.int64)
-
-
-class TfpScorer:
-    def __init__(self, tensor: Callable[[Array], tf.Tensor], model: Model):
-        adapter = adapter_of(model, dtype := tensor(np.zeros(())).dtype)
-        self.parameters, inputs = adapter.trained | adapter.buffers, input_specs(model, dtype)
-
-        def score(x: tf.Tensor, eps: tf.Tensor) -> tf.Tensor:
-            return adapter.weigh(x, eps, scoring=True).log_weights.total
-
-        self._score = tf.function(score, inputs, autograph=False)
-        self._means = tf.function(
-            partial(Adapter.posterior_means, adapter), inputs, autograph=False
-        )
-
-    def load(self, parameters: Parameters) -> None:
-        assign(self.parameters, parameters)
-
-    def log_weights(self, x: tf.Tensor, eps: tf.Tensor) -> Array:
-        return np.asarray(self._score(tf.expand_dims(x, 0), eps))
-
-    def posterior_means(self, x: tf.Tensor, eps: tf.Tensor) -> Array:
-        return np.asarray(self._means(tf.expand_dims(x, 0), eps))
 
 
 class TfpBackend:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from snrbench.backends.given import Given, batch_data
-from snrbench.backends.live import memory_of
+from snrbench.backends.given import Given, batch_data, given_weight
+from snrbench.backends.live import memory_of, weighted
 from snrbench.backends.own_model import TRIAL_ROWS, borrowed
 from snrbench.backends.protocol import Backend
 from snrbench.backends.tfp.backend import TfpBackend
@@ -27,7 +27,7 @@ from snrbench.core.streams import stream
 
 
 @tf.autograph.experimental.do_not_convert
-def loss(model: Any, x: Any, estimator: Given, M: int, K: int) -> tf.Tensor:
+def loss(model: Any, x: Any, estimator: Given, M: int, K: int, kl_weight: Any) -> tf.Tensor:
     def examine(check: bool) -> tuple[Backend, Own]:
         # Graphs and tapes belong to a thread. `init_scope` would pause the check's own tapes too.
         with ThreadPoolExecutor(1) as outside:
@@ -39,9 +39,13 @@ def loss(model: Any, x: Any, estimator: Given, M: int, K: int) -> tf.Tensor:
         sizes = (one.shape[1:].num_elements() for one in arrays)
         with tf.init_scope():
             chosen = memory.estimator(backend, own, estimator, M, K, lambda: sum(sizes) or 1)
+        chosen = weighted(own, chosen, weight)
         shown = _matrix(arrays or [tf.zeros([1, 1])]) if chosen.learns else None
         return _loss(own, replace(own.adapter, model=model, live=[batch]), chosen, M, K, shown)
 
+    # A tensor lets the weight change with no new trace. In a graph, it has no value to check.
+    in_graph = tf.is_tensor(kl_weight) and not tf.executing_eagerly()
+    weight = tf.cast(kl_weight, tf.float64) if in_graph else given_weight(kl_weight)
     memory = memory_of(model)
     return memory.call(work, examine, _has_missing(x), _mode(model))
 
@@ -58,7 +62,7 @@ def _loss(
     (x,), dtype = adapter.live, next(iter(adapter.trained.values())).dtype
     n = count_rows(x) or tf.shape(next(iter(named_arrays(x).values())))[0]
     eps = tf.random.normal([1, n, M * K, own.noise_units], dtype=dtype)
-    run = partial(adapter.weigh, tf.range(n)[None, :, None], eps)
+    run = partial(adapter.weigh, tf.range(n)[None, :, None], eps, kl_weight=estimator.kl_weight)
     step = step_gradients(run, own, adapter.trained, estimator, M, K, shown)
     some = tf.math.is_finite(step.scale)  # whether any group is not short
     # θ and φ climb different surrogates, so the caller's tape gets their gradients as constants.

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any, Self
@@ -23,14 +23,13 @@ from snrbench.backends.torch.device import (
     choose_kernels,
     deterministic_kernels,
     first_gpu,
-    full_precision,
 )
 from snrbench.backends.torch.estimators.learner import with_learner
 from snrbench.backends.torch.estimators.need import coefficients_need
 from snrbench.backends.torch.estimators.own import own_coefficients
 from snrbench.backends.torch.gradients.graph import graphs_wanted
-from snrbench.backends.torch.gradients.paths import forward
 from snrbench.backends.torch.gradients.sampler import TorchSampler
+from snrbench.backends.torch.gradients.scorer import TorchScorer
 from snrbench.backends.torch.gradients.trainer import TorchTrainer
 from snrbench.backends.torch.models.callers import live_batch, state_of, tensor_like, unwrapped
 from snrbench.backends.torch.models.module_inspector import ModuleInspector
@@ -38,29 +37,9 @@ from snrbench.backends.torch.models.state import modules_kept
 from snrbench.backends.torch.resident import ResidentData
 from snrbench.core.errors import UserError
 from snrbench.core.estimators import Estimator
-from snrbench.core.models import Array, Model, Parameters
+from snrbench.core.models import Array, Model
 from snrbench.data import Data
 from snrbench.plugins.pyro import PyroPair, as_pair
-
-
-class TorchScorer:
-    def __init__(self, tensor: Callable[[Array], Tensor], model: Model):
-        self.tensor, self.model = tensor, model
-        self.parameters: dict[str, Tensor] = {}
-
-    def load(self, parameters: Parameters) -> None:
-        self.parameters = {name: self.tensor(value) for name, value in parameters.items()}
-
-    @torch.inference_mode()
-    @full_precision()
-    def log_weights(self, x: Tensor, eps: Tensor) -> Array:
-        return forward(self.model, self.parameters, x, eps, True).log_w.cpu().numpy()
-
-    @torch.inference_mode()
-    @full_precision()
-    def posterior_means(self, x: Tensor, eps: Tensor) -> Array:
-        locs = forward(self.model, self.parameters, x, eps, True).locs
-        return torch.cat([loc.expand(*eps.shape[:3], -1) for loc in locs], -1).cpu().numpy()
 
 
 class TorchBackend:

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from snrbench.backends.given import Given, batch_data
-from snrbench.backends.live import memory_of
+from snrbench.backends.given import Given, batch_data, given_weight
+from snrbench.backends.live import memory_of, weighted
 from snrbench.backends.own_model import borrowed
 from snrbench.backends.protocol import Backend
 from snrbench.backends.torch.backend import TorchBackend
@@ -27,17 +27,19 @@ from snrbench.plugins.pyro import as_pair
 
 # One compiled graph around z and log p would lose the hook at z, and so dreg's gradient.
 @torch.compiler.disable
-def loss(model: Any, x: Any, estimator: Given, M: int, K: int) -> Tensor:
+def loss(model: Any, x: Any, estimator: Given, M: int, K: int, kl_weight: Any) -> Tensor:
     if isinstance(model, nn.parallel.DistributedDataParallel):
-        return _through(model, x, lambda batch: loss(model.module, batch, estimator, M, K))
+        return _through(
+            model, x, lambda batch: loss(model.module, batch, estimator, M, K, kl_weight)
+        )
     if unwrapped(model) is not model:  # it is compiled, and may hold a parallel one
-        return loss(model._orig_mod, x, estimator, M, K)
-    like = tensor_like(model, x)
+        return loss(model._orig_mod, x, estimator, M, K, kl_weight)
+    like, kl_weight = tensor_like(model, x), given_weight(kl_weight)
     x = live_batch(x, like)
     if pair := as_pair(model):
         from snrbench.backends.torch.pyro.loss import remembered
 
-        return -remembered(pair).bound(x, estimator, M, K)[0]
+        return -remembered(pair).bound(x, estimator, M, K, kl_weight)[0]
 
     modules, memory = dict(model.named_modules()), memory_of(model)
 
@@ -50,6 +52,7 @@ def loss(model: Any, x: Any, estimator: Given, M: int, K: int) -> Tensor:
         rows = torch.arange(count_rows(x), device=like.device)[:, None]
         shown = partial(_matrix, x, rows)
         chosen = memory.estimator(backend, own, estimator, M, K, lambda: shown().shape[1])
+        chosen = weighted(own, chosen, kl_weight)
         own.require_batch(len(rows))
         adapter = replace(own.adapter, model=model, modules=modules, batch=x, all_rows=rows)
         eps = torch.randn(len(rows), M, K, own.noise_units, dtype=like.dtype, device=like.device)

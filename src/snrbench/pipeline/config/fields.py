@@ -181,6 +181,7 @@ Count = Annotated[int, Field(ge=1), BeforeValidator(whole)]
 Seed = Annotated[Whole, Field(le=limits.SEED)]
 Real = Annotated[float, BeforeValidator(number)]
 Positive = Annotated[Real, Field(gt=0)]
+Weight = Annotated[Real, Field(ge=0)]
 Replicates = Annotated[int, Field(ge=2, le=limits.REPLICATES), BeforeValidator(whole)]
 
 

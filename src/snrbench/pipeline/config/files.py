@@ -22,6 +22,7 @@ _ALL_DEFAULTS = (
     "snr",
     "train",
     "trial",
+    "evaluate",
 )  # sections that ask for jobs, even with nothing under them
 
 

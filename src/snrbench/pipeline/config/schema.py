@@ -28,6 +28,7 @@ from snrbench.pipeline.config.fields import (
     Seed,
     Sorted,
     Text,
+    Weight,
     Whole,
 )
 from snrbench.pipeline.config.model_section import ModelSection
@@ -126,6 +127,9 @@ class Train(Section):
     schedule: Schedule = "constant"
     seeds: Sorted[Seed] | None = None
     checkpoint_minutes: Positive = 3
+    # What changes nothing is stored as None, so that typing it trains nothing again.
+    kl_weight: Annotated[Weight | None, AfterValidator(lambda v: None if v == 1 else v)] = None
+    kl_warmup: Annotated[Whole | None, AfterValidator(lambda epochs: epochs or None)] = None
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
@@ -138,6 +142,8 @@ class Evaluate(Section):
     samples: Annotated[Count, Field(le=limits.SAMPLES)] = 5000
     points: Count | None = None
     epochs: Sorted[Count] | None = None
+    tolerance: Positive | None = None
+    K: Annotated[Count, Field(le=limits.SAMPLES)] | None = None
 
 
 def _defaulted(given: Any, defaults: dict[str, Any]) -> Any:
@@ -232,8 +238,8 @@ class Experiment(Section):
             check_limit(
                 "the trial's batch_size × samples", size, limits.TRAINING_SAMPLES, "Lower one"
             )
-        if self.evaluate and not self.train:
-            raise UserError("evaluate scores trained models. Add a train section, or remove it")
+        if self.evaluate:
+            self._can_evaluate(self.evaluate)
         if self.snr and not self.train:
             for key in ("epochs", "runs", "seeds"):
                 if getattr(self.snr, key):
@@ -243,6 +249,18 @@ class Experiment(Section):
         if self.train:
             self._checkpoints_exist(self.train)
         return self
+
+    def _can_evaluate(self, asked: Evaluate) -> None:
+        if self.train:
+            if asked.K:
+                raise UserError("a run's scores take evaluate.samples. Write that in place of K")
+        elif not self.model.record.users_code:
+            raise UserError("evaluate scores trained models. Add a train section, or remove it")
+        elif asked.epochs or asked.samples != Evaluate().samples:
+            raise UserError(
+                "with no train section, evaluate scores the model's weights. Remove its epochs, "
+                "and write K in place of samples"
+            )
 
     def _checkpoints_exist(self, train: Train) -> None:
         for key, section in {"snr": self.snr, "evaluate": self.evaluate}.items():

@@ -77,7 +77,9 @@ class EvaluateJob(Job):
             result[name], result[f"{name}_se"] = value, error
         for name in PAIRED:
             result[f"point_{name}"] = "point", per_point[name]
-        result = result.assign(images(model, parameters, test, recipe.seed))
+        if (kl := evaluator.unit_kl(parameters, test)).size:
+            result["kl"] = "unit", kl
+        result = result.assign(images(backend, model, parameters, test, recipe.seed))
         result = result.expand_dims(backend=[backend.name], run=[recipe.label], seed=[recipe.seed])
         return describe(result.assign_coords(recipe.coordinates())).assign_attrs(
             provenance(self.to_json(), recipe.seed, backend) | model_notes(model),

@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from snrbench.backends.tfp.estimators.built_in import Surrogate
 from snrbench.backends.tfp.gradients.general import Objectives, gathered
-from snrbench.backends.tfp.models.adapter import Adapter, LogWeights
+from snrbench.backends.tfp.models.adapter import Adapter, LogWeights, scaled
 from snrbench.backends.tfp.models.variables import Tensors
 from snrbench.core.models import ROLES, Array, Model
 
@@ -27,6 +27,7 @@ def shared_gradients(
     x: tf.Tensor,
     eps: tf.Tensor,
     objectives: Objectives,
+    kl_weight: float,
 ) -> tuple[tf.Tensor, tf.Tensor, list[tf.Tensor]]:
     """The gradients [r, E, C], log w [r, n, s], and what else `objectives` gave."""
     r = tf.shape(eps)[0]
@@ -34,7 +35,9 @@ def shared_gradients(
     with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
         tape.watch(parameters)
         adapter = replace(adapter, model=_holding(adapter.model, parameters), replicated=True)
-        terms = adapter.weigh(tf.broadcast_to(x, [r, tf.shape(x)[1], x.shape[2]]), eps)
+        terms = adapter.weigh(
+            tf.broadcast_to(x, [r, tf.shape(x)[1], x.shape[2]]), eps, kl_weight=kl_weight
+        )
     log_w = terms.log_weights
     with tf.GradientTape(persistent=True) as outer:
         outer.watch(log_w)
@@ -54,9 +57,9 @@ def shared_gradients(
     def phi(slope: LogWeights) -> tf.Tensor:
         by_row = tf.reshape(tf.transpose(slope.total + slope.path, [0, 2, 1]), [r, -1, 1])
         on_joint = tf.cast(by_row, eps.dtype)
-        on_q = [slope.score - slope.total, -slope.path - slope.score]
+        on_q = [-slope.total - slope.path, slope.score + scaled(slope.path, kl_weight)]
         on_z = [on_joint * one for one in at_z]
-        return pull_back("phi", [*moving, terms.log_q, terms.held], [*on_z, *on_q])
+        return pull_back("phi", [*moving, terms.log_q, terms.score], [*on_z, *on_q])
 
     # Most surrogates have the same slopes for θ, so each distinct row is pulled back once.
     rows, places = _distinct(for_theta.total + for_theta.path)

@@ -6,12 +6,12 @@ from typing import NamedTuple, TypeAlias
 
 import tensorflow as tf
 
-from snrbench.backends.tfp.estimators.built_in import SURROGATES, Surrogate
+from snrbench.backends.tfp.estimators.built_in import SURROGATES, Surrogate, iwae
 from snrbench.backends.tfp.estimators.own import own_coefficients
 from snrbench.backends.tfp.estimators.weights import weighted
 from snrbench.backends.tfp.models.adapter import LogWeights, Terms
 from snrbench.backends.tfp.models.variables import Tensors
-from snrbench.core.estimators import Estimator
+from snrbench.core.estimators import Estimator, is_weighted
 from snrbench.core.models import SHARED, Array, Model
 
 # From flat log weights and x to each estimator's surrogate, and more results for each replicate.
@@ -30,8 +30,28 @@ def surrogate(estimator: Estimator, log_w: LogWeights, x: tf.Tensor) -> tuple[Su
     log_w = LogWeights(*(tf.where(short[..., None], tf.stop_gradient(v), v) for v in log_w))
     if by_coefficients:
         phi = weighted(p, log_w.path) + weighted(s, log_w.score)
-        return Surrogate(weighted(a, log_w.total), phi), short
-    return SURROGATES[estimator.name](log_w, **estimator.options), short
+        found = Surrogate(weighted(a, log_w.total), phi)
+    else:
+        found = SURROGATES[estimator.name](log_w, **estimator.options)
+    return _with_kl_weight(estimator, log_w, found), short
+
+
+def _with_kl_weight(estimator: Estimator, log_w: LogWeights, found: Surrogate) -> Surrogate:
+    """A surrogate of `total` or `path` alone has the weight from those. The others assume that
+    the direct term has a weight of 1.
+    """
+    weight, form = estimator.kl_weight, estimator.record.kl_form
+    if not is_weighted(weight) or form not in ("doubly", "scored"):
+        return found
+
+    def bound(values: tf.Tensor) -> tf.Tensor:
+        build = iwae if estimator.learns else SURROGATES[estimator.name]
+        return build(log_w._replace(total=values), **estimator.options).theta
+
+    if form == "doubly":
+        return found._replace(phi=weight * found.phi + (1 - weight) * bound(log_w.path))
+    direct = bound(tf.stop_gradient(log_w.total) - log_w.score)
+    return found._replace(phi=found.phi + (weight - 1) * direct)
 
 
 class Step(NamedTuple):

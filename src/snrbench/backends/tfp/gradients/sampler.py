@@ -30,7 +30,7 @@ class TfpSampler:
         K: int,
         kept: dict[str, Array],
     ):
-        self.model, self.M, self.K = model, M, K
+        self.model, self.M, self.K, self._kl_weight = model, M, K, estimators[0].kl_weight
         self.estimators = [with_learner(one, model.features) for one in estimators]
         self.parameters = {name: tensor(parameters[name]) for name in kept}
         dtype = next(iter(self.parameters.values())).dtype
@@ -85,7 +85,7 @@ class TfpSampler:
         return self._differentiate(x, eps, self._objectives)
 
     def _piece_log_weights(self, x: tf.Tensor, eps: tf.Tensor) -> tf.Tensor:
-        return self.adapter.weigh(x, eps, scoring=True).log_weights.total
+        return self.adapter.weigh(x, eps, True, self._kl_weight).log_weights.total
 
     def _slopes(self, values: Array, x: tf.Tensor) -> tuple[Array, list[tf.Tensor]]:
         """∂surrogate/∂log w as [E, role, n, field of LogWeights, S], and the other results."""
@@ -117,8 +117,8 @@ class TfpSampler:
     ) -> list[tf.Tensor]:
         """The gradients [r, E, C], and what else `objectives` gave."""
         if self.adapter.built_in:
-            model, adapter = self.model, self.adapter
-            return self._finish(*shared_gradients(model, adapter, self.kept, x, eps, objectives))
+            given = self.model, self.adapter, self.kept, x, eps, objectives, self._kl_weight
+            return self._finish(*shared_gradients(*given))
 
         # A user's variables have no axis of replicates, so the whole pass is mapped over those.
         def one(inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
@@ -143,7 +143,7 @@ class TfpSampler:
         """The general path, for one replicate: a whole backward pass for each surrogate."""
         (x, eps), parameters = (one[None] for one in inputs), self.adapter.trained
         with tf.GradientTape(persistent=True) as tape:
-            terms = self.adapter.weigh(x, eps)
+            terms = self.adapter.weigh(x, eps, kl_weight=self._kl_weight)
             targets, rest = objectives(log_w := terms.log_weights, x)
         whole = (differentiate(tape, target, terms, self.model, parameters) for target in targets)
         rows = [gathered(gradients, self.model, self.kept) for gradients in whole]

@@ -1,6 +1,7 @@
 """Adam steps on a surrogate objective."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, lru_cache
 
 import numpy as np
@@ -43,7 +44,7 @@ class TfpTrainer:
         # A user's code may hold what XLA can't compile, and on a GPU, XLA needs the CUDA toolkit.
         self._xla = "CPU" in self._adam.steps.device and not model.runs_users_code(estimator)
         self._graph = cache(self._trace)
-        self._rate = lru_cache(1)(lambda rate: tf.constant(rate, tf.float64))
+        self._settings = lru_cache(1)(lambda *values: tf.constant(values, tf.float64))
 
     def step(
         self,
@@ -51,9 +52,11 @@ class TfpTrainer:
         eps: Sequence[tf.Tensor],
         rates: Sequence[float],
         seed: int = 0,
+        kl_weight: float | None = None,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         graph = self._graph(x[0].shape[0] if self._done >= FIXED_FROM_STEP else None)
-        bound, short = graph(x[0], eps[0], self._rate(rates[0]))
+        weight = self.estimator.kl_weight if kl_weight is None else kl_weight
+        bound, short = graph(x[0], eps[0], self._settings(rates[0], weight))
         self._done += 1
         return bound, short
 
@@ -61,7 +64,7 @@ class TfpTrainer:
         signature = [
             tf.TensorSpec([points, self.model.features], self.dtype),
             tf.TensorSpec([1, points, self.M * self.K, self.model.noise_units], self.dtype),
-            tf.TensorSpec([], tf.float64),
+            tf.TensorSpec([2], tf.float64),
         ]
         xla = self._xla and points is not None
         step = tf.function(self._update, signature, autograph=False, jit_compile=xla)
@@ -69,12 +72,14 @@ class TfpTrainer:
         graph: Callable[..., list[tf.Tensor]] = step if eager else step.get_concrete_function()
         return graph
 
-    def _update(self, x: tf.Tensor, eps: tf.Tensor, learning_rate: tf.Tensor) -> list[tf.Tensor]:
+    def _update(self, x: tf.Tensor, eps: tf.Tensor, settings: tf.Tensor) -> list[tf.Tensor]:
+        (learning_rate, weight), estimator = tf.unstack(settings), self.estimator
+        estimator = estimator if estimator.kl_weight == 1 else replace(estimator, kl_weight=weight)
         gradients, log_w, left_out, scale = step_gradients(
-            lambda: self.adapter.weigh(x[None], eps),
+            lambda: self.adapter.weigh(x[None], eps, kl_weight=estimator.kl_weight),
             self.model,
             self.parameters,
-            self.estimator,
+            estimator,
             self.M,
             self.K,
             x[None],

@@ -6,9 +6,10 @@ batch statistics, it sees one sample at a time.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import tensorflow as tf
@@ -17,11 +18,12 @@ from tensorflow_probability.python import distributions as tfd
 from snrbench.backends.live import require_form
 from snrbench.backends.own_model import built_in
 from snrbench.backends.tfp.models.built_in import MODELS
-from snrbench.backends.tfp.models.latents import LatentSampler, centre
+from snrbench.backends.tfp.models.latents import LatentSampler, centre, unit_kl
 from snrbench.backends.tfp.models.transforms import held_log_prob
 from snrbench.backends.tfp.models.variables import Tensors, find_variables
 from snrbench.core.batches import Layout, map_arrays
 from snrbench.core.errors import UserError
+from snrbench.core.estimators import is_weighted
 from snrbench.core.models import Model, Traits
 from snrbench.plugins.calls import (
     check_log_density,
@@ -37,7 +39,7 @@ class LogWeights(NamedTuple):
 
     total: tf.Tensor  # log p(x, z) − log q(z|x)
     path: tf.Tensor  # the same values, reaching φ only through z
-    score: tf.Tensor  # zero, with the gradient of log q at fixed z
+    score: tf.Tensor  # zero, with the gradient of log q at fixed z. It has no KL weight
 
     def grouped(self, M: int, K: int) -> "LogWeights":
         """From [r, n, M·K] to [r, n, M, K]."""
@@ -50,16 +52,17 @@ class Terms(NamedTuple):
 
     z: list[tf.Tensor]
     entering: list[tf.Tensor]  # copies of z that only log p reads
+    kl_weight: Any  # which log q has, and so has the prior in log_joint
     log_q: tf.Tensor
-    held: tf.Tensor  # log q, with φ held fixed in its density
+    score: tf.Tensor  # as in `LogWeights`
     log_joint: tf.Tensor
     likelihood: tf.Tensor | None = None  # log p(x|z) and log p(z), if the model gives them apart
     prior: tf.Tensor | None = None
 
     @property
     def log_weights(self) -> LogWeights:
-        log_p, log_q, held = self.log_joint, self.log_q, self.held
-        return LogWeights(log_p - log_q, log_p - held, log_q - held)
+        total = self.log_joint - self.log_q
+        return LogWeights(total, total + scaled(self.score, self.kl_weight), self.score)
 
 
 class Inferred(NamedTuple):
@@ -88,8 +91,12 @@ class Adapter:
     live: list[Any] = field(default_factory=list)
     built_in: bool = False  # its log p is never −∞, and q's functions read only the latents
     replicated: bool = False  # its parameters and rows have a first axis of replicates
+    members: tuple[str, ...] = ()  # those of p_z and p_x to use, even if there is a log_joint
+    bare: bool = False  # as in `Traits`, as the last run showed
 
-    def weigh(self, x: tf.Tensor, eps: tf.Tensor, scoring: bool = False) -> Terms:
+    def weigh(
+        self, x: tf.Tensor, eps: tf.Tensor, scoring: bool = False, kl_weight: Any = 1
+    ) -> Terms:
         """For x [r, n, features] and eps [r, n, s, L], where r is 1 unless it is `replicated`.
 
         For `scoring`, no gradient is needed.
@@ -98,22 +105,24 @@ class Adapter:
         x, eps = (x, eps) if self.replicated else (x[0], eps[0])
         self.reseed(eps)
         q = self.infer(x, eps, score=not (scoring or self.traits.no_score))
-        z = [*map(tf.identity, q.z)]
+        z, apart = [*map(tf.identity, q.z)], is_weighted(kl_weight) or not has_log_joint(self.model)
+        log_p = partial(self.log_p, single=q.single, apart=apart)
         if self.traits.batch_p:
             terms = tf.map_fn(
-                lambda sample: self.log_p(x, sample, q.single),
+                lambda sample: log_p(x, sample),
                 [tf.reshape(one, [s, n, *one.shape[1:]]) for one in z],
                 parallel_iterations=1,
-                fn_output_signature=[tf.float64] * (1 if has_log_joint(self.model) else 2),
+                fn_output_signature=[tf.float64] * (1 + apart),
             )
         else:
-            terms = self.log_p(rows := _tiled(x, s), z, q.single)
+            terms = log_p(rows := _tiled(x, s), z)
             if not (scoring or self.traits.random_p or self.built_in):
-                terms = self._without_dead(terms, rows, z, q.single)
-        held = q.log_q - (q.score - tf.stop_gradient(q.score))
-        densities = q.log_q, held, sum(terms[1:], terms[0]), *(terms if terms[1:] else ())
+                terms = _without_dead(log_p, terms, rows, z)
+        joint = terms[0] + scaled(terms[1], kl_weight) if apart else terms[0]
+        score = q.score - tf.stop_gradient(q.score)
+        densities = scaled(q.log_q, kl_weight), score, joint, *(terms if apart else ())
         by_point = (tf.transpose(tf.reshape(one, [-1, s, n]), [0, 2, 1]) for one in densities)
-        return Terms(q.z, z, *by_point)
+        return Terms(q.z, z, kl_weight, *by_point)
 
     def infer(self, x: tf.Tensor, eps: tf.Tensor, score: bool, centres: bool = False) -> Inferred:
         """Sample q for x [n, features], from the noise eps [n, s, L]."""
@@ -152,21 +161,30 @@ class Adapter:
         fixed = fixed if score else tf.stop_gradient(log_q)
         return Inferred(log_q, fixed, latents, single, sampler, means)
 
-    def log_p(self, x: tf.Tensor, z: list[tf.Tensor], single: bool) -> list[tf.Tensor]:
-        """The likelihood and the prior, or log p(x, z) alone. x has a row for each of z's."""
-        batch, method = self._batch_of(x), "log_joint" if has_log_joint(self.model) else "p_x"
+    def log_p(
+        self, x: tf.Tensor, z: list[tf.Tensor], single: bool, apart: bool = False
+    ) -> list[tf.Tensor]:
+        """The likelihood and the prior, or a log_joint alone unless it is taken `apart`.
+
+        x has a row for each of z's.
+        """
+        method = "log_joint" if has_log_joint(self.model) and "p_x" not in self.members else "p_x"
+        batch = self._batch_of(x)
         found, axes = self._call(method, batch, z[0] if single else tuple(z)), 1 + self.replicated
-        if method == "p_x" and isinstance(found, tfd.Distribution):
+        self.bare = not (method == "p_x" and isinstance(found, tfd.Distribution))
+        if not self.bare:
             with users_code(method, self.layout):
                 found = by_row(found.log_prob(batch), axes)
         if tf.executing_eagerly() and not self.replicated:
             check_log_density(method, found.shape if tf.is_tensor(found) else None, len(x))
-        if method == "log_joint":
-            return [tf.cast(found, tf.float64)]
+        found = tf.cast(found, tf.float64)
+        if method == "log_joint" and not (apart or self.members):
+            return [found]
         with users_code("p_z", self.layout):
             pairs = zip(priors_of(self._call("p_z", batch), z), z, strict=True)
             prior = tf.add_n([by_row(p.log_prob(value), axes) for p, value in pairs])
-        return [tf.cast(found, tf.float64), prior]
+        inside = tf.where(prior == -math.inf, tf.zeros_like(prior), prior)
+        return [found if method == "p_x" else found - inside, prior]
 
     def layers(self, x: tf.Tensor) -> tuple[list[Any], bool]:
         """q's distributions or functions, and whether there is just one."""
@@ -200,26 +218,33 @@ class Adapter:
         sizes, r = [size if known is None else known for known, size in pairs], self.replicated
         return tf.reshape(values, [*sizes[:r], sizes[r] * sizes[r + 1], *sizes[r + 2 :]])
 
-    def _without_dead(
-        self, terms: list[tf.Tensor], rows: tf.Tensor, z: list[tf.Tensor], single: bool
-    ) -> list[tf.Tensor]:
-        """Where log p is −∞ its gradient may be NaN, so the best sample is decoded in its place."""
-        log_p = tf.add_n(terms)
-        dead, best = log_p == -math.inf, tf.argmax(log_p)
-
-        def alive(values: tf.Tensor) -> tf.Tensor:
-            mask = dead[(..., *[None] * (values.shape.rank - 1))]
-            return tf.where(mask, tf.stop_gradient(tf.gather(values, best)), values)
-
-        again = self.log_p(alive(rows), [*map(alive, z)], single)
-        return [tf.where(dead, tf.stop_gradient(a), b) for a, b in zip(terms, again, strict=True)]
-
     def posterior_means(self, x: tf.Tensor, eps: tf.Tensor) -> tf.Tensor:
         self.reseed(eps)
         _, n, s, _ = tf.unstack(tf.shape(eps))
         means = self.infer(x[0], eps[0], score=False, centres=True).centres
         by_sample = tf.concat([tf.reshape(one, [s, n, -1]) for one in means], -1)
         return tf.transpose(by_sample, [1, 0, 2])[None]
+
+    def unit_kl(self, x: tf.Tensor, eps: tf.Tensor) -> tf.Tensor:
+        """As in `Scorer`."""
+        q = self.infer(x, eps[0], score=False)
+        priors = priors_of(self._call("p_z", self._batch_of(x)), q.z)
+        pairs = zip(q.sampler.latents, priors, strict=True)
+        return tf.concat([unit_kl(*latent, prior, len(q.z) == 1) for latent, prior in pairs], 1)
+
+    def pictures(self, x: tf.Tensor, eps: tf.Tensor) -> tf.Tensor:
+        """As in `Scorer`."""
+        batch, q = self._batch_of(x), self.infer(x, eps[0], score=False)
+        p_z, z = self._call("p_z", batch), list(q.z)
+        # The latents' order is not known. On the same noise, each sweep settles one more of them.
+        for _ in z:
+            sampler = LatentSampler(tf.transpose(eps[1], [1, 0, 2]), [])
+            for i, like in enumerate(q.z):
+                prior = priors_of(p_z, z)[i]
+                rows = like.shape[: like.shape.rank - prior.event_shape.rank]
+                z[i] = tf.cast(sampler.sample(tfd.BatchBroadcast(prior, rows))[0], like.dtype)
+        found = (self._call("p_x", batch, one[0] if q.single else tuple(one)) for one in (q.z, z))
+        return tf.stack([tf.reshape(one.mean(), x.shape) for one in found])
 
     def reseed(self, eps: tf.Tensor) -> None:
         """Seed Keras's random layers from the noise, so that a result repeats."""
@@ -249,6 +274,28 @@ def adapter_of(model: Model, dtype: tf.DType) -> Adapter:
 def by_row(log_prob: tf.Tensor, axes: int) -> tf.Tensor:
     """Summed over all but its first `axes`."""
     return tf.cast(tf.reduce_sum(log_prob, [*range(axes, log_prob.shape.rank)]), tf.float64)
+
+
+def scaled(density: tf.Tensor, kl_weight: Any) -> tf.Tensor:
+    """A sample outside a support has no weight, even where the KL has none."""
+    if not is_weighted(kl_weight):
+        return density
+    return tf.where(density == -math.inf, density, kl_weight * density)
+
+
+def _without_dead(
+    log_p: Callable[..., list[tf.Tensor]], terms: list[tf.Tensor], x: tf.Tensor, z: list[tf.Tensor]
+) -> list[tf.Tensor]:
+    """Where log p is −∞ its gradient may be NaN, so the best sample is decoded in its place."""
+    total = tf.add_n(terms)
+    dead, best = total == -math.inf, tf.argmax(total)
+
+    def alive(values: tf.Tensor) -> tf.Tensor:
+        mask = dead[(..., *[None] * (values.shape.rank - 1))]
+        return tf.where(mask, tf.stop_gradient(tf.gather(values, best)), values)
+
+    again = log_p(alive(x), [*map(alive, z)])
+    return [tf.where(dead, tf.stop_gradient(a), b) for a, b in zip(terms, again, strict=True)]
 
 
 def _tiled(x: tf.Tensor, samples: tf.Tensor) -> tf.Tensor:

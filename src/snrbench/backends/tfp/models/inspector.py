@@ -1,7 +1,7 @@
 """What the checks ask of a user's TFP model. It runs on its own variables, which are put back."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
@@ -9,8 +9,10 @@ from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.framework import op_callbacks
 
 from snrbench.backends.checks.inspector import Change
+from snrbench.backends.checks.nans import Operation, first_nan, operation
 from snrbench.backends.own_model import (
     TRIAL_ROWS,
     method_names,
@@ -19,6 +21,7 @@ from snrbench.backends.own_model import (
 )
 from snrbench.backends.tfp.models.adapter import Adapter, Inferred, by_row
 from snrbench.backends.tfp.models.conditions import changes, support_edges
+from snrbench.backends.tfp.models.latents import classes
 from snrbench.backends.tfp.models.their_loss import TheirLoss
 from snrbench.backends.tfp.models.transforms import stand_in_log_prob
 from snrbench.backends.tfp.models.variables import (
@@ -225,6 +228,46 @@ class TfpInspector:
     def complaint(self, x: Array, z: list[Any]) -> str:
         return ""  # TFP validates only where the user asks, and then raises
 
+    def first_nan(self, x: Array) -> str:
+        operations: list[Operation] = []
+
+        def note(name: str, inputs: Any, _: Any, outputs: Any, *__: Any, **___: Any) -> None:
+            reals = (
+                [v for v in some if tf.is_tensor(v) and v.dtype.is_floating]
+                for some in (inputs, outputs)
+            )
+            operations.append(operation(name, *reals))
+
+        with self._unchanged(), tf.GradientTape(persistent=True) as tape:
+            op_callbacks.add_op_callback(note)
+            try:
+                found = self._trial(points := self.tensor(x))
+                total = self._log_p(points, found.z, found.single) - found.log_q
+            finally:
+                op_callbacks.remove_op_callback(note)
+        return first_nan(
+            operations, total, lambda one: tf.convert_to_tensor(one).numpy(), tape.gradient
+        )
+
+    def covers(self) -> bool:
+        with self._unchanged():
+            found = self._trial(x := self.tensor(self.x))
+            for i, (q, z) in enumerate(found.sampler.latents):
+                for edge in (one for pair in support_edges(q, z) for one in pair):
+                    if edge.shape != z.shape or not (finite := np.isfinite(edge)).any():
+                        continue
+                    edge = np.where(finite, edge, z)
+                    past = edge + np.sign(edge - z) * 1e-3 * (1 + abs(edge))
+                    moved = [*found.z[:i], self.tensor(past[0]), *found.z[i + 1 :]]
+                    with suppress(UserError):  # a distribution refuses such a z
+                        if np.isfinite(self._log_p(x, moved, found.single)).any():
+                            return False
+        return True
+
+    def classes(self) -> list[tuple[int, bool]]:
+        with self._unchanged():
+            return [classes(q) for q, _ in self._trial(self.tensor(self.x)).sampler.latents]
+
     def knowing(self, traits: Traits) -> Self:
         points, runs = self.tensor(self.x), copy(self)
         # tf.nn.dropout can't be made to repeat its mask, as a second pass over the pieces needs.
@@ -232,7 +275,10 @@ class TfpInspector:
         with self._unchanged():
             sampler, no_score = runs._trial(points).sampler, self._no_score(points)
         runs.adapter.traits = runs.adapter.traits._replace(
-            no_score=no_score, no_path=sampler.no_path, form=sampler.form
+            no_score=no_score,
+            no_path=sampler.no_path,
+            form=sampler.form,
+            own_draws=sampler.own_draws,
         )
         spec = tf.TensorSpec([_MARKED_ROWS, points.shape[1]], points.dtype)
         both = tf.function(lambda x: self._both(x, not no_score), autograph=False)

@@ -5,6 +5,7 @@ A distribution that isn't known here draws its own samples, with a seed that the
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 
 import tensorflow as tf
 from tensorflow_probability.python import distributions as tfd
@@ -41,7 +42,7 @@ class LatentSampler:
 
     def __init__(self, eps: tf.Tensor, shapes: list[list[int]]):
         self.eps, self.shapes, self.taken = eps, shapes, 0
-        self.used, self.no_path = 0, ""  # the second is as in `Traits`
+        self.used, self.no_path, self.own_draws = 0, "", False  # the last two are as in `Traits`
         self.latents: list[tuple[tfd.Distribution, tf.Tensor]] = []  # each q, and its sample
         self.has_rows = True  # whether the batch shape of the next latent starts with the rows
 
@@ -96,7 +97,7 @@ class LatentSampler:
             index = tf.reduce_sum(tf.cast(above, tf.int32), -1)
             one_hot = kind is tfd.OneHotCategorical
             return tf.cast(tf.one_hot(index, tf.shape(edges)[-1]) if one_hot else index, q.dtype)
-        noise = self.take(tf.TensorShape([None] * self.has_rows + [2]))
+        noise, self.own_draws = self.take(tf.TensorShape([None] * self.has_rows + [2])), True
         seed = tf.bitcast(tf.cast(noise[0, 0], tf.float32), tf.int32)
         z = q.sample(tf.shape(self.eps)[: 2 - self.has_rows], seed=seed)
         return tf.stop_gradient(z) if pathless else z
@@ -138,6 +139,38 @@ def _known(q: tfd.Distribution) -> bool:
 def _fills(base: tfd.Distribution, q: tfd.Distribution) -> bool:
     """Whether the base has all of q's rows. If not, every row would get the same sample."""
     return bool(base.batch_shape.as_list() == q.batch_shape.as_list())
+
+
+def unit_kl(q: tfd.Distribution, z: tf.Tensor, prior: tfd.Distribution, alone: bool) -> tf.Tensor:
+    """log q − log p of each unit of z [1, rows, ...], or its mean if that has a formula.
+
+    The formula needs the latent to be `alone`. A flow mixes its units, which count as one.
+    """
+
+    def of_units(one: tfd.Distribution) -> tfd.Distribution:
+        while isinstance(one, _Independent):
+            one = one.distribution
+        normal = isinstance(one, tfd.MultivariateNormalLinearOperator)
+        return tfd.Normal(one.mean(), one.stddev()) if normal else one
+
+    q, prior = of_units(q), of_units(prior)
+    terms = q.log_prob(z), prior.log_prob(z)
+    axes = min(one.shape.rank for one in terms)
+    of_q, of_p = (tf.reduce_sum(one, [*range(axes, one.shape.rank)]) for one in terms)
+    gap = of_q - of_p
+    if alone and terms[0].shape == terms[1].shape:
+        with suppress(NotImplementedError):
+            gap = tf.broadcast_to(tfd.kl_divergence(q, prior), gap.shape)
+    return tf.cast(tf.reshape(gap, [z.shape[1], -1]), tf.float64)
+
+
+def classes(q: tfd.Distribution) -> tuple[int, bool]:
+    """As in `Inspector`."""
+    while isinstance(q, _Independent | _Sample | _BatchBroadcast):
+        q = q.distribution
+    if type(q) in _CHOICES:
+        return q.logits_parameter().shape[-1], type(q) is tfd.OneHotCategorical
+    return 2 * (type(q) is tfd.Bernoulli), False
 
 
 def centre(q: tfd.Distribution, z: tf.Tensor, dtype: tf.DType, has_rows: bool) -> tf.Tensor:

@@ -7,7 +7,13 @@ import torch
 from torch import Tensor
 
 from snrbench.backends.torch.device import may_be_dead
-from snrbench.backends.torch.estimators.built_in import BOUNDS, COEFFICIENTS, bounds, normalise
+from snrbench.backends.torch.estimators.built_in import (
+    BOUNDS,
+    COEFFICIENTS,
+    Coefficients,
+    bounds,
+    normalise,
+)
 from snrbench.backends.torch.estimators.own import own_coefficients
 from snrbench.core.estimators import Estimator
 
@@ -28,7 +34,7 @@ def coefficients(
             if one.own or one.learns
             else COEFFICIENTS[one.name](log_w, **one.options)
         )
-        for i, values in enumerate(found):
+        for i, values in enumerate(found if one.kl_weight == 1 else _with_kl_weight(one, found)):
             stacked[i, :, e] = values
     short = stacked.new_zeros(stacked.shape[1:-1], dtype=torch.bool)
     if may_be_dead(log_w):
@@ -42,6 +48,19 @@ def coefficients(
     negligible = math.sqrt(torch.finfo(dtype).tiny)
     kept = torch.hardshrink(stacked, negligible, out=stacked).flatten(-2)
     return (kept if M == 1 else kept.div_(M)), short
+
+
+def _with_kl_weight(estimator: Estimator, found: Coefficients) -> Coefficients:
+    """With the weight β, the direct term −a·h becomes −βa·h.
+
+    A pass adds p·h to the slope of its log w to get P, which is right only without a weight. The
+    rest of βp·h goes into s.
+    """
+    (a, p, s), weight, form = found, estimator.kl_weight, estimator.record.kl_form
+    s = weight * s if form == "direct" else s
+    p = (1 - weight) * a + weight * p if form == "doubly" else p
+    s = s + (1 - weight) * a if form == "scored" else s
+    return Coefficients(a, p, s + (weight - 1) * p)
 
 
 def own_bounds(estimator: Estimator, log_w: Tensor) -> Tensor:

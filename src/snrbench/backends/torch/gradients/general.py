@@ -81,11 +81,13 @@ class GeneralPass:
         first: Tensor | None = None,
         score: bool = True,
         only: Collection[str] | None = None,
+        kl_weight: float = 1,
     ):
         """`only` names the parameters to differentiate. In a stack, each has a first axis of r."""
         r, n, s, _ = eps.shape
         self.model, self.adapter, self.single = model, adapter_of(model), True
         stack = is_stack(model, parameters)
+        self._asked = partial(Asked, kl_weight=kl_weight)
         score = score and not scoring and not model.traits.no_score
         with torch.inference_mode(False), torch.set_grad_enabled(not scoring):
             self._names = [name for name in model.shapes if only is None or name in only]
@@ -96,7 +98,7 @@ class GeneralPass:
             self.first = (eps if first is None else first)[:, :1, :1].clone()
 
             def encode(x: Tensor, first: Tensor, eps: Tensor) -> list[Tensor]:
-                found = self.adapter.infer(x, eps, Asked(first, score, centres=scoring))
+                found = self.adapter.infer(x, eps, self._asked(first, score, centres=scoring))
                 self.single, self.latents = found.single, len(found.z)
                 return [found.log_q, found.score, *found.z, *found.centres]
 
@@ -121,7 +123,7 @@ class GeneralPass:
         self.cut = [z.detach().requires_grad_(z.requires_grad) for z in latents]
 
         def decode(x: Tensor, *rest: Tensor) -> list[Tensor]:
-            return [self.adapter.joint(x, rest[:-2], self.single, rest[-2]).log_p]
+            return [self.adapter.joint(x, rest[:-2], self.single, self._asked(rest[-2])).log_p]
 
         (self.log_p,) = self._over("p", decode, self.own, rows, *self.cut, self.first, self.eps)
         return self.log_p

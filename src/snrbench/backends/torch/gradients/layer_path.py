@@ -5,6 +5,7 @@ A parameter that is used outside a known layer takes the general path.
 """
 
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -35,16 +36,24 @@ class LayerPass:
     @torch.inference_mode(False)
     @torch.enable_grad()
     def __init__(
-        self, model: Model, parameters: Tensors, names: Collection[str], x: Tensor, eps: Tensor
+        self,
+        model: Model,
+        parameters: Tensors,
+        names: Collection[str],
+        x: Tensor,
+        eps: Tensor,
+        kl_weight: float,
     ):
         """`names` are the parameters to catch."""
-        self.model, self._given = model, (parameters, x, eps)
+        self.model = model
+        self._general = partial(GeneralPass, model, parameters, x, eps, False, kl_weight=kl_weight)
         r, n, s, _ = self._shape = eps.shape
         self._own = {k: parameters[k].detach().requires_grad_() for k in model.shapes if k in names}
         self._in_q = Catching(self._own, [(s, r * n), (s * r * n,), (r * n,)])
         self._in_p = Catching(self._own, [(r * s * n,), (r * s, n)])
         x, eps = x.clone(), eps.clone().flatten(0, 1)
-        asked, adapter = Asked(eps[:1, :1, :1], not model.traits.no_score), adapter_of(model)
+        asked = Asked(eps[:1, :1, :1], not model.traits.no_score, kl_weight=kl_weight)
+        adapter = adapter_of(model)
         # The modes go outside `holding`, so that they see the tensors that it swaps in.
         with validating(False), generators_kept(eps) as before:
             with self._in_q, adapter.holding(parameters | self._own):
@@ -54,7 +63,7 @@ class LayerPass:
             ]
             rows = x if x.dim() == 2 else x.repeat(1, s, 1).flatten(0, 1)
             with self._in_p, adapter.holding(parameters | self._own):
-                self._log_p = adapter.joint(rows, self._cut, self._q.single, asked.first).log_p
+                self._log_p = adapter.joint(rows, self._cut, self._q.single, asked).log_p
             drew = not all(map(torch.equal, random_state(eps), before))
         # The general path seeds each replicate's own draws, and mends a log p of −∞.
         self.usable = not drew and bool(self._log_p.isfinite().all())
@@ -111,7 +120,7 @@ class LayerPass:
     def contract(self, a: Tensor, p: Tensor, s: Tensor, kept: Kept) -> Tensors:
         found = self.by_layers(a, p, s, kept)
         if rest := self.model.shapes.keys() - found.keys():
-            found |= GeneralPass(self.model, *self._given, False, only=rest).contract(a, p, s, kept)
+            found |= self._general(only=rest).contract(a, p, s, kept)
         return found
 
 
@@ -151,20 +160,19 @@ def _gradients(
 class LayerPath:
     """Makes a block's pass. The first block decides which parameters take the layer path."""
 
-    def __init__(self, model: Model, parameters: Tensors, kept: Kept):
+    def __init__(self, model: Model, parameters: Tensors, kept: Kept, kl_weight: float):
         self.model, self.parameters, self.kept = model, parameters, kept
+        self._layers = partial(LayerPass, model, parameters, kl_weight=kl_weight)
+        self._general = partial(GeneralPass, model, parameters, scoring=False, kl_weight=kl_weight)
         # Replicates can share a batch where runs can share a step, if the rows are all alike.
         self.names: set[str] | None = None if model.stackable and model.points is None else set()
 
     def forward(self, x: Tensor, eps: Tensor, first: Tensor | None) -> ForwardPass:
         if self.names is None:
             self.names = self._agreeing(x, eps)
-        if (
-            self.names
-            and (found := LayerPass(self.model, self.parameters, self.names, x, eps)).usable
-        ):
+        if self.names and (found := self._layers(self.names, x, eps)).usable:
             return found
-        return GeneralPass(self.model, self.parameters, x, eps, False, first)
+        return self._general(x, eps, first=first)
 
     def _agreeing(self, x: Tensor, eps: Tensor) -> set[str]:
         """Those on which the paths agree, for two replicates with random coefficients."""
@@ -173,9 +181,9 @@ class LayerPath:
         eps = eps.new_tensor(random.normal(size=(2, len(x), 3, eps.shape[-1])))
         a, p, s = eps.new_tensor(random.normal(size=(3, 2, 1, len(x), 3)))
         s = -p if self.model.traits.no_score else s
-        general = GeneralPass(self.model, self.parameters, x, eps, False)
+        general = self._general(x, eps)
         try:
-            caught = LayerPass(self.model, self.parameters, self.model.shapes, x, eps)
+            caught = self._layers(self.model.shapes, x, eps)
             found = caught.by_layers(a, p, s, self.kept) if caught.usable else {}
         except (RuntimeError, TypeError, UserError):  # the general path has run it, so it's sound
             return set()

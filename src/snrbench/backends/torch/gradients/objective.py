@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from snrbench.backends.live import weighted
 from snrbench.backends.torch.device import is_on_host, may_hold
 from snrbench.backends.torch.estimators.built_in import bounds
 from snrbench.backends.torch.estimators.weights import coefficients, own_bounds
@@ -69,6 +70,7 @@ def mean_bound(
         draw = Draw(adapter, x, eps)
         draw.x = shown()
         *targets, log_w = objectives(model, estimator, draw)
+        weighted(model, estimator, adapter.scale)  # which refuses any but 1
         together = targets[0] is targets[1]
         if estimator.learns and torch.is_grad_enabled():
             estimator.learner.learn(draw)
@@ -103,18 +105,20 @@ def _from_coefficients(
     shown: Callable[[], Tensor],
     factors: Tensor,
 ) -> Tensor:
-    (n, M, K, _), record, first = eps.shape, estimator.record, eps[:1, :1, :1]
+    (n, M, K, _), record = eps.shape, estimator.record
     score = record.needs_score and not model.traits.no_score and torch.is_grad_enabled()
-    found = adapter.infer(x, eps.flatten(1, 2), Asked(first, score))
-    # log p is weighted by a for θ and by p at z. Where |p| ≤ |a|, one backward pass does both,
-    # with a rescaling at z. Otherwise a may have rounded to zero, and z gets a pass of its own.
+    asked = Asked(eps[:1, :1, :1], score, kl_weight=estimator.kl_weight)
+    found = adapter.infer(x, eps.flatten(1, 2), asked)
+    estimator = weighted(model, estimator, adapter.kl_weight(asked))
+    # log p is weighted by a for θ and by p at z. Where p shrinks with a, one backward pass does
+    # both, with a rescaling at z. Otherwise a may have rounded to zero, and z gets its own pass.
     own_pass = estimator.own is not None or (record.pools_groups and M > 1)
     moving = [record.needs_path and z.requires_grad for z in found.z]
     cuts = [
         z.view_as(z) if moves and not own_pass else z.detach().requires_grad_(moves)
         for z, moves in zip(found.z, moving, strict=True)
     ]
-    log_p = adapter.joint(x, cuts, found.single, first).log_p
+    log_p = adapter.joint(x, cuts, found.single, asked).log_p
     log_w = (log_p.detach().double() - found.log_q.detach()).view(M, K, n).permute(2, 0, 1)
     log_w = log_w.contiguous()
     terms = list[Term]()
@@ -125,7 +129,7 @@ def _from_coefficients(
         live = torch.where(
             log_p.isneginf(), log_p.argmax(), torch.arange(n * M * K, device=x.device)
         )
-        log_p = adapter.joint(x[live % n], [z[live] for z in cuts], found.single, first).log_p
+        log_p = adapter.joint(x[live % n], [z[live] for z in cuts], found.single, asked).log_p
 
     points = shown() if estimator.learns else None
     stacked, ((short,),) = coefficients([estimator], log_w[None], factors.dtype, points)
@@ -142,7 +146,7 @@ def _from_coefficients(
         slopes = _slopes_at([cut for _, cut in paths], log_p, p.to(log_p.dtype))
         terms += zip((z for z, _ in paths), slopes, strict=True)
     elif score:  # without it, p = −s = a
-        ratio = torch.where(a == p, 1, p / a)
+        ratio = torch.where(a == 0, 1, p / a)
         for _, cut in paths:
             cut.register_hook(partial(_rescaled, ratio))
     return _with_slopes(value, terms)

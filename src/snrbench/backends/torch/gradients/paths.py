@@ -35,13 +35,14 @@ def forward(
     *,
     first: Tensor | None = None,
     score: bool = True,
+    kl_weight: float = 1,
 ) -> ForwardPass:
     """Run the model on x [n, features] or [r, n, features], with eps [r, n, s, L].
 
     A pass for `scoring` need not be able to contract, and one without `score` only where p = −s.
     If eps is a later piece of a block, `first` is the first piece.
     """
-    if model.family not in FAST_PATHS:
-        return GeneralPass(model, parameters, x, eps, scoring, first, score)
+    if model.family not in FAST_PATHS or kl_weight != 1:
+        return GeneralPass(model, parameters, x, eps, scoring, first, score, kl_weight=kl_weight)
     fast: ForwardPass = FAST_PATHS[model.family](model, parameters, x, eps)
     return fast

@@ -48,7 +48,8 @@ class TorchSampler:
         self._columns = dict(zip(kept, starmap(slice, pairwise(edges)), strict=True))
         self._coordinates = edges[-1]
         self.footprint = self._footprint(self._coordinates)
-        self._layers = LayerPath(model, self._state, self.kept)
+        self._kl_weight = estimators[0].kl_weight
+        self._layers = LayerPath(model, self._state, self.kept, self._kl_weight)
 
     def _footprint(self, C: int) -> Footprint:
         E, units = len(self.estimators), self.model.units
@@ -73,7 +74,9 @@ class TorchSampler:
 
     def _forward(self, x: Tensor, eps: Tensor, first: Tensor | None) -> ForwardPass:
         if self.model.family in paths.FAST_PATHS:
-            return paths.forward(self.model, self._state, x, eps)
+            return paths.forward(
+                self.model, self._state, x, eps, first=first, kl_weight=self._kl_weight
+            )
         return self._layers.forward(x, eps, first)
 
     def _surrogate_bytes(self) -> int:

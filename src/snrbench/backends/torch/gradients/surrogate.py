@@ -61,7 +61,7 @@ class Draw:
         latents = [z] if single else z
         M, K, N = latents[0].shape[:3]
         rows = [latent.flatten(0, 2) for latent in latents]
-        return self._adapter.joint(self._rows, rows, single, self._first).log_p.view(M, K, N)
+        return self._adapter.joint(self._rows, rows, single, Asked(self._first)).log_p.view(M, K, N)
 
 
 def objectives(model: Model, estimator: Estimator, draw: Draw) -> list[Tensor]:

@@ -4,6 +4,7 @@ Each run of a stack is a replicate that has its own parameters.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import chain, groupby
 
 import numpy as np
@@ -62,15 +63,21 @@ class TorchTrainer:
         self._step: Step = self._update
         # A user's code may wait for the device or draw random numbers, which a graph can't replay.
         replayable = not (model.runs_users_code(self.estimator) or self.estimator.learns)
-        if self._count.is_cuda and graphs_wanted() and replayable:
+        if self._count.is_cuda and graphs_wanted() and replayable and self.estimator.kl_weight == 1:
             self._step = Graphed(self._update, [*chain(*self._adam)])
 
     @torch.inference_mode()
     @full_precision()
     def step(
-        self, x: Sequence[Tensor], eps: Sequence[Tensor], rates: Sequence[float], seed: int = 0
+        self,
+        x: Sequence[Tensor],
+        eps: Sequence[Tensor],
+        rates: Sequence[float],
+        seed: int = 0,
+        kl_weight: float | None = None,
     ) -> tuple[Tensor, Tensor]:
         self._steps += 1
+        self._kl_weight = self.estimator.kl_weight if kl_weight is None else kl_weight
         self._count.fill_(self._steps)
         if rates != self._last_rates:
             self._last_rates = rates
@@ -87,11 +94,13 @@ class TorchTrainer:
             )
             bound, short = bounds(log_w).mean(2).sum(1), log_w.new_zeros(1)
         else:
-            one_pass = forward(self.model, self._state, x, eps, score=self._score)
+            weight = self._kl_weight
+            one_pass = forward(self.model, self._state, x, eps, score=self._score, kl_weight=weight)
             log_w = one_pass.log_w
             parts = log_w.split([count for _, count in self._alike])
             each = (
-                _weighed(one, some, x) for (one, _), some in zip(self._alike, parts, strict=True)
+                _weighed(one, some, x, weight)
+                for (one, _), some in zip(self._alike, parts, strict=True)
             )
             a, p, s, bound, short = map(_joined, zip(*each, strict=True))
             gradients = one_pass.contract(a, p, s, {})
@@ -151,10 +160,12 @@ def _joined(parts: Sequence[Tensor]) -> Tensor:
     return torch.cat([*parts]) if parts[1:] else parts[0]
 
 
-def _weighed(choice: Choice, log_w: Tensor, x: Tensor) -> tuple[Tensor, ...]:
+def _weighed(choice: Choice, log_w: Tensor, x: Tensor, weight: float) -> tuple[Tensor, ...]:
     """For runs with one choice: a, p and s, the summed bound and the number of short groups."""
     log_w = log_w.unflatten(-1, (choice.M, choice.K))
-    found, short = coefficients([choice.estimator], log_w, x.dtype, x)
+    estimator = choice.estimator
+    estimator = estimator if weight == estimator.kl_weight else replace(estimator, kl_weight=weight)
+    found, short = coefficients([estimator], log_w, x.dtype, x)
     left_out = short.sum((1, 2, 3), dtype=torch.float64)
     share = 1 - left_out / short.shape[1:].numel()
     bound = bounds(log_w).masked_fill_(short[:, 0], 0).sum((1, 2)) / (share * choice.M)

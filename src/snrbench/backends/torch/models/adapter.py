@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, NamedTuple, Self
 
+import torch
 from torch import Tensor, nn
 
 from snrbench.backends.live import require_form
@@ -19,7 +20,7 @@ from snrbench.core.models import Traits
 
 
 class Asked(NamedTuple):
-    """What a pass needs of q, besides its samples and their density."""
+    """What a pass needs, besides q's samples and the densities."""
 
     first: Tensor  # the noise of the block's first sample. It seeds what all its pieces share
     score: bool = True
@@ -27,13 +28,14 @@ class Asked(NamedTuple):
     drawn: bool = False
     held: bool = False  # of a Pyro guide: z as it comes out when the sampled sites are held fixed
     given: Sequence[Tensor] | None = None  # the `drawn` of an earlier pass, to replay
+    kl_weight: float = 1
 
 
 class Inferred(NamedTuple):
     """s samples of n points, as s·n rows in which the points vary fastest."""
 
-    log_q: Tensor  # reaches φ directly and through z
-    score: Tensor  # the same values, with z held fixed
+    log_q: Tensor  # times any KL weight. It reaches φ directly and through z
+    score: Tensor  # log q itself, with z held fixed
     z: list[Tensor]
     single: bool  # whether q is one distribution, not a tuple
     sampler: LatentSampler
@@ -53,7 +55,7 @@ class Inferred(NamedTuple):
 class Joint(NamedTuple):
     """log p(x, z) for each row, and its two parts if the model gives them."""
 
-    log_p: Tensor
+    log_p: Tensor  # in which the prior has any KL weight
     likelihood: Tensor | None = None  # log p(x|z)
     prior: Tensor | None = None  # log p(z)
 
@@ -65,6 +67,8 @@ class Adapter:
     modules: Mapping[str, nn.Module]  # all of the model's
     traits: Traits = field(default_factory=Traits)
     copies: Copies | None = None
+    scale: float = 1  # a KL weight that the model itself applies, as q's last run showed
+    bare: bool = False  # as in `Traits`, as the last run showed
 
     def weigh(self, x: Tensor, eps: Tensor, asked: Asked) -> tuple[Inferred, Joint]:
         """The parts of the log weights, for x [n, features] and the noise eps [n, s, L].
@@ -72,18 +76,32 @@ class Adapter:
         A caller that cuts the gradient at z calls the two halves itself.
         """
         q = self.infer(x, eps, asked)
-        return q, self.joint(x, q.z, q.single, asked.first)
+        return q, self.joint(x, q.z, q.single, asked)
 
     def infer(self, x: Tensor, eps: Tensor, asked: Asked) -> Inferred:
         found = self._infer(x, eps.transpose(0, 1), asked)
         if self.copies is None:  # a caller's model may have changed since it was checked
             require_form(self.traits, found.sampler.form)
-        return found
+        weight = self.kl_weight(asked)
+        return found if weight == 1 else found._replace(log_q=weight * found.log_q)
 
-    def joint(self, x: Tensor, z: Sequence[Tensor], single: bool, first: Tensor) -> Joint:
+    def joint(self, x: Tensor, z: Sequence[Tensor], single: bool, asked: Asked) -> Joint:
         """For each of the latents' s·n rows."""
-        terms = self._log_p(x, z, single, first)
-        return Joint(terms[0] + terms[1], *terms) if terms[1:] else Joint(terms[0])
+        first, *rest = self._log_p(x, z, single, asked)
+        if not rest:
+            return Joint(first)
+        # A sample outside the prior's support has no weight, even where the KL has none.
+        prior, weight = rest[0], self.kl_weight(asked)
+        weighted = prior if weight == 1 else torch.where(prior.isneginf(), prior, weight * prior)
+        return Joint(first + weighted, first, prior)
+
+    def kl_weight(self, asked: Asked) -> float:
+        """A job or a measurement asks for the model's `scale` itself, since a score has none."""
+        return asked.kl_weight * (1 if self.copies else self.scale)
+
+    def unit_kl(self, x: Tensor, eps: Tensor) -> Tensor:
+        """As in `Scorer`, with eps [n, 1, L]."""
+        raise NotImplementedError
 
     def q(self, x: Tensor) -> Any:
         """q as the model gives it, for a surrogate objective."""
@@ -94,7 +112,7 @@ class Adapter:
         raise NotImplementedError
 
     def _log_p(
-        self, x: Tensor, z: Sequence[Tensor], single: bool, first: Tensor
+        self, x: Tensor, z: Sequence[Tensor], single: bool, asked: Asked
     ) -> Sequence[Tensor]:
         """The likelihood and the prior, or log p(x, z) alone."""
         raise NotImplementedError

@@ -12,13 +12,32 @@ from torch import distributions as td
 from snrbench.backends.checks.inspector import Change
 from snrbench.backends.own_model import TRIAL_ROWS
 from snrbench.backends.torch.models.latents import Latent, LatentSampler
-from snrbench.backends.torch.models.transforms import log_shrink, unfolded
+from snrbench.backends.torch.models.transforms import has_path, log_shrink, unfolded
 from snrbench.core.models import Array
 
 
 def support_edges(sampler: LatentSampler) -> list[Array]:
     found = (edge for q, steps, _ in sampler.latents for edge in _edges(q, steps[0]))
     return [edge.detach().cpu().numpy() for edge in found]
+
+
+def beyond_edges(sampler: LatentSampler, z: list[Tensor]) -> Iterator[list[Tensor]]:
+    """The samples z, with one latent moved just past one edge of its support."""
+    for q, steps, axes in (latent for latent in sampler.latents if has_path(latent.q)):
+        rows = axes.by_row(steps[-1], sampler.count).flatten()
+        for i in (i for i, one in enumerate(z) if torch.equal(one.flatten(), rows)):
+            for edge in _edges(q, steps[0]):
+                if edge.shape == steps[-1].shape and edge.isfinite().any():
+                    past = edge + (edge - steps[-1]).sign() * 1e-3 * (1 + edge.abs())
+                    moved = axes.by_row(torch.where(edge.isfinite(), past, steps[-1]), len(z[i]))
+                    yield [*z[:i], moved.view_as(z[i]), *z[i + 1 :]]
+
+
+def classes(q: td.Distribution) -> tuple[int, bool]:
+    base, transforms = unfolded(q)
+    if transforms or not isinstance(base, td.Bernoulli | td.Categorical | td.OneHotCategorical):
+        return 0, False
+    return 2 if isinstance(base, td.Bernoulli) else base.param_shape[-1], bool(base.event_shape)
 
 
 def _edges(q: Any, like: Tensor) -> list[Tensor]:

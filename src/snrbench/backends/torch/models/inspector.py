@@ -4,7 +4,7 @@ It only ever runs on copies of its tensors, so it stays as it was.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
@@ -17,13 +17,15 @@ from torch import Tensor, nn
 from snrbench.backends.checks.inspector import Change
 from snrbench.backends.torch.device import full_precision
 from snrbench.backends.torch.models.adapter import Asked, Inferred
-from snrbench.backends.torch.models.conditions import changes, support_edges
+from snrbench.backends.torch.models.conditions import beyond_edges, changes, classes, support_edges
 from snrbench.backends.torch.models.copies import Copies, PaddingSeen
 from snrbench.backends.torch.models.latents import validating
+from snrbench.backends.torch.models.nans import Noted
 from snrbench.backends.torch.models.state import Tensors, gradient_hooks, same, without_hooks
 from snrbench.backends.torch.models.swap import Captured
 from snrbench.backends.torch.models.their_loss import TheirLoss
 from snrbench.backends.torch.seeds import seeded
+from snrbench.core.errors import UserError
 from snrbench.core.models import Array, Parameters, Traits
 
 
@@ -131,6 +133,7 @@ class TorchInspector:
         validate: bool = False,
         seed: int | None = 0,
         score: bool = False,
+        within: AbstractContextManager[Any] | None = None,
         **asked: Any,
     ) -> Iterator[tuple[Inferred, Tensor]]:
         """q's samples and log p, while the model holds the `parameters`.
@@ -146,10 +149,12 @@ class TorchInspector:
             nullcontext() if seed is None else seeded(first, str(seed)),
             self.adapter.holding(parameters or {}),
         ):
-            eps = eps.expand(-1, -1, self._noise_units)
-            q = self.adapter.infer(points, eps, Asked(first, score, **asked))
-            z = [one.detach() for one in q.z] if cut else q.z
-            yield q, self.adapter.joint(points, z, q.single, first).log_p
+            eps, wanted = eps.expand(-1, -1, self._noise_units), Asked(first, score, **asked)
+            with within or nullcontext():
+                q = self.adapter.infer(points, eps, wanted)
+                z = [one.detach() for one in q.z] if cut else q.z
+                log_p = self.adapter.joint(points, z, q.single, wanted).log_p
+            yield q, log_p
 
     def _run(self, *args: Any, **options: Any) -> tuple[Inferred, Tensor]:
         with self._running(*args, **options) as found:
@@ -186,9 +191,10 @@ class TorchInspector:
         return {name: values[name].detach().requires_grad_() for name in self._trained}
 
     def gradients(self, x: Array, through_z: bool = False) -> list[Parameters]:
-        q, log_p = self._run(x, leaves := self._leaves(), cut=not through_z)
-        totals = sum((z.sum() for z in q.z), q.log_q.sum()), log_p.sum()
-        return [_slopes(total, leaves) for total in totals]
+        # While it holds the copies, a backward pass of the model's own can't write to its .grad.
+        with self._running(x, leaves := self._leaves(), cut=not through_z) as (q, log_p):
+            totals = sum((z.sum() for z in q.z), q.log_q.sum()), log_p.sum()
+            return [_slopes(total, leaves) for total in totals]
 
     def disagreements(self, parameters: Parameters) -> list[str]:
         """Our copies must get all of the gradient, even once the model holds its own again."""
@@ -227,12 +233,30 @@ class TorchInspector:
         except ValueError as error:
             return str(error).partition(", but found")[0]
 
+    def first_nan(self, x: Array) -> str:
+        with self._running(x, self._leaves(), within=(noted := Noted())) as (q, log_p):
+            return noted.first_nan((log_p - q.log_q).sum())
+
+    def covers(self) -> bool:
+        with self._running(self.x, validate=True) as (q, _):
+            for z in beyond_edges(q.sampler, q.z):
+                with suppress(UserError, ValueError):  # a distribution refuses such a z
+                    found = self.adapter.joint(self.tensor(self.x), z, q.single, Asked(z[0]))
+                    if found.log_p.isfinite().any():
+                        return False
+        return True
+
+    def classes(self) -> list[tuple[int, bool]]:
+        return [classes(one.q) for one in self._run(self.x)[0].sampler.latents]
+
     def knowing(self, traits: Traits) -> Self:
         with PaddingSeen() as padding:
             q, _ = self._run(self.x)
         other = self._with(self.adapter.traits, vmap=not padding.seen)
         hooked = any(gradient_hooks(self.originals[name]) for name in self._trained)
         other.adapter.traits = other._completed(traits)._replace(**self._of_q, hooked=hooked)
+        more: dict[str, Any] = {"own_draws": q.sampler.own_draws, "kl_weight": self.adapter.scale}
+        other.adapter.traits = other.adapter.traits._replace(**more)
         other.noise_units, other.units = q.sampler.used, max(other._units(), self.x.shape[1])
         return other
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -60,7 +60,7 @@ class LatentSampler:
         self.eps, self.used = eps, 0
         self.count, self.axes = eps.shape[0] * eps.shape[1], Axes(eps.shape[:1])
         self.given, self.latents = given, list[Latent]()
-        self.replay_failed = False
+        self.replay_failed = self.own_draws = False  # the second is as in `Traits`
 
     @property
     def drawn(self) -> list[Tensor]:
@@ -166,7 +166,7 @@ class LatentSampler:
             index = (self.uniform(q.batch_shape)[..., None] * edges[..., -1:] > edges).sum(-1)
             classes = torch.arange(edges.shape[-1], device=edges.device)
             return (index[..., None] == classes).to(self.eps.dtype) if q.event_shape else index
-        self.used += 2  # enough to seed a generator
+        self.used, self.own_draws = self.used + 2, True  # two are enough to seed a generator
         return (q.rsample if path else q.sample)(torch.Size(self.axes.lead))
 
 
@@ -187,6 +187,29 @@ def centre(q: td.Distribution, z: Tensor, axes: Axes) -> Tensor:
         mean = q.probs if isinstance(q, td.Categorical) else q.mean
         z = mean.expand(*axes.lead, *mean.shape)
     return z
+
+
+def unit_kl(latent: Latent, prior: td.Distribution, rows: int, alone: bool) -> Tensor:
+    """log q − log p of each unit [rows, units], or its mean if that has a formula.
+
+    The formula needs the latent to be `alone`. A flow mixes its units, which count as one.
+    """
+
+    def of_units(one: Any) -> Any:
+        while isinstance(one, td.Independent):
+            one = one.base_dist
+        normal = isinstance(one, td.MultivariateNormal | td.LowRankMultivariateNormal)
+        return td.Normal(one.mean, one.stddev) if normal else one
+
+    q, p = of_units(latent.q), of_units(prior)
+    terms = log_density(q, latent.steps), p.log_prob(latent.steps[-1])
+    shape = min((one.shape for one in terms), key=len)
+    of_q, of_p = (one.reshape(*shape, -1).sum(-1) for one in terms)
+    gap = of_q - of_p
+    if alone and terms[0].shape == terms[1].shape:
+        with suppress(NotImplementedError):
+            gap = td.kl_divergence(q, p).expand_as(gap)
+    return latent.axes.by_row(gap, rows)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ Where that would change its batch statistics or its dropout, it sees one sample 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, Self
 
 import torch
@@ -19,7 +19,7 @@ from snrbench.backends.torch.models.adapter import Adapter, Asked, Inferred
 from snrbench.backends.torch.models.built_in import MODELS
 from snrbench.backends.torch.models.callers import rows_of, state_of, unpacked
 from snrbench.backends.torch.models.copies import Copies
-from snrbench.backends.torch.models.latents import Axes, LatentSampler, centre
+from snrbench.backends.torch.models.latents import Axes, LatentSampler, centre, unit_kl
 from snrbench.backends.torch.models.state import Slot, Tensors, slots_of, substituted
 from snrbench.backends.torch.seeds import random_state, seeded, set_random_state
 from snrbench.core.batches import Layout
@@ -42,6 +42,7 @@ class ModuleAdapter(Adapter):
     # A caller's own batch, which keeps its dtypes and its graph. x then holds numbers of its rows.
     batch: Any = None
     all_rows: Tensor | None = None  # the x that stands for that whole batch
+    members: tuple[str, ...] = ()  # those of p_z and p_x to use, even if there is a log_joint
 
     def q(self, x: Tensor) -> Any:
         """A distribution, or a tuple of them. A later one may be a function of the latents."""
@@ -106,28 +107,53 @@ class ModuleAdapter(Adapter):
         return [q, layer(*(z.detach() for z in latents)) if score else None]
 
     def _log_p(
-        self, x: Tensor, z: Sequence[Tensor], single: bool, first: Tensor
+        self, x: Tensor, z: Sequence[Tensor], single: bool, asked: Asked
     ) -> Sequence[Tensor]:
+        terms_at = partial(self._terms, single, asked.kl_weight != 1 or bool(self.members))
         if not self.traits.batch_p:
-            return self._terms(x.repeat(len(z[0]) // len(x), 1), z, single)
+            return terms_at(x.repeat(len(z[0]) // len(x), 1), *z)
         samples = (latent.unflatten(0, (-1, len(x))) for latent in z)
-        terms = self._each_sample("p", lambda *one: self._terms(x, one, single), *samples)
-        return [term.flatten() for term in terms]
+        return [term.flatten() for term in self._each_sample("p", partial(terms_at, x), *samples)]
 
-    def _terms(self, x: Tensor, z: Sequence[Tensor], single: bool) -> list[Tensor]:
-        """x has a row for each of z's."""
-        batch, method = self._batch_of(x), "log_joint" if has_log_joint(self.model) else "p_x"
-        found = self._call(method, batch, z[0] if single else tuple(z))
-        if method == "p_x" and isinstance(found, Distribution):
+    def _terms(self, single: bool, apart: bool, x: Tensor, *z: Tensor) -> list[Tensor]:
+        """x has a row for each of z's. With `apart`, the prior is taken out of a log_joint."""
+        method = "log_joint" if has_log_joint(self.model) and "p_x" not in self.members else "p_x"
+        found = self._call(method, batch := self._batch_of(x), z[0] if single else z)
+        self.bare = not (method == "p_x" and isinstance(found, Distribution))
+        if not self.bare:
             with users_code(method, self.layout):
                 found = found.log_prob(batch).reshape(len(x), -1).sum(1)
         check_log_density(method, found.shape if isinstance(found, Tensor) else None, len(x))
-        if method == "log_joint":
+        if method == "log_joint" and not apart:
             return [found]
         with users_code("p_z", self.layout):
             pairs = zip(priors_of(self._call("p_z", batch), z), z, strict=True)
-            priors = [p.log_prob(value).reshape(len(x), -1).sum(1) for p, value in pairs]
-        return [found, sum(priors[1:], priors[0])]
+            first, *rest = (p.log_prob(value).reshape(len(x), -1).sum(1) for p, value in pairs)
+        prior = sum(rest, first)
+        return [found if method == "p_x" else found - prior.nan_to_num(neginf=0), prior]
+
+    def unit_kl(self, x: Tensor, eps: Tensor) -> Tensor:
+        q = self.infer(x, eps, Asked(eps, score=False))
+        pairs = zip(
+            q.sampler.latents, priors_of(self._call("p_z", self._batch_of(x)), q.z), strict=True
+        )
+        return torch.cat(
+            [unit_kl(latent, prior, len(x), len(q.z) == 1) for latent, prior in pairs], 1
+        )
+
+    def pictures(self, x: Tensor, eps: Tensor) -> Tensor:
+        """As in `Scorer`."""
+        batch, q = self._batch_of(x), self.infer(x, eps[0], Asked(eps[0], score=False))
+        p_z, z = self._call("p_z", batch), list(q.z)
+        # The latents' order is not known. On the same noise, each sweep settles one more of them.
+        for _ in z:
+            sampler = LatentSampler(eps[1].transpose(0, 1))
+            for i, like in enumerate(q.z):
+                prior = priors_of(p_z, z)[i]
+                prior = prior.expand(like.shape[: like.dim() - len(prior.event_shape)])
+                z[i] = sampler.steps(prior, Axes((1,)))[-1][0]
+        found = (self._call("p_x", batch, one[0] if q.single else tuple(one)) for one in (q.z, z))
+        return torch.stack([one.mean.reshape(x.shape) for one in found])
 
     @cached_property
     def _slots(self) -> dict[str, list[Slot]]:

@@ -12,11 +12,12 @@ from typing import Any, NamedTuple, Self
 
 import pyro
 import torch
+from pyro.distributions import Delta
 from torch import Tensor
 
 from snrbench.backends.torch.models.adapter import Adapter, Asked, Inferred
 from snrbench.backends.torch.models.callers import unpacked
-from snrbench.backends.torch.models.latents import LatentSampler, validating
+from snrbench.backends.torch.models.latents import LatentSampler, unit_kl, validating
 from snrbench.backends.torch.models.state import Tensors, attributes_kept
 from snrbench.backends.torch.models.swap import Swapped
 from snrbench.backends.torch.pyro.sites import Frame, GuideSites, ModelSites, Sites
@@ -145,14 +146,31 @@ class PyroAdapter(Adapter):
             score = run(GuideSites(sampler, held=found.steps)).total
         z, drawn = [*map(found.by_row, names)], sampler.drawn if asked.drawn else []
         centres = [*map(found.centres, names)] if asked.centres else []
-        return Inferred(found.total, score, z, False, sampler, centres, drawn)
+        self.scale = found.kl_weight()  # which is taken out of the densities
+        return Inferred(
+            found.total / self.scale, score / self.scale, z, False, sampler, centres, drawn
+        )
+
+    def unit_kl(self, x: Tensor, eps: Tensor) -> Tensor:
+        parts, alone = [], len(self.latents) == 1
+        for one in self._calls(x):
+            noise = one.inputs(eps.transpose(0, 1))
+            self._run("guide", one, noise, eps, guide := GuideSites(LatentSampler(noise)))
+            if any(isinstance(guide.sites[name]["fn"], Delta) for name in self.latents):
+                return x[:, :0]  # an autoguide has its densities at other sites
+            z = {name: guide.by_row(name)[None] for name in self.latents}
+            self._run("model", one, noise, eps, model := ModelSites(z, guide.kl_weight()))
+            gaps = [unit_kl(guide.latent(k), model.priors[k], noise.shape[1], alone) for k in z]
+            parts.append(one.outputs(torch.cat(gaps, 1), 1)[0])
+        return torch.cat(parts)
 
     def _log_p(
-        self, x: Tensor, z: Sequence[Tensor], single: bool, first: Tensor
+        self, x: Tensor, z: Sequence[Tensor], single: bool, asked: Asked
     ) -> Sequence[Tensor]:
         def model(one: _Call, *latents: Tensor) -> Sequence[Tensor]:
-            sites = ModelSites(dict(zip(self.latents, latents, strict=True)))
-            self._run("model", one, latents[0], first, sites)
+            sites = ModelSites(dict(zip(self.latents, latents, strict=True)), self.scale)
+            self._run("model", one, latents[0], asked.first, sites)
+            self.bare = sites.bare
             return sites.finish()
 
         def alone(one: _Call, *latents: Tensor) -> Sequence[Tensor]:

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from snrbench.backends.given import Given, batch_data
-from snrbench.backends.live import Memory
+from snrbench.backends.live import Memory, weighted
 from snrbench.backends.own_model import borrowed
 from snrbench.backends.protocol import Backend
 from snrbench.backends.torch.backend import TorchBackend
@@ -41,7 +41,9 @@ class LiveProgram:
         # For arguments of each shape: the adapter, and how many rows the batch stands for.
         self._surveys: dict[Hashable, tuple[PyroAdapter, float]] = {}
 
-    def bound(self, batch: Any, estimator: Given, M: int, K: int) -> tuple[Tensor, float]:
+    def bound(
+        self, batch: Any, estimator: Given, M: int, K: int, kl_weight: float
+    ) -> tuple[Tensor, float]:
         """The estimator's bound as a mean over the rows, and how many rows the whole plate has."""
         arguments = batch if isinstance(batch, Arguments) else arguments_of(self.pair, batch)
         like, store = tensor_like(self.pair, arguments), pyro.get_param_store()
@@ -58,7 +60,9 @@ class LiveProgram:
                 return backend, own
 
         def work(backend: Backend, own: Own) -> tuple[Tensor, float]:
-            attempt = partial(self._bound, backend, own, arguments, like, estimator, M, K)
+            attempt = partial(
+                self._bound, backend, own, arguments, like, estimator, M, K, kl_weight
+            )
             try:
                 return attempt()
             except Outdated:  # as when the data have grown
@@ -79,6 +83,7 @@ class LiveProgram:
         estimator: Given,
         M: int,
         K: int,
+        kl_weight: float,
     ) -> tuple[Tensor, float]:
         (adapter, points), checked = self._surveyed(arguments, like), own.adapter
         if adapter.structure != checked.structure:
@@ -98,7 +103,7 @@ class LiveProgram:
                 adapter,
                 rows,
                 eps,
-                chosen,
+                weighted(own, chosen, kl_weight),
                 lambda: self._survey(arguments, like).tensors,
                 lambda: matrix()[rows[:, 0]] if chosen.learns else rows,
                 _outer_factors(adapter.rows, like),

@@ -1,23 +1,32 @@
 """Handlers that give a Pyro program its noise, and sum its sites' densities for each row."""
 
+import math
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
-from pyro.distributions import Delta, MaskedDistribution
+from pyro.distributions import Delta, MaskedDistribution, Unit
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
 from snrbench.backends.checks.mistakes import MASK
 from snrbench.backends.torch.device import is_on_host
-from snrbench.backends.torch.models.latents import Axes, LatentSampler, centre
+from snrbench.backends.torch.models.latents import Axes, Latent, LatentSampler, centre
 from snrbench.backends.torch.models.transforms import held_log_density, log_density
-from snrbench.backends.torch.pyro.survey import Rows, has_density, outline, refusal, subsampling
+from snrbench.backends.torch.pyro.survey import (
+    Rows,
+    has_density,
+    outline,
+    own_scale,
+    refusal,
+    subsampling,
+)
 from snrbench.backends.torch.seeds import seed_from, seeded
 from snrbench.core.errors import UserError
 
+_SCALED = "under poutine.scale, the guide's term is no density"
 _CHANGES = "the sites change from one run to the next"
 
 
@@ -125,17 +134,28 @@ class GuideSites(Sites):
         self.total = self.total + self.frame.summed(site, log_q)
         site["value"], site["done"] = steps[-1].reshape(q.shape()), True
 
+    def kl_weight(self) -> float:
+        """The scale that all the sites share."""
+        scales = {name: own_scale(site) for name, site in self.sites.items()}
+        first = next(iter(scales.values()))
+        for name in (name for name, scale in scales.items() if not math.isclose(scale, first)):
+            raise refusal(name, f"{_SCALED}, unless every latent site has one and the same scale")
+        return first
+
     def held_total(self) -> Tensor:
         """log q at a fixed z, for a guide of one site."""
         ((name, site),) = self.sites.items()
         return self.frame.summed(site, held_log_density(site["fn"], self.steps[name]))
 
-    def by_row(self, name: str, form: Callable[..., Tensor] | None = None) -> Tensor:
-        """The site's samples as [s·n, units]."""
+    def latent(self, name: str) -> Latent:
         if name not in self.sites:
             raise refusal(name, _CHANGES)
-        q, z = self.sites[name]["fn"], self.steps[name][-1]
-        axes = self.frame.axes(len(q.batch_shape))
+        q = self.sites[name]["fn"]
+        return Latent(q, self.steps[name], self.frame.axes(len(q.batch_shape)))
+
+    def by_row(self, name: str, form: Callable[..., Tensor] | None = None) -> Tensor:
+        """The site's samples as [s·n, units]."""
+        q, (*_, z), axes = self.latent(name)
         return axes.by_row(form(q, z, axes) if form else z, self.frame.s * self.frame.n)
 
     def centres(self, name: str) -> Tensor:
@@ -145,13 +165,18 @@ class GuideSites(Sites):
 class ModelSites(Sites):
     """Gives each latent site its value from `z`, by name."""
 
-    def __init__(self, z: Mapping[str, Tensor]):
+    def __init__(self, z: Mapping[str, Tensor], kl_weight: float):
+        """The guide's sites have the scale `kl_weight`, and so the latent ones here must."""
         super().__init__()
-        self.unused = dict(z)
+        self.unused, self.kl_weight = dict(z), kl_weight
         self._observed, self._latent = list[Tensor](), list[Tensor]()  # each site's log density
+        self.priors: dict[str, Any] = {}
+        self.bare = False  # as in `Traits`
 
     def visit(self, site: Any) -> None:
         name, p = site["name"], site["fn"]
+        if self.kl_weight != 1:
+            self._check_scale(site)
         if not site["is_observed"]:
             if name not in self.unused:
                 raise refusal(name, _CHANGES)
@@ -159,7 +184,8 @@ class ModelSites(Sites):
             if z.numel() != shape.numel():
                 raise refusal(name, "it has one shape in the model, and another in the guide")
             site["value"] = self.frame.axes(len(p.batch_shape)).arranged(z, shape).reshape(shape)
-            site["done"] = True
+            site["done"], self.priors[name] = True, p
+        self.bare |= isinstance(p, Unit)  # as `pyro.factor` makes
         if site["mask"] is not False:
             log_p = p.log_prob(site["value"], *site["args"], **site["kwargs"])
             by_row = self.frame.summed(site, log_p)
@@ -170,12 +196,21 @@ class ModelSites(Sites):
                     "is too late"
                 )
 
+    def _check_scale(self, site: Any) -> None:
+        alike = math.isclose(own_scale(site), self.kl_weight, rel_tol=1e-6)
+        if not (alike or site["is_observed"]):
+            why = f"{_SCALED}, unless the model's latent sites have that scale too"
+            raise refusal(site["name"], why)
+        if alike and site["is_observed"]:
+            why = "a poutine.scale on every site would go inside the log. Put it around the step"
+            raise refusal(site["name"], why)
+
     def finish(self) -> list[Tensor]:
         """The likelihood and the prior, each as [s·n]."""
         if self.unused:
             raise refusal(min(self.unused), _CHANGES)
         zero = self.frame.first.new_zeros(self.frame.s * self.frame.n)
-        return [sum(terms, zero) for terms in (self._observed, self._latent)]
+        return [sum(self._observed, zero), sum(self._latent, zero) / self.kl_weight]
 
 
 def _hides_nan(site: Any, log_p: Tensor, total: Tensor) -> bool:

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from snrbench.backends.own_model import stored_name
+from snrbench.backends.torch.models.latents import validating
 from snrbench.backends.torch.models.state import Tensors, values_kept
 from snrbench.core.errors import UserError
 from snrbench.plugins.calls import users_code
@@ -66,19 +67,18 @@ def subsampling(site: Any) -> float:
     return math.prod((one.full_size or one.size) / one.size for one in site["cond_indep_stack"])
 
 
-def is_scaled(site: Any) -> bool:
-    """Whether `poutine.scale` acts on it."""
+def own_scale(site: Any) -> float:
+    """What `poutine.scale` makes of it. NaN if that differs between its entries."""
     scale = site["scale"] / subsampling(site)
-    return bool(
-        (abs(scale - 1) > 1e-6).any() if isinstance(scale, Tensor) else abs(scale - 1) > 1e-6
-    )
+    low, high = map(float, scale.aminmax() if isinstance(scale, Tensor) else (scale, scale))
+    return 1 if max(1 - low, high - 1) <= 1e-6 else low if low == high else math.nan
 
 
 def outline(site: Any) -> Hashable:
     """What a survey relies on, of a plate or of a guide's site."""
     if site_is_subsample(site):
         return site["name"], site["fn"].size, site["fn"].subsample_size
-    return site["name"], site["is_observed"], site["infer"].get("enumerate"), is_scaled(site)
+    return site["name"], site["is_observed"], site["infer"].get("enumerate")
 
 
 def refusal(site: str, why: str) -> UserError:
@@ -141,7 +141,8 @@ class Survey:
 
     def run(self, pair: PyroPair, batch: Any) -> None:
         """What it found before a failure is kept."""
-        with torch.no_grad(), _Noting(self), self._finding_modules(pair):
+        # The checks validate later, when they can name the line that made a NaN.
+        with torch.no_grad(), validating(False), _Noting(self), self._finding_modules(pair):
             noted = _OneSubsample()(call)
             guide = poutine.trace(noted).get_trace(pair, "guide", batch)
             model = poutine.trace(poutine.replay(noted, guide)).get_trace(pair, "model", batch)
@@ -221,10 +222,6 @@ class Survey:
                 raise refusal(name, "its distribution is not one of torch.distributions")
             if name not in self.latents and not (derived and site["infer"].get("is_auxiliary")):
                 raise refusal(name, "the guide samples it, but the model doesn't")
-            if is_scaled(site):
-                raise refusal(
-                    name, "under poutine.scale, the guide's term is no density. Remove it"
-                )
         if not self.latents:
             raise UserError("the Pyro model has no latent site")
 
