@@ -149,7 +149,7 @@ _OF_RUNS = {"train_trial_run", *_OF_SCORES}
         ("evaluate_model", _OF_SCORES),
         (
             "train_model",
-            {"train_model", "measure_reference", *_OF_SNR, *_OF_SCORES},
+            {"train_model", "measure_reference", *_OF_SNR, *_OF_RUNS},
         ),
         ("measure_cost", {"measure_cost"}),
         ("render_page", {"render_page"}),
