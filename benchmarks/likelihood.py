@@ -54,18 +54,18 @@ def calibration(problems: int) -> str:
 
 
 class Vae(torch.nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, latent: int = 50):
         super().__init__()
         layer, relu = torch.nn.Linear, torch.nn.ReLU()
-        self.encoder = torch.nn.Sequential(layer(784, 400), relu, layer(400, 100))
-        self.decoder = torch.nn.Sequential(layer(50, 400), relu, layer(400, 784))
+        self.encoder = torch.nn.Sequential(layer(784, 400), relu, layer(400, 2 * latent))
+        self.decoder = torch.nn.Sequential(layer(latent, 400), relu, layer(400, 784))
 
     def q(self, x: torch.Tensor) -> torch.distributions.Normal:
         loc, log_scale = self.encoder(x).chunk(2, -1)
         return torch.distributions.Normal(loc, log_scale.exp())
 
     def p_z(self, x: torch.Tensor) -> torch.distributions.Normal:
-        return torch.distributions.Normal(x.new_zeros(50), 1)
+        return torch.distributions.Normal(0.0, 1.0)
 
     def p_x(self, x: torch.Tensor, z: torch.Tensor) -> torch.distributions.Bernoulli:
         return torch.distributions.Bernoulli(logits=self.decoder(z))

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import nn
 from torch.distributions import Bernoulli, Normal, kl_divergence
@@ -76,11 +77,11 @@ def dreg(model, x):
 
 
 def with_other_noise(loss):
-    """The same loss, with noise that the audit can't repeat."""
+    """The same loss, with noise that the audit can't see."""
 
     def other(model, x):
-        torch.rand(3)
-        return loss(model, x)
+        with torch._C.DisableTorchFunction():
+            return loss(model, x)
 
     return other
 
@@ -139,3 +140,83 @@ def last_batch_only(model, x):
 
 def uphill(model, x):
     return -iwae(model, x)
+
+
+def terms(model, x, draw=lambda q: q.rsample()):
+    """Each row's reconstruction error, and each latent unit's KL."""
+    q = model.q(x)
+    return -model.log_likelihood(x, draw(q)), (q.loc**2 + q.scale**2 - 1) / 2 - q.scale.log()
+
+
+def textbook(model, x, weight=1, **draw):
+    error, kl = terms(model, x, **draw)
+    return error.sum() + weight * kl.sum()
+
+
+def kl_averaged(model, x):
+    error, kl = terms(model, x)
+    return error.mean() + kl.mean()
+
+
+def drawn_with(noise):
+    return lambda model, x: textbook(model, x, draw=lambda q: q.loc + noise(q.scale))
+
+
+def numpy_noise(model, x, weight=1, random=np.random.default_rng(0)):  # noqa: B008
+    noise = torch.tensor(random.normal(size=(len(x), 2)), dtype=x.dtype)
+    return textbook(model, x, weight, draw=lambda q: q.loc + q.scale * noise)
+
+
+def no_path(model, x):
+    return textbook(model, x, draw=lambda q: q.sample())
+
+
+def kl_sign(model, x):
+    return textbook(model, x, -1)
+
+
+def free_bits(model, x):
+    error, kl = terms(model, x)
+    return error.sum() + kl.clamp(min=0.2).sum()
+
+
+def weights_over_rows(model, x):
+    return -log_weights(model, x)[0].logsumexp(1).mean()
+
+
+def surrogate(model, x):
+    log_w, _ = log_weights(model, x)
+    return -(log_w.softmax(0).detach() * log_w).sum(0).mean()
+
+
+def silent_hook(model, x):
+    log_w, z = log_weights(model, x, held=True)
+    v = log_w.detach().softmax(0)
+    z.flatten(0, 1).register_hook(lambda slope: slope * v.flatten()[:, None])
+    return -(v * log_w).sum(0).mean()
+
+
+def weighted_iwae(model, x, weight=0.25):
+    """Its samples lie after the rows, in one flat batch."""
+    rows = x.repeat_interleave(K, 0)
+    z = (q := model.q(rows)).rsample()
+    kl = (q.log_prob(z) - Normal(0.0, 1.0).log_prob(z)).sum(-1)
+    return -bound((model.log_likelihood(rows, z) - weight * kl).view(-1, K).T).mean()
+
+
+SLIPPED = {
+    "variance_as_scale": drawn_with(lambda scale: scale**2 * torch.randn_like(scale)),
+    "log_variance_as_scale": drawn_with(lambda scale: 2 * scale.log() * torch.randn_like(scale)),
+    "root_of_scale": drawn_with(lambda scale: scale.sqrt() * torch.randn_like(scale)),
+    "uniform_noise": drawn_with(lambda scale: scale * torch.rand_like(scale)),
+    "no_noise": drawn_with(lambda scale: 0),
+    "no_path": no_path,
+    "weights_attached": weights_attached,
+    "batch_inside_log": batch_inside_the_log,
+    "weights_over_rows": weights_over_rows,
+    "squared_for_theta": squared_weights_for_theta,
+    "silent_hook": silent_hook,
+    "closed_kl_in_log": analytic_kl,
+    "kl_sign": kl_sign,
+    "uphill": uphill,
+}

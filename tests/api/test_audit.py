@@ -85,7 +85,7 @@ def test_the_size_of_a_bias_is_that_which_measure_gives():
 def test_too_few_gradients_leave_it_unresolved():
     found = audited(with_other_noise(losses.iwae), replicates=200)
     assert (by_role(found)[1], by_role(found, "matches")[1]) == ("unresolved", "")
-    assert "10% was not ruled out" in str(found)
+    assert "could still be" in str(found)
 
 
 def test_false_alarms_are_rare_and_intervals_cover():
@@ -137,8 +137,8 @@ def test_the_model_and_the_generator_are_left_alone():
 @pytest.mark.parametrize(
     ("loss", "options", "message"),
     [
-        (lambda model, x: losses.iwae(model, x).item(), {}, "one number as a tensor"),
-        (lambda model, x: losses.iwae(model, x).detach(), {}, "no gradient"),
+        (lambda model, x: losses.log_weights(model, x)[0], {}, "must return one number"),
+        (losses.iwae, {"kl_weight": -1}, "from 0 up"),
         (lambda model, x: losses.iwae(model, x) * np.nan, {}, "is NaN or infinite"),
         (lambda model: 0, {}, r"called as loss\(model, x\)"),
         (losses.iwae, {"tolerance": 10}, "tolerance is a share"),
@@ -148,6 +148,11 @@ def test_the_model_and_the_generator_are_left_alone():
 def test_bad_input_is_named(loss, options, message):
     with pytest.raises(UserError, match=message):
         audited(loss, **options)
+
+
+def test_a_loss_whose_samples_cannot_be_counted_needs_its_K():
+    with pytest.raises(UserError, match="Give K"):
+        snrbench.audit(*small(), with_other_noise(losses.iwae))
 
 
 def test_grey_pixels_under_a_bernoulli_are_refused():

@@ -120,6 +120,20 @@ def test_the_audit_finds_that_tfps_doubly_reparameterised_loss_is_wrong_for_thet
     assert found.verdict.sel(part="phi") != "biased"
 
 
+@pytest.mark.parametrize(
+    ("power", "weight", "said"),
+    [(1, 1, "It is right"), (1, 0.25, "KL weight of 0.25"), (2, 1, "with q's variance")],
+)
+def test_the_audit_names_a_loss_from_its_own_noise(power, weight, said):
+    def loss(model, x):
+        q, prior = model.q(x), tfd.Normal(0.0, 1.0)  # the prior, while mu is zero
+        z = q.loc + q.scale**power * tf.random.normal(q.batch_shape)
+        likelihood = model.log_joint(x, z) - tf.reduce_sum(prior.log_prob(z), -1)
+        return weight * tf.reduce_sum(tfd.kl_divergence(q, prior)) - tf.reduce_sum(likelihood)
+
+    assert said in str(snrbench.audit(own_models_tfp.Linear(), X, loss, replicates=200))
+
+
 class Swappable(own_models_tfp.Linear):
     def q(self, x):
         return self.make(self.loc(x))

@@ -28,7 +28,7 @@ def audit(loss, *words):
     [("dreg", 0, "behaves like dreg"), ("stl", 1, "is that of stl"), ("noisy", 3, "unresolved")],
 )
 def test_its_exit_status_is_the_verdict(capsys, loss, status, said):
-    assert audit(f"mine.py:{loss}", "--batch-size", "5", "--out", "audit.nc") == status
+    assert audit(f"mine.py:{loss}", "-K", "8", "--batch-size", "5", "--out", "audit.nc") == status
     assert said in capsys.readouterr().out
     assert xr.load_dataset("audit.nc").attrs["rows"] == 5
 

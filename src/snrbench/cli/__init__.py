@@ -123,7 +123,8 @@ def advise(
 def audit(
     model: Annotated[str, Argument(help="Your model, as in my_model.py:MyModel.")],
     loss: Annotated[str, Argument(help="Your loss(model, x), as in train.py:my_loss.")],
-    K: Annotated[int, Option("-K", "--K", help="The loss should follow ∇L_K at this K.")] = 8,
+    K: Annotated[int | None, Option("-K", "--K", help="Of L_K. The default is its own.")] = None,
+    kl_weight: Annotated[float, Option(help="The weight that the KL should have.")] = 1,
     data: DataOption = None,
     guide: Guide = None,
     weights: Annotated[str | None, Option(help="A .pt or .safetensors file to load.")] = None,
@@ -133,12 +134,12 @@ def audit(
     seed: int = 0,
     out: Annotated[Path | None, Option(help="A netCDF file to write the findings to.")] = None,
 ) -> None:
-    """Check your own loss's gradient. Exits with 0 if unbiased, 1 if biased, 3 if unresolved."""
+    """Find what your loss trains. Exits with 0 if unbiased, 1 if biased, 3 if unresolved."""
     from snrbench.cli.auditing import audit_named
 
     section = {"name": model, "guide": guide, "weights": weights}
     settings = {"M": None, "K": K, "replicates": replicates, "tolerance": tolerance, "seed": seed}
-    text, code = audit_named(section, loss, data, batch_size, out, **settings)
+    text, code = audit_named(section, loss, data, batch_size, out, kl_weight=kl_weight, **settings)
     typer.echo(text)
     raise typer.Exit(code)
 

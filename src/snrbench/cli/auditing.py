@@ -9,8 +9,7 @@ import numpy as np
 from snrbench.backends import load_backend
 from snrbench.cli.data_option import config_on
 from snrbench.core.errors import UserError
-from snrbench.core.models import ROLES, SHARED
-from snrbench.measurement.auditing import audit_loss
+from snrbench.measurement.audit import audit_loss
 from snrbench.pipeline.config.own_model import OwnModel
 from snrbench.pipeline.config.paths import Folders
 from snrbench.pipeline.grid import Grid
@@ -47,6 +46,6 @@ def audit_named(
     if out:
         write_dataset(result, out)
     verdicts = result["verdict"]
-    roles = verdicts.sel(part=verdicts["part"].isin([*ROLES, SHARED]))
+    roles = verdicts.sel(part=result["part"] == result["role"])
     status = BIASED if "biased" in verdicts else UNRESOLVED if "unresolved" in roles else 0
     return repr(AuditResult(result.data_vars, result.coords, result.attrs)), status

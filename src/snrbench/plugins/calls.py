@@ -63,6 +63,14 @@ def priors_of(p_z: Any, z: Sequence[Any]) -> list[Any]:
     return [p(*z[:i], *z[i + 1 :]) if is_function(p) else p for i, p in enumerate(layers)]
 
 
+def one_number(value: Any) -> float:
+    """What a user's loss returned."""
+    try:
+        return float(value.item() if hasattr(value, "item") else value)
+    except (TypeError, ValueError, RuntimeError):
+        raise UserError(f"the loss must return one number, not {value!r:.60}") from None
+
+
 def check_log_density(method: str, shape: Sequence[int] | None, rows: int) -> None:
     """`shape` is that of what log_joint or p_x returned, if that was a tensor."""
     if shape is None:

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
+from snrbench.backends.auditing import Loss
 from snrbench.core.batches import Layout
 from snrbench.core.models import Array, Parameters, Traits
 
@@ -15,19 +16,6 @@ class Change(NamedTuple):
     claimed: Array  # [rows], the log-determinant that it gives
     units: int
     pulled: Callable[[Array], Array]  # from v [units] to vᵀJ [rows, units], by autograd
-
-
-Drawn: TypeAlias = Callable[[int], Any]  # from a seed to the flat normals that it gives
-
-
-class Loss(Protocol):
-    """A loss that a user wrote."""
-
-    def differentiate(self, seed: int, kept: dict[str, Array]) -> tuple[float, Array]:
-        """One value, and the `kept` entries of its gradient."""
-
-    def same_normals(self, sample: int, K: int) -> list[Drawn]:
-        """What its noise may be, if it draws only groups of K samples, each of `sample` normals."""
 
 
 class Inspector(Protocol):
@@ -98,6 +86,9 @@ class Inspector(Protocol):
 
     def loss_of(self, loss: Callable[[], Any]) -> Loss:
         """`loss` runs on the user's own model, and not on our copy."""
+
+    def usual_prior(self) -> Any:
+        """As p_z would give it: standard normal, or even over the classes of a discrete latent."""
 
     def knowing(self, traits: Traits) -> "Inspector":
         """The same, with an adapter that heeds how it treats its rows. It adds the other traits."""

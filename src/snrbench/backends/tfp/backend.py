@@ -24,6 +24,7 @@ from snrbench.backends.tfp.gradients.sampler import TfpSampler
 from snrbench.backends.tfp.gradients.scorer import TfpScorer
 from snrbench.backends.tfp.gradients.trainer import TfpTrainer
 from snrbench.backends.tfp.models.inspector import TfpInspector
+from snrbench.backends.tfp.models.their_loss import uncompiled
 from snrbench.backends.tfp.models.variables import find_seeds, find_variables, restored
 from snrbench.core.batches import as_arrays, map_arrays
 from snrbench.core.errors import UserError
@@ -134,14 +135,7 @@ class TfpBackend:
     def join(self, parts: Sequence[tf.Tensor], axis: int) -> tf.Tensor:
         return tf.concat(list(parts), axis)
 
-    @contextmanager
-    def uncompiled(self) -> Iterator[None]:
-        before = tf.config.functions_run_eagerly()
-        tf.config.run_functions_eagerly(True)
-        try:
-            yield
-        finally:
-            tf.config.run_functions_eagerly(before)
+    uncompiled = staticmethod(uncompiled)
 
     def coefficients(self, estimator: Estimator, log_w: Array, x: Array | None) -> Array:
         return np.stack(own_coefficients(estimator, tf.constant(log_w), x))

@@ -6,6 +6,8 @@ from functools import partial
 import numpy as np
 import tensorflow as tf
 
+from snrbench.backends.auditing import Rescaled
+from snrbench.backends.tfp.gradients.parts import TfpParts
 from snrbench.backends.tfp.models.adapter import Adapter, adapter_of, input_specs
 from snrbench.backends.tfp.models.variables import assign
 from snrbench.core.models import Array, Model, Parameters
@@ -49,3 +51,8 @@ class TfpScorer:
 
     def pictures(self, x: tf.Tensor, eps: tf.Tensor) -> Array:
         return np.asarray(self._adapter.pictures(x, eps), float)
+
+    def parts(
+        self, x: tf.Tensor, eps: tf.Tensor, kept: dict[str, Array], rescaled: Rescaled | None
+    ) -> TfpParts:
+        return TfpParts(self._adapter, x, eps, kept, rescaled)

@@ -21,7 +21,7 @@ from snrbench.backends.own_model import (
 )
 from snrbench.backends.tfp.models.adapter import Adapter, Inferred, by_row
 from snrbench.backends.tfp.models.conditions import changes, support_edges
-from snrbench.backends.tfp.models.latents import classes
+from snrbench.backends.tfp.models.latents import classes, usual_prior
 from snrbench.backends.tfp.models.their_loss import TheirLoss
 from snrbench.backends.tfp.models.transforms import stand_in_log_prob
 from snrbench.backends.tfp.models.variables import (
@@ -267,6 +267,11 @@ class TfpInspector:
     def classes(self) -> list[tuple[int, bool]]:
         with self._unchanged():
             return [classes(q) for q, _ in self._trial(self.tensor(self.x)).sampler.latents]
+
+    def usual_prior(self) -> Any:
+        with self._unchanged():
+            latents = self._trial(points := self.tensor(self.x)).sampler.latents
+        return [usual_prior(q, points.dtype) for q, _ in latents]
 
     def knowing(self, traits: Traits) -> Self:
         points, runs = self.tensor(self.x), copy(self)

@@ -173,6 +173,15 @@ def classes(q: tfd.Distribution) -> tuple[int, bool]:
     return 2 * (type(q) is tfd.Bernoulli), False
 
 
+def usual_prior(q: tfd.Distribution, dtype: tf.DType) -> tfd.Distribution:
+    count, one_hot = classes(q)
+    if not count:
+        return tfd.Normal(tf.zeros([], dtype), 1)
+    if "Bernoulli" in _kinds(q):
+        return tfd.Bernoulli(tf.zeros([], dtype), dtype=q.dtype)
+    return _CHOICES[one_hot](tf.zeros([count], dtype), dtype=q.dtype)
+
+
 def centre(q: tfd.Distribution, z: tf.Tensor, dtype: tf.DType, has_rows: bool) -> tf.Tensor:
     """q's mean as [s, rows, units], or the samples z where there is no formula for it."""
     while isinstance(q, _Independent):

@@ -8,7 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from snrbench.backends.auditing import Rescaled
 from snrbench.backends.torch.device import full_precision
+from snrbench.backends.torch.gradients.parts import TorchParts
 from snrbench.backends.torch.gradients.paths import forward
 from snrbench.backends.torch.models.adapter import Asked
 from snrbench.backends.torch.models.latents import validating
@@ -64,3 +66,11 @@ class TorchScorer:
     def pictures(self, x: Tensor, eps: Tensor) -> Array:
         with self._adapter(eps) as adapter:
             return np.asarray(adapter.pictures(x, eps).double().cpu())
+
+    def parts(
+        self, x: Tensor, eps: Tensor, kept: dict[str, Array], rescaled: Rescaled | None
+    ) -> TorchParts:
+        for name in kept:
+            self.parameters[name].requires_grad_()
+        with self._adapter(eps, gradients=bool(kept)) as adapter:
+            return TorchParts(adapter, self.parameters, x, eps, kept, rescaled)

@@ -29,6 +29,7 @@ class Asked(NamedTuple):
     held: bool = False  # of a Pyro guide: z as it comes out when the sampled sites are held fixed
     given: Sequence[Tensor] | None = None  # the `drawn` of an earlier pass, to replay
     kl_weight: float = 1
+    apart: bool = False  # the prior and the likelihood, even of a log_joint
 
 
 class Inferred(NamedTuple):

@@ -19,7 +19,7 @@ from snrbench.backends.torch.device import full_precision
 from snrbench.backends.torch.models.adapter import Asked, Inferred
 from snrbench.backends.torch.models.conditions import beyond_edges, changes, classes, support_edges
 from snrbench.backends.torch.models.copies import Copies, PaddingSeen
-from snrbench.backends.torch.models.latents import validating
+from snrbench.backends.torch.models.latents import usual_prior, validating
 from snrbench.backends.torch.models.nans import Noted
 from snrbench.backends.torch.models.state import Tensors, gradient_hooks, same, without_hooks
 from snrbench.backends.torch.models.swap import Captured
@@ -248,6 +248,9 @@ class TorchInspector:
 
     def classes(self) -> list[tuple[int, bool]]:
         return [classes(one.q) for one in self._run(self.x)[0].sampler.latents]
+
+    def usual_prior(self) -> Any:
+        return [usual_prior(one.q, self._like) for one in self._run(self.x)[0].sampler.latents]
 
     def knowing(self, traits: Traits) -> Self:
         with PaddingSeen() as padding:

@@ -212,6 +212,16 @@ def unit_kl(latent: Latent, prior: td.Distribution, rows: int, alone: bool) -> T
     return latent.axes.by_row(gap, rows)
 
 
+def usual_prior(q: td.Distribution, like: Tensor) -> td.Distribution:
+    while isinstance(q, td.Independent):
+        q = q.base_dist
+    if isinstance(q, td.Categorical | td.OneHotCategorical):
+        return type(q)(logits=like.new_zeros(q.param_shape[-1]), validate_args=False)
+    if isinstance(q, td.Bernoulli):
+        return td.Bernoulli(logits=like, validate_args=False)
+    return td.Normal(like, 1, validate_args=False)
+
+
 @contextmanager
 def validating(on: bool) -> Iterator[None]:
     """Switch the distributions' validation. It breaks vmap, and raises on a diverged run."""

@@ -109,7 +109,8 @@ class ModuleAdapter(Adapter):
     def _log_p(
         self, x: Tensor, z: Sequence[Tensor], single: bool, asked: Asked
     ) -> Sequence[Tensor]:
-        terms_at = partial(self._terms, single, asked.kl_weight != 1 or bool(self.members))
+        apart = asked.apart or asked.kl_weight != 1 or bool(self.members)
+        terms_at = partial(self._terms, single, apart)
         if not self.traits.batch_p:
             return terms_at(x.repeat(len(z[0]) // len(x), 1), *z)
         samples = (latent.unflatten(0, (-1, len(x))) for latent in z)
