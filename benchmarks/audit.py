@@ -85,7 +85,11 @@ def of_ours(cases: dict[str, Callable[..., Any]], seed: int) -> list[bool]:
     K = 8 if name == "hidden" else None
     found = snrbench.audit(*LOSSES["small"](seed), loss, K, seed=seed, replicates=400)
     slips, truth = set(found.slip.values) - {""}, {name} & set(SLIPS)
-    return ["biased" in found.verdict, bool(found.exact.all()) and slips == truth, bool(slips - truth)]
+    return [
+        "biased" in found.verdict,
+        bool(found.exact.all()) and slips == truth,
+        bool(slips - truth),
+    ]
 
 
 def cost() -> str:

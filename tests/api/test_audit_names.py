@@ -55,7 +55,11 @@ def test_a_right_loss_is_named_from_a_few_gradients(loss, numbers, said):
 @given(st.floats(0.02, 20), st.floats(0.01, 100), st.sampled_from([1, 8]), st.floats(-3, 3))
 def test_the_weight_the_scale_and_the_constant_are_fitted_together(weight, scale, K, constant):
     def loss(model, x):
-        mean = losses.weighted_iwae(model, x, weight) if K > 1 else losses.textbook(model, x, weight) / 5
+        mean = (
+            losses.weighted_iwae(model, x, weight)
+            if K > 1
+            else losses.textbook(model, x, weight) / 5
+        )
         return scale * (mean + constant)
 
     found = audited(loss, replicates=200)
@@ -79,10 +83,14 @@ def test_swapped_axes_are_named():
 
 
 @pytest.mark.parametrize(
-    ("name", "loss"), [
-        *((name, losses.SLIPPED[name]) if i % 3 == 0 else slow(name, losses.SLIPPED[name]) for i, name in enumerate(SLIPS)),
+    ("name", "loss"),
+    [
+        *(
+            (name, losses.SLIPPED[name]) if i % 3 == 0 else slow(name, losses.SLIPPED[name])
+            for i, name in enumerate(SLIPS)
+        ),
         slow("variance_as_scale", losses.variance_as_deviation),
-    ]
+    ],
 )
 def test_each_slip_is_named_alone_with_its_line(name, loss):
     found = audited(loss, replicates=200)
@@ -162,7 +170,9 @@ def test_dropout_does_not_hide_what_a_loss_is():
     for network in (model.encoder, model.decoder):
         network.insert(2, nn.Dropout(0.3))
     assert "It is right" in str(snrbench.audit(model, x, losses.textbook))
-    assert snrbench.audit(model, x, losses.no_path, replicates=200).slip.sel(part="phi") == "no_path"
+    assert (
+        snrbench.audit(model, x, losses.no_path, replicates=200).slip.sel(part="phi") == "no_path"
+    )
 
 
 @pytest.mark.slow

@@ -25,7 +25,6 @@ from snrbench.pipeline.plan import Plan, save_study, saved_study
 from snrbench.pipeline.running.current import is_current
 from snrbench.pipeline.running.run import run_job
 from snrbench.report.exports import Exports
-from snrbench.store.revision import revision
 
 pytestmark = pytest.mark.xdist_group("small study")
 
@@ -158,20 +157,15 @@ def test_a_dataset_follows_its_cells_content_and_outlasts_their_deletion(study):
 
 
 @pytest.mark.slow
-def test_a_released_study_keeps_its_datasets_through_an_upgrade_and_a_move(released):
+def test_a_released_study_keeps_its_runs_through_an_upgrade_and_a_move(released):
     def rules(folder, *words):
         options = "--configfile", folder / "files/config.yaml", "--directory", folder
         output = snakemake(*words, "--cores", "1", *options)
         return set(re.findall(r"^ *(?:local)?rule (\w+):", output, re.MULTILINE))
 
     moved = released.rename(released.with_name("second"))
-    # A dataset whose revision has risen since is made again.
-    kinds = {"snr": "collect_snr", "training": "collect_training", "cost": "measure_cost"}
-    kinds["crosscheck"] = "compare_backends"
-    kept = [kind for kind, rule in kinds.items() if revision(rule) == 1]
-    targets = [f"results/{name}/{kind}.nc" for name in ("built_in", "own") for kind in kept]
-    assert "training" in kept
-    assert rules(moved, *targets, "--dry-run") == set()
+    due = rules(moved, "--dry-run")  # the jobs whose revision has risen since
+    assert "evaluate_model" in due and not due & {"prepare_data", "train_model"}
     with (moved / "files/mine.py").open("a") as model:
         model.write("# edited\n")
     assert {"train_model", "measure_snr", "collect_snr"} <= rules(moved, "--dry-run")

@@ -1,4 +1,4 @@
-"""What the audit asks of a backend: to call a user's loss, and to take a pass of its model apart."""
+"""What the audit asks of a backend: to call a user's loss, and to take its model's pass apart."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager

@@ -20,7 +20,7 @@ _TERMS = {
     "fixed": "Its noise is right, so the difference is in a term with none: the KL's closed form, "
     "or a penalty.",
     "likelihood": "The likelihood's term differs, or the z that it is given.",
-    "kl": "The likelihood's term is right, so the difference is in the KL or in the path through z.",
+    "kl": "The likelihood's term is right, so the difference is in the KL or the path through z.",
 }
 
 
@@ -99,7 +99,10 @@ def _reduction(scale: float, told: dict[str, Any]) -> str:
     forms = {n / features: f"summed over the rows and divided by the {features} features"}
     forms |= {1 / features: f"divided by the {features} features"}
     forms |= {n: "summed over the rows", 1: "averaged over the rows"}
-    return forms.get(scale, f"times {scale:.3g}" if scale < n else f"summed over the rows and times {scale / n:.3g}")
+    return forms.get(
+        scale,
+        f"times {scale:.3g}" if scale < n else f"summed over the rows and times {scale / n:.3g}",
+    )
 
 
 def _why_weighted(weight: float, told: dict[str, Any]) -> str:
@@ -113,17 +116,17 @@ def _why_weighted(weight: float, told: dict[str, Any]) -> str:
         | {n: f"the KL alone is probably summed over the {n} rows"},
     )
     fits = [
-        [*filter(None, (words for _, words in chosen))]
+        [words for _, words in chosen if words]
         for chosen in product(*(one.items() for one in causes))
         if _near(math.prod(factor for factor, _ in chosen), weight)
     ]
-    return ", and ".join(min(fits, key=len)) if fits else ""
+    return ", and ".join(sorted(fits, key=len)[0]) if fits else ""
 
 
 def _what(roles: list[Any], told: dict[str, Any]) -> list[str]:
     """What the loss trains, and its slips."""
     first, last = roles[0], roles[-1]
-    reduction, slips = _reduction(first.part_scale, told), [one.slip.split() for one in roles]
+    reduction, slips = _reduction(first.part_scale, told), " ".join(one.slip for one in roles).split()
     if not all(one.exact for one in roles):
         if (same := {one.verdict for one in roles}) == {"unbiased"}:
             return [f"This has the mean of {_bound(last.target_K)}, {reduction}. It is right."]
@@ -140,7 +143,7 @@ def _what(roles: list[Any], told: dict[str, Any]) -> list[str]:
         lines = [f"This is {_objective(last)}, {reduction}."]
     if all(one.verdict == "unbiased" for one in roles):
         lines[-1] += " It is right."
-    for slip in (SLIPS[name] for name in dict.fromkeys(sum(slips, []))):
+    for slip in (SLIPS[name] for name in dict.fromkeys(slips)):
         start = "Also," if "To mend it" in lines[-1] else f"{lines.pop()[:-1]}, but"
         lines += [f"{start} {slip.fault}.", f"To mend it: {slip.mend}"]
     if last.exact and (weight := last.part_kl_weight) != told["kl_weight"] and weight >= 0:
@@ -231,7 +234,8 @@ def sentences(audit: xr.Dataset) -> list[str]:
         _value(audit, roles[0].part_K),
         f"A bias is a share of the length of the gradient of {targets}, from "
         f"{int(audit['replicates']):,} gradients."
-        + " What the loss is was found with dropout off." * told["dropout"],
+        + " What the loss is was found with dropout off."
+        * told["dropout"],
         trust,
     ]
 

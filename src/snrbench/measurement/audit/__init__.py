@@ -121,7 +121,9 @@ def _audited(
 ) -> tuple[list[xr.Dataset], Offset]:
     """Of one loss, for the roles that it trains."""
     with subject.loss.steady():
-        fits = identify(subject, dict([*asked.items()][: 1 if subject.value_only else None]), kl_weight)
+        fits = identify(
+            subject, dict([*asked.items()][: 1 if subject.value_only else None]), kl_weight
+        )
         Ks = {role: int(asked[role] or fit.K) for role, fit in fits.items()}
         if subject.value_only:
             ((fit, K),) = zip(fits.values(), Ks.values(), strict=True)

@@ -63,7 +63,11 @@ class Subject:
         self._scorer, self._x = backend.scorer(problem.model), backend.tensor(problem.x)
         self._scorer.load(problem.parameters)
         self._key, self._calls = stream_key(problem.seed, "audit"), dict[int, Call]()
-        self._passes = {False: lru_cache(2 * PILOTS)(self._pass), True: lru_cache(3)(self._pass)}
+        graphs = PILOTS if len(problem.x) * problem.model.units < 2**14 else 3
+        self._passes = {
+            False: lru_cache(2 * PILOTS)(self._pass),
+            True: lru_cache(graphs)(self._pass),
+        }
         self.gradient = lru_cache(4096)(self.gradient)  # type: ignore[method-assign]
         self.value_only = self.fresh(-1).gradient is None  # a first call may set something up
         parts = self._pass(0, Reading(1), None, None, False)[0]
@@ -86,7 +90,10 @@ class Subject:
     def checked(self, call: Call) -> Call:
         if call.gradient is None and not np.isfinite(call.value):
             raise UserError("the loss is NaN or infinite")
-        if call.gradient is not None and (lost := self.problem.names[~np.isfinite(call.gradient)]).size:
+        if (
+            call.gradient is not None
+            and (lost := self.problem.names[~np.isfinite(call.gradient)]).size
+        ):
             raise UserError(f"the loss's gradient of {listed(set(lost))} is NaN or infinite")
         return call
 

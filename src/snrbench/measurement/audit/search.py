@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,7 @@ _LOOSE = 1e-3  # a misfit that a guard such as log(p + 1e-8) may cause
 _CLEARLY = 5  # a less plain hypothesis must fit this many times better
 _LEAST_CORRELATION = 0.5  # of a reading of the loss's noise
 _UNPAIRED = 200  # the calls whose mean is fitted if there is no such reading
+_SCREENED = 12  # a hypothesis is first fitted to as few calls as give this many numbers
 _STEPS = 12
 _NORMALS = ("Normal", "Independent", "MultivariateNormalDiag")
 
@@ -60,7 +62,7 @@ class _Search:
         plain = replace(IWAE, kl_weight=kl_weight)
         self.plain = Hypothesis(Reading(1), Grouping(1, 1), plain, value_only=subject.value_only)
         self.part = np.zeros(1, int) if subject.value_only else self.problem.parts[role]
-        self.few = range(1 if len(self.part) >= 32 else PILOTS)
+        self.few = range(min(PILOTS, -(-_SCREENED // len(self.part))))
         self.ranked: list[tuple[float, Hypothesis]] = []
 
     def _theirs(self, calls: range) -> Array:
@@ -74,7 +76,7 @@ class _Search:
             return self._varying([[self.subject.value(h, number)] for number in calls])
         return self._varying([self.subject.gradient(h, number)[self.part] for number in calls])
 
-    def _varying(self, found: Sequence[Sequence[float] | Array]) -> Array:
+    def _varying(self, found: list[Any]) -> Array:
         """A value may be off by a constant."""
         return np.array(found) - (np.mean(found) if self.subject.value_only else 0)
 
@@ -127,7 +129,7 @@ class _Search:
         normal = len(form := self.problem.model.traits.form) == 1 and form[0].startswith(_NORMALS)
         normal &= hasattr(self.problem.model.adapter, "model")  # a Pyro guide has no q to change
         for h, slip in product(layouts, SLIPS.values()):
-            if not slip.shown_by and h.grouping.K >= slip.least_K and (normal or not slip.scale):
+            if not slip.shown_by and slip.least_K <= h.grouping.K and (normal or not slip.scale):
                 for rescaled, closed in product(slip.rescalings(), (True, False)):
                     yield replace(h, slip=slip, rescaled=rescaled, closed=closed)
 
@@ -204,7 +206,9 @@ class _Search:
         scale = math.copysign(snapped(abs(h.scale), usual_scales(self.problem), error), h.scale)
         weight, given = h.estimator.kl_weight, h.estimator.given
         usual = self.plain.estimator.kl_weight, float(f"{round(weight, 5):.3g}")
-        weight = usual[0] if abs(weight - usual[0]) < 5e-3 * usual[0] else snapped(weight, usual, error)
+        weight = (
+            usual[0] if abs(weight - usual[0]) < 5e-3 * usual[0] else snapped(weight, usual, error)
+        )
         given = tuple((name, round(value, 3)) for name, value in given)
         return replace(h, scale=scale).having(kl_weight=weight, given=given)
 
@@ -218,7 +222,9 @@ class _Search:
         if h.value_only:  # its mean alone can show its scale
             h = replace(h, grouping=shapes[0])
             ratio = -self.subject.call(0).value / (self.subject.value(h, 0) or 1)
-            scale = min(usual_scales(self.problem), key=lambda s: abs(math.log(abs(ratio or 1) / s)))
+            scale = min(
+                usual_scales(self.problem), key=lambda s: abs(math.log(abs(ratio or 1) / s))
+            )
             return replace(h, scale=math.copysign(scale, ratio))
         if other:
             h, shapes = replace(h, reading=other.reading, scale=other.scale), [other.grouping]

@@ -45,7 +45,9 @@ class Verdicts:
     ):
         self.subject, self.fits, self.K, self.tolerance = subject, fits, K, tolerance
         self.problem, self.kl_weight = (problem := subject.problem), kl_weight
-        self.role_of = {k: k if k in fits else problem.model.role(k) for k in (*fits, *problem.kept)}
+        self.role_of = {
+            k: k if k in fits else problem.model.role(k) for k in (*fits, *problem.kept)
+        }
         self.parts = {k: problem.parts[k] for k, role in self.role_of.items() if role in fits}
         self._fit = fit = next(iter(fits.values()))
         self.M = M or max(1, fit.reading.samples // K)
@@ -92,7 +94,12 @@ class Verdicts:
             # These repeat another's mean and are no quieter, so they would only cost time.
             repeats = record.unbiased or one.twin.key in found
             needless = not (record.needs_path or self.problem.model.discrete) and repeats
-            if needless or record.learns or record.regroups or (record.pools_groups and self.M == 1):
+            if (
+                needless
+                or record.learns
+                or record.regroups
+                or (record.pools_groups and self.M == 1)
+            ):
                 continue
             name = one.name if record.pools_groups else TARGET if record.unbiased else one.twin.key
             wanted = name == TARGET or not all(self.known.values())
@@ -100,7 +107,9 @@ class Verdicts:
                 found.setdefault(name, []).append(one)
         if not found[TARGET]:
             reason = self._declined(IWAE, self.M, self.K)
-            raise UserError(f"no estimator of ∇L_K runs on this model, so there is no target: {reason}")
+            raise UserError(
+                f"no estimator of ∇L_K runs on this model, so there is no target: {reason}"
+            )
         return found
 
     def _draw(self, stop: int, advance: Callable[[int], object]) -> None:
@@ -134,7 +143,9 @@ class Verdicts:
 
     def _quietest(self, family: str, part: Array) -> Array:
         members = (self.ours[one] for one in self.families[family])
-        return _folds(min(members, key=lambda one: np.sum(one.summary().std[0, part] ** 2)))[:, part]
+        return _folds(min(members, key=lambda one: np.sum(one.summary().std[0, part] ** 2)))[
+            :, part
+        ]
 
     def _closest(self, family: str, part: Array, theirs: Array) -> Array:
         """The differences from the member that shares the most of the loss's noise."""
@@ -174,7 +185,9 @@ class Verdicts:
                 target[:, part] = self._quietest(name, part)
             differences -= np.outer(errors, target.mean(0))  # the scale's error moves every part
             typical = math.sqrt(self.theirs.count / FOLDS * np.mean(target**2))
-            right = [role for role in self.fits if name == TARGET and self.known[role] == "unbiased"]
+            right = [
+                role for role in self.fits if name == TARGET and self.known[role] == "unbiased"
+            ]
             rest = {k: part for k, part in self.parts.items() if self.role_of[k] not in right}
             found = dict.fromkeys(self.parts, Gap(0.0, 0.0, 0.0, False))
             found |= gaps(differences, target, typical, rest) if rest else {}
@@ -230,7 +243,9 @@ class Verdicts:
         with subject.loss.steady():
             fit = replace(fit.having(kl_weight=self.kl_weight), closed=fit.K == 1)
             ours = np.array([subject.gradient(fit, i)[part] for i in range(3)])
-            rest = np.array([subject.call(i).gradient for i in range(3)])[:, part] / self.scale + ours
+            rest = (
+                np.array([subject.call(i).gradient for i in range(3)])[:, part] / self.scale + ours
+            )
         if np.linalg.norm(rest.std(0)) < 1e-3 * np.linalg.norm(ours.std(0)):
             return "fixed"
         return "likelihood" if role == "theta" else "kl" if self.known.get("theta") else ""

@@ -46,7 +46,7 @@ class _Watching(TorchFunctionMode):
             self.drawn.append(Drawn(_array(found), not name.startswith("randn")))
         elif name in ("normal", "normal_", "uniform_"):
             given = [one for one in args if one is not found][:2]
-            start, end = [*map(_array, given), *(0, 1)[len(given) :]]
+            start, end = map(_array, given + [0, 1][len(given) :])
             width = end - start if name == "uniform_" else end
             self.drawn.append(Drawn((_array(found) - start) / width, name == "uniform_"))
         elif name == "bernoulli" and len(args) == 1:
