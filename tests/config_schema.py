@@ -24,6 +24,7 @@ PLACES = {
     "VaeModel": "`name: vae`",
     "GmmModel": "`name: gmm`",
     "SbnModel": "`name: sbn`",
+    "CategoricalModel": "`name: categorical`",
     "OwnModel": "`name: my_model.py:MyModel`",
     "DataSet": "## `data`",
     "Train": "## `train`",

@@ -22,8 +22,8 @@ from snrbench.backends.noise import Noise
 from snrbench.backends.own_model import as_model, borrowed, built_in, construct, inspect_model
 from snrbench.backends.protocol import Choice
 from snrbench.core.estimator_records import BUILT_IN
-from snrbench.core.estimators import IWAE, Estimator
-from snrbench.core.models import Gaussian, Gmm, Own, Sbn, Vae
+from snrbench.core.estimators import IWAE, PROBED, Estimator
+from snrbench.core.models import Categorical, Gaussian, Gmm, Own, Sbn, Vae
 from snrbench.data import Data
 from snrbench.data.problem_file import read_problem
 from snrbench.data.synthetic import draw_points
@@ -47,14 +47,12 @@ from snrbench.training.recipe import Recipe
 DATA = Path(__file__).parent / "fixtures"
 ROOT = Path(__file__).parents[1]
 PAPER = ["vae", "iwae", "ciwae:beta=0.3", "piwae", "dreg", "stl"]
-ALL = [
-    name + "".join(f":{option}=0.3" for option in record.options)
-    for name, record in BUILT_IN.items()
-]
+DRAWING = [one for one in PROBED if Estimator.parse(one).record.draws]  # for discrete latents only
+ALL = [one for one in PROBED if one not in DRAWING]
 SCORED = [one for one in ALL if not Estimator.parse(one).record.needs_path]  # for discrete latents
 MODELS = {"gaussian": Gaussian(3, 0.6, offset=0.3), "vae": Vae(6, 2, (5, 4))}
 EVERY_MODEL = MODELS | {"deep": Vae(6, 3, (5,), 2, (4,), "gaussian")}
-DISCRETE = {"gmm": Gmm(4), "sbn": Sbn(6, (3, 2))}
+DISCRETE = {"gmm": Gmm(4), "sbn": Sbn(6, (3, 2)), "categorical": Categorical(6, 2, 3, (4,))}
 
 
 def slow(*values):
@@ -73,7 +71,10 @@ slow_in_tfp = pytest.mark.parametrize("backend", ["torch", slow("tfp")], indirec
 
 def data_for(model, points=5):
     random = np.random.default_rng(0)
-    if not isinstance(model, Sbn) and getattr(model, "likelihood", "gaussian") == "gaussian":
+    if (
+        not isinstance(model, Sbn | Categorical)
+        and getattr(model, "likelihood", "gaussian") == "gaussian"
+    ):
         return Data(*random.normal(size=(2, points, model.features)), binarize=False)
     grey, test = random.random((2, points, model.features))
     return Data(grey, test.round(), binarize=True)

@@ -144,3 +144,18 @@ def test_the_first_job_stores_each_runs_own_checkpoint(tmp_path, monkeypatch):
     alone = xr.load_dataset(path)
     assert alone.attrs["config"] == together.attrs["config"]
     assert_close(*(np.ravel(one["encoder.0.weight"]) for one in (together, alone)), 1e-4)
+
+
+def test_runs_that_draw_their_own_latents_share_a_stack_with_others(torch64):
+    model = DISCRETE["categorical"]
+    data, labels = data_for(model, 7), ["vimco", "gumbel", "gumbel", "exact", "ovis"]
+    recipes = [Recipe(one, 1, 4, 0.01, "constant", 4, seed) for seed, one in enumerate(labels)]
+    runs = [
+        Run(one, Checkpoint.start(model.initial(data.train, one.seed)), *parsed([one.estimator]))
+        for one in recipes
+    ]
+    for run, together in zip(runs, Loop(torch64, model, data, runs).train(2), strict=True):
+        (alone,) = Loop(torch64, model, data, [run]).train(2)
+        assert together.train_bound == pytest.approx(alone.train_bound)
+        for name, values in alone.state.parameters.items():
+            assert together.state.parameters[name] == pytest.approx(values)

@@ -38,6 +38,14 @@ class Rescaled(NamedTuple):
     everywhere: bool = False  # q's density and KL have it too, and not only its samples
 
 
+class Relaxed(NamedTuple):
+    """Gumbel-softmax, on the noise that a loss drew for it."""
+
+    gumbels: Array  # [S, n, choices, classes]
+    tau: float
+    straight: bool
+
+
 class Parts(Protocol):
     """One pass of the model. Each array is [n, S], and `kl` is the closed form [n, 1]."""
 

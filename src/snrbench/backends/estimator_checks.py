@@ -3,6 +3,7 @@
 import numpy as np
 
 from snrbench.backends.devices import is_out_of_memory
+from snrbench.backends.discrete import rows_of, unfit
 from snrbench.backends.noise import Noise
 from snrbench.backends.protocol import Backend
 from snrbench.core.errors import UserError
@@ -69,12 +70,16 @@ def declined(
 ) -> str:
     """Why the estimator can't run here, or "" if it can."""
     own, record = estimator.own, estimator.record
-    samples = M * K if record.pools_groups else K
+    samples = M * K if record.pools_groups else 1 if record.draws else K
     if reason := elbo_only(model, samples) or unweighable(model, estimator):
         return reason
     if own is None:
         if record.needs_path and model.discrete:
             return _no_path(model)
+        if record.draws and (reason := unfit(model, estimator, M * K)):
+            return reason
+        if record.draws and rows_of(estimator, model, M * K) * model.units > _SURROGATE_VALUES:
+            return "it takes a point's samples at once, and these don't fit"
         if record.least_K > K:
             return f"it needs K ≥ {record.least_K}"
         if record.regroups and M * K > MOST_REGROUPED:

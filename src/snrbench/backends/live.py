@@ -95,7 +95,7 @@ def runnable(
     """
     (estimator,) = given_estimators(backend, [given])
     reason_of = partial(declined, backend, replace(model, features=features), {})
-    if estimator.surrogate:  # it isn't tried first, since its own error says most
+    if estimator.own and estimator.surrogate:  # it isn't tried first, since its own error says most
         reason = elbo_only(model, K) or twinless(model)
     elif estimator.own and estimator.learns and not features:
         reason = elbo_only(model, K)

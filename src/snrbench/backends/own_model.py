@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from snrbench.backends.checks.conditions import jumps, moving_support
+from snrbench.backends.checks.conditions import hard_only, jumps, moving_support
 from snrbench.backends.checks.inspector import Inspector
 from snrbench.backends.checks.mistakes import check_mistakes
 from snrbench.backends.checks.traits import find_roles, find_traits, notes, of_parts
 from snrbench.backends.protocol import Backend
 from snrbench.core import limits
 from snrbench.core.errors import UserError, check_limit
-from snrbench.core.models import ROLES, SHARED, Model, Own, Parameters
+from snrbench.core.models import BINARY, ONE_HOT, ROLES, SHARED, Model, Own, Parameters
 from snrbench.core.streams import stream_key
 from snrbench.data import Data
 from snrbench.plugins.calls import has_log_joint, users_code
@@ -151,6 +151,8 @@ def _described(inspector: Inspector, start: Callable[[int], Parameters] | None =
         steady = not (evaluated.traits.random or evaluated.traits.whole_batch)
         if steady and not traits.no_path and jumps(inspector.evaluated()):
             traits = traits._replace(no_path=f"which misses a jump that {inspector.names[1]} has")
+        if {BINARY, ONE_HOT} & {one.name for one in traits.kinds}:
+            traits = traits._replace(hard_only=hard_only(inspector.evaluated(), traits.kinds))
         traits = traits._replace(**(parts := of_parts(inspector)))
         evaluated = replace(evaluated, traits=evaluated.traits._replace(**parts))
         own = replace(own, traits=traits, discrete=bool(traits.no_path))

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from snrbench.backends.auditing import Parts, Rescaled
+from snrbench.backends.auditing import Parts, Relaxed, Rescaled
 from snrbench.backends.checks.inspector import Inspector
 from snrbench.backends.needs import Need
 from snrbench.core.estimators import Estimator
@@ -125,7 +125,7 @@ class Scorer(Protocol):
         """The mean of p(x|z) [2, n, features] at a z from q, and from the prior, by eps's two r."""
 
     def parts(
-        self, x: Tensor, eps: Tensor, kept: dict[str, Array], rescaled: Rescaled | None
+        self, x: Tensor, eps: Tensor, kept: dict[str, Array], change: Rescaled | Relaxed | None
     ) -> Parts:
         """For eps [n, S, L]. It keeps a graph only if some entries are `kept`."""
 

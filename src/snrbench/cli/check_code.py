@@ -114,7 +114,9 @@ def _check_experiment(grid: Grid) -> None:
 def _declined(backend: Backend, model: Model) -> list[str]:
     """The built-in estimators that the model's traits rule out."""
     by_reason: dict[str, list[str]] = {}
-    for name in BUILT_IN if twinless(model) else ():
+    for name in (
+        k for k, one in BUILT_IN.items() if (model.discrete if one.draws else twinless(model))
+    ):
         by_reason.setdefault(declined(backend, model, {}, Estimator(name), 1, 2), []).append(name)
     return [
         f"{', '.join(names)}: declined, since {why}." for why, names in by_reason.items() if why

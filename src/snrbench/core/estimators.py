@@ -12,7 +12,7 @@ from snrbench.core.errors import UserError, folded, unknown
 from snrbench.core.estimator_records import ALIASES, BUILT_IN, EVERY_SAMPLE, RECORDS, Record
 
 _SPELLINGS = {folded(name): name for name in BUILT_IN} | ALIASES
-_GREEK = str.maketrans({"α": "alpha", "β": "beta", "γ": "gamma"})
+_GREEK = str.maketrans({"α": "alpha", "β": "beta", "γ": "gamma", "τ": "tau"})
 
 
 def known_name(typed: str) -> str | None:
@@ -85,7 +85,8 @@ class Estimator:
 
     @property
     def surrogate(self) -> bool:
-        return self.own is not None and self.own.surrogate
+        """Whether it is an objective to differentiate, and not coefficients."""
+        return self.own.surrogate if self.own else bool(self.record.draws)
 
     @property
     def learns(self) -> bool:
@@ -108,6 +109,12 @@ class Estimator:
         given = tuple((k, self.options.get(k, default)) for k, default in options)
         return Estimator(name, given, kl_weight=self.kl_weight)
 
+    @property
+    def follows_L_K(self) -> bool:
+        """Whether it means to, in both roles. A user's estimator is taken to."""
+        named = self.name in ("stl", "ovis")
+        return bool(self.own or named or (self.record.unbiased and not self.record.pools_groups))
+
     def least_finite(self, K: int) -> int:
         """How many of a group's log weights must be above −∞."""
         least = self.record.least_finite
@@ -129,9 +136,16 @@ class Estimator:
 
     def gradient_key(self, M: int, K: int) -> tuple[str, int, int]:
         """Equal for two choices of estimator, M and K that are one gradient."""
+        if self.record.draws:
+            return self.key, M * K, 1
         return (IWAE.key, M * K, 1) if self.record.ungrouped else (self.key, M, K)
 
 
+# Each built-in estimator, with any option away from ½, at which a swap of β and 1 − β goes unseen.
+PROBED = tuple(
+    name + "".join(f":{key}={int(record.span[0]) + 0.3}" for key in record.options)
+    for name, record in BUILT_IN.items()
+)
 IWAE = Estimator("iwae")  # the paper's subject, and so the default
 
 
@@ -172,7 +186,7 @@ def parse_options(
 
 
 def _parse_option(name: str, item: str) -> tuple[str, float]:
-    options = BUILT_IN[name].options
+    options, (least, most) = BUILT_IN[name].options, BUILT_IN[name].span
     if not options:
         raise UserError(f"{name} takes no options. Write it as {name!r}")
     option, _, text = (part.strip() for part in item.rpartition("="))
@@ -180,12 +194,13 @@ def _parse_option(name: str, item: str) -> tuple[str, float]:
     if option not in options:
         raise unknown(f"option of {name}", option, options)
     problem = UserError(
-        f"{option} must be a number from 0 to 1, as in '{name}:{option}=0.5', not {text!r}"
+        f"{option} must be a number from {least:g} to {most:g}, as in "
+        f"'{name}:{option}={max(least, 0.5):g}', not {text!r}"
     )
     try:
         value = float(text)
     except ValueError:
         raise problem from None
-    if not 0 <= value <= 1:
+    if not least <= value <= most:
         raise problem
     return option, value

@@ -13,6 +13,7 @@ REPLICATES = 10**9
 TRAINING_SAMPLES = 10**6  # batch_size·M·K: a training step holds its batch whole
 EPOCHS = 10**6
 PARAMETERS = 10**7
+STATES = 4096  # of the discrete latents, in a sum over them
 COMPONENTS = 1000  # of the mixture
 DATA_VALUES = 2 * 10**7  # points·dim of the Gaussian model, or points·components of the mixture
 FILE_VALUES = 10**8  # in a data file

@@ -24,6 +24,17 @@ SHARED = "shared"  # the role of a parameter that both densities reach. It gets 
 DISCRETE = "which discrete latents don't allow"  # it follows "it differentiates through z,"
 
 
+BINARY, ONE_HOT, INDEX, SMOOTH = "binary", "one-hot", "index", "smooth"
+
+
+class Kind(NamedTuple):
+    """What one latent is. A name of "" is any other that has no path, such as a mixture."""
+
+    name: str
+    units: int  # the normals that it takes. A discrete one takes one for each choice
+    classes: int = 0  # of each choice, if it is discrete
+
+
 class Traits(NamedTuple):
     """What running a model shows of it. A built-in model has the defaults."""
 
@@ -37,6 +48,8 @@ class Traits(NamedTuple):
     kl_weight: float = 1  # one that a Pyro program applies itself, by `poutine.scale`
     own_draws: bool = False  # q draws some latent itself, and not from our noise
     no_path: str = ""  # why a gradient can't pass through z, as in `DISCRETE`
+    hard_only: str = ""  # why the model can't be given a z between two discrete values
+    kinds: tuple[Kind, ...] = ()
     no_score: str = ""  # why log q can't be differentiated at a fixed z
     moving_support: bool = False  # φ moves an edge of q's support
     form: tuple[str, ...] = ()  # each latent's kind of distribution, with its transforms
@@ -83,6 +96,16 @@ class Model:
 
     def role(self, parameter: str) -> str:
         raise NotImplementedError
+
+    @property
+    def kinds(self) -> tuple[Kind, ...]:
+        """Of each latent, in q's order."""
+        return self.traits.kinds or (Kind(SMOOTH, self.noise_units),)
+
+    @property
+    def states(self) -> float:
+        """How many values the discrete latents can take together."""
+        return math.prod(float(one.classes or 1) ** min(one.units, 64) for one in self.kinds)
 
     def moved_by(self, role: str) -> list[str]:
         """The parameters that get θ's formula, or φ's."""
@@ -198,6 +221,10 @@ class Gmm(Model):
         return 4 * self.components
 
     @property
+    def kinds(self) -> tuple[Kind, ...]:
+        return (Kind(ONE_HOT, 1, self.components),)
+
+    @property
     def truth(self) -> Parameters:
         """The true parameters: equal shares, means `separation` apart on a circle, an exact q."""
         angles = 2 * math.pi * np.arange(self.components) / self.components
@@ -304,6 +331,10 @@ class Sbn(Model):
         return sum(self.layers)
 
     @property
+    def kinds(self) -> tuple[Kind, ...]:
+        return tuple(Kind(BINARY, units, 2) for units in self.layers)
+
+    @property
     def units(self) -> int:
         return self.features + 2 * sum(self.layers)
 
@@ -313,6 +344,41 @@ class Sbn(Model):
     def initial(self, train: Array, seed: int) -> Parameters:
         bias = _logits(train.mean(0, dtype=np.float64))
         return _glorot(self.shapes, seed) | {"decoder.0.bias": bias}
+
+
+@dataclass(frozen=True)
+class Categorical(Model):
+    """A VAE whose latents are one-hot choices, with an even prior and tanh networks."""
+
+    family, discrete = "categorical", True
+    features: int
+    latent: int
+    classes: int
+    hidden: tuple[int, ...]
+
+    @property
+    def shapes(self) -> Shapes:
+        widths, head = (self.features, *self.hidden, self.latent * self.classes), ("logits",)
+        return _network("encoder", widths, head) | _network("decoder", widths[::-1], head)
+
+    @property
+    def noise_units(self) -> int:
+        return self.latent
+
+    @property
+    def kinds(self) -> tuple[Kind, ...]:
+        return (Kind(ONE_HOT, self.latent, self.classes),)
+
+    @property
+    def units(self) -> int:
+        return self.features + sum(self.hidden) + 2 * self.latent * self.classes
+
+    def role(self, parameter: str) -> str:
+        return "phi" if parameter.startswith("encoder") else "theta"
+
+    def initial(self, train: Array, seed: int) -> Parameters:
+        bias = _logits(train.mean(0, dtype=np.float64))
+        return _glorot(self.shapes, seed) | {"decoder.logits.bias": bias}
 
 
 @dataclass(frozen=True, eq=False)
@@ -378,7 +444,7 @@ def _network(name: str, widths: tuple[int, ...], heads: tuple[str, ...]) -> Shap
     return shapes
 
 
-FAMILIES = {model.family: model for model in (Gaussian, Gmm, Vae, Sbn, Own)}
+FAMILIES = {model.family: model for model in (Gaussian, Gmm, Vae, Sbn, Categorical, Own)}
 
 
 def diverged(parameters: Parameters) -> bool:

@@ -14,10 +14,11 @@ from snrbench.core.estimators import Estimator, unbiased_estimator
 from snrbench.core.models import diverged
 from snrbench.core.streams import stream_key
 from snrbench.measurement.problem import Cell, Problem
-from snrbench.measurement.reference import Reference, reference_dataset
+from snrbench.measurement.reference import Reference, elbo_reference, reference_dataset
 from snrbench.measurement.sampling import Measurement
 from snrbench.measurement.variables import cell_variables, total_variables
 from snrbench.stats.bias import TARGETS
+from snrbench.stats.intervals import FEWEST_REPLICATES
 from snrbench.stats.laws import laws
 from snrbench.stats.missing import with_reasons
 from snrbench.stats.shapes import chance_dsnr
@@ -74,7 +75,9 @@ def measure_cell(
     with np.errstate(all="ignore"):  # what has no spread, or diverged, is NaN
         # Two replicates of a diverged model give the cell its layout, at little cost.
         measured = Measurement(problem, noise, running, Cell(M, K, 2) if lost else cell)
-        variables = cell_variables(measured, reference)
+        wanted = K == 1 or any(one.record.theta_on_elbo for one in running)
+        sharp = backend, problem, plainest.kl_weight, FEWEST_REPLICATES
+        variables = cell_variables(measured, reference, elbo_reference(*sharp) if wanted else None)
         if problem.fresh:
             noise = Noise(backend, stream_key(problem.seed, "total snr noise", M, K))
             variables |= total_variables(measured.on_fresh_batches(noise))

@@ -3,17 +3,18 @@
 import math
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
 
 import numpy as np
 from scipy.special import logsumexp
 
 from snrbench.backends.blocks import spans
 from snrbench.backends.checks.inspector import Inspector
+from snrbench.backends.discrete import all_states
 from snrbench.backends.noise import Noise
 from snrbench.backends.protocol import Backend
 from snrbench.core.errors import UserError
-from snrbench.core.models import Array, Model
+from snrbench.core.limits import STATES
+from snrbench.core.models import ONE_HOT, Array, Model
 from snrbench.core.progress import progress
 from snrbench.core.streams import stream, stream_key
 from snrbench.measurement.annealing import LEAPS, annealed, pilots
@@ -22,7 +23,6 @@ from snrbench.training.evaluation import Evaluator
 
 SAMPLED, ANNEALED, SUMMED = METHODS = "importance sampling", "annealing", "a sum over the states"
 SAMPLES, STEPS = (500, 5000, 50_000), (50, 200, 800, 3200)  # for a point, in each stage
-MOST_STATES = 4096
 # Past the stage of 5000 samples, a call may compute this many activations, times its `effort`.
 EFFORT = 10**11
 _LEAST_UNITS = 100  # what a row costs, however small its model
@@ -174,22 +174,18 @@ class Likelihood:
 
     def _states(self) -> list[Array]:
         """Each latent's value in every state of them all. Empty unless those are few."""
-        traits, kinds = self.model.traits, self.inspector.classes()
-        if not all(classes for classes, _ in kinds) or traits.random or traits.whole_batch:
+        traits, kinds = self.model.traits, self.model.kinds
+        few = all(one.classes for one in kinds) and self.model.states <= STATES
+        if not few or traits.random or traits.whole_batch:
             return []
-        samples = [z[0] for z in self.inspector.sample(self.inspector.x)]
-        units = [
-            z.size // (C if one_hot else 1) for z, (C, one_hot) in zip(samples, kinds, strict=True)
-        ]
-        if sum(n * math.log(C) for n, (C, _) in zip(units, kinds, strict=True)) > math.log(
-            MOST_STATES + 1
-        ):
-            return []
-        ranges = [range(C) for n, (C, _) in zip(units, kinds, strict=True) for _ in range(n)]
-        columns = np.split(np.array([*product(*ranges)]), np.cumsum(units)[:-1], 1)
+        columns = np.split(all_states(kinds), np.cumsum([one.units for one in kinds])[:-1], 1)
         return [
-            (np.eye(C)[index] if one_hot else index).reshape(-1, *z.shape).astype(z.dtype)
-            for index, z, (C, one_hot) in zip(columns, samples, kinds, strict=True)
+            (np.eye(one.classes)[index] if one.name == ONE_HOT else index)
+            .reshape(-1, *z.shape[1:])
+            .astype(z.dtype)
+            for index, z, one in zip(
+                columns, self.inspector.sample(self.inspector.x), kinds, strict=True
+            )
         ]
 
     def _summed(self, states: list[Array]) -> Estimate:

@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from snrbench.backends.discrete import rows_of
+from snrbench.backends.estimator_checks import declined
 from snrbench.backends.noise import Noise
 from snrbench.backends.protocol import Backend
-from snrbench.core.estimators import unbiased_estimator
+from snrbench.core.estimators import Estimator, unbiased_estimator
 from snrbench.core.models import Array, diverged
 from snrbench.core.progress import progress
 from snrbench.core.streams import stream_key
@@ -21,7 +23,10 @@ from snrbench.store.layout import describe
 from snrbench.theory import exact_theory
 from snrbench.training.evaluation import Evaluator
 
-_TAIL_POINTS, _TAIL_SAMPLES = 16, 4096
+# The points and samples that show the weights' tail. A model with more activations than these gets
+# fewer, or they would cost more than its cells do.
+_TAIL, _SHORT_TAIL, _SMALL_MODEL = (16, 4096), (8, 512), 512
+_SHARP, _MOST_WORK = 0.01, 2e9  # the error to reach, as a share, and the activations to spend on it
 
 
 class Reference(NamedTuple):
@@ -71,6 +76,30 @@ def reference(backend: Backend, problem: Problem, K: int | None) -> Reference:
     )
 
 
+def elbo_reference(backend: Backend, problem: Problem, kl_weight: float, R: int) -> Moments | None:
+    """R sharp gradients of the ELBO, on discrete latents. None if no estimator can give those.
+
+    They are sums over the states if those are few, and else vargrad's, with ever more samples.
+    """
+    model, phi = problem.model, problem.roles != "theta"
+    both = (Estimator(name, kl_weight=kl_weight) for name in ("exact", "vargrad"))
+    able = [one for one in both if not declined(backend, model, problem.parameters, one, 1, 2)]
+    if not (able and model.discrete) or diverged(problem.parameters) or model.traits.only_elbo:
+        return None
+    certain = rows_of(able[0], model, 2) == rows_of(able[0], model, 1) and not model.traits.random
+    K = 2 if able[0].surrogate else 32
+    while True:
+        noise, found = Noise(backend, stream_key(problem.seed, "ELBO", K)), Moments((1, len(phi)))
+        for block in Replicates(problem, noise, able[:1], 1, K).blocks(0, 1 if certain else R):
+            found.add(block.gradients.repeat(R if certain else 1, 0))
+        mean, std, *_ = found.summary()
+        wide = np.linalg.norm(std[0, phi]) > _SHARP * math.sqrt(R) * np.linalg.norm(mean[0, phi])
+        K *= 8
+        work = R * len(problem.x) * rows_of(able[0], model, K) * max(model.units, 100)
+        if not wide or work > _MOST_WORK:
+            return found
+
+
 def pareto_k(backend: Backend, problem: Problem) -> float:
     """The median over some points of the weights' Pareto k̂. Moments from 1/k̂ up are infinite."""
     if problem.model.discrete and problem.model.noise_units == 1:
@@ -80,10 +109,8 @@ def pareto_k(backend: Backend, problem: Problem) -> float:
     from arviz_stats.base import array_stats  # takes seconds, so only this function pays
 
     evaluator = Evaluator(backend, problem.model, problem.seed)
-    shapes = []
-    for _, block in evaluator.log_weights(
-        problem.parameters, problem.x[:_TAIL_POINTS], _TAIL_SAMPLES
-    ):
+    shapes, (points, samples) = [], _TAIL if problem.model.units <= _SMALL_MODEL else _SHORT_TAIL
+    for _, block in evaluator.log_weights(problem.parameters, problem.x[:points], samples):
         # Weights that are equal but for rounding have no tail to fit.
         finite = block[np.isfinite(block).all(1)]
         for log_w in finite[finite.std(1) > 1e-4]:

@@ -43,7 +43,7 @@ def find_twin(backend: Backend, problem: Problem, estimator: Estimator, M: int, 
     if reason := twinless(problem.model):
         return Twin(None, f"a twin can't run: {reason}")
     if own is None:
-        if not problem.model.discrete:
+        if not problem.model.discrete or estimator.surrogate:
             return Twin(twin)
         if estimator.record.unbiased:
             quietest = unbiased_estimator(True, K, estimator.kl_weight)

@@ -10,6 +10,7 @@ from snrbench.measurement.reference import Reference
 from snrbench.measurement.sampling import Measurement
 from snrbench.stats import bias
 from snrbench.stats.intervals import Interval, critical_value, errors, stack
+from snrbench.stats.moments import Moments
 from snrbench.store.layout import METHODS
 from snrbench.theory import THEORIES, exact_theory
 from snrbench.theory.moments import Unsolved
@@ -19,10 +20,10 @@ Variables: TypeAlias = dict[str, tuple[tuple[str, ...], Any]]
 _BY_COORDINATE, _BY_PART = ("estimator", "coordinate"), ("estimator", "part")
 
 
-def cell_variables(measured: Measurement, reference: Reference) -> Variables:
-    """All but the total SNR's."""
-    variables = _coordinates(measured) | _parts(measured, reference) | _weights(measured, reference)
-    return variables | _twins(measured) | _theory(measured)
+def cell_variables(measured: Measurement, reference: Reference, elbo: Moments | None) -> Variables:
+    """All but the total SNR's. `elbo` is from `elbo_reference`."""
+    variables = _coordinates(measured) | _parts(measured, reference, elbo)
+    return variables | _weights(measured, reference) | _twins(measured) | _theory(measured)
 
 
 def _with_ends(name: str, dims: tuple[str, ...], values: Interval) -> Variables:
@@ -58,18 +59,20 @@ def _twins(measured: Measurement) -> Variables:
     return {name: (("estimator",), field) for name, field in values.items()}
 
 
-def _parts(measured: Measurement, reference: Reference) -> Variables:
+def _parts(measured: Measurement, reference: Reference, elbo: Moments | None) -> Variables:
     parts = measured.problem.parts.values()
     unbiased, *signals = measured.signals([measured.unbiased, *measured.estimators])
     log_p = reference.log_p_gradient + errors(reference.log_p_deviations, independent=True)
-    rows = []
-    while signals:
-        signal = signals.pop(0)  # so that its resamples are freed
-        row = []
+    sharp = elbo and elbo.summary().mean + errors(elbo.deviations(0)[0], independent=True)
+    at_one, rows = measured.cell.K == 1, []
+    bound = sharp if at_one and sharp is not None else unbiased.mean_resamples
+    for estimator in measured.estimators:
+        signal, row = signals.pop(0), []  # so that its resamples are freed
+        own = bound if estimator.follows_L_K else np.nan * bound
+        if estimator.record.theta_on_elbo:  # with a path, its twin is the ELBO's quietest gradient
+            own = signal.mean_resamples if sharp is None else sharp
         for part in parts:
-            targets = [
-                bias.against(signal, draws, part) for draws in (unbiased.mean_resamples, log_p)
-            ]
+            targets = [bias.against(signal, draws, part) for draws in (bound, log_p, own)]
             row.append(signal.summaries(part) | _stack_each(targets))
         rows.append(_stack_each(row))
 

@@ -126,7 +126,10 @@ def _why_weighted(weight: float, told: dict[str, Any]) -> str:
 def _what(roles: list[Any], told: dict[str, Any]) -> list[str]:
     """What the loss trains, and its slips."""
     first, last = roles[0], roles[-1]
-    reduction, slips = _reduction(first.part_scale, told), " ".join(one.slip for one in roles).split()
+    reduction, slips = (
+        _reduction(first.part_scale, told),
+        " ".join(one.slip for one in roles).split(),
+    )
     if not all(one.exact for one in roles):
         if (same := {one.verdict for one in roles}) == {"unbiased"}:
             return [f"This has the mean of {_bound(last.target_K)}, {reduction}. It is right."]
@@ -175,7 +178,8 @@ def _gradient(row: Any, rows: list[Any]) -> str:
         return f"{subject} is unbiased{within}. It behaves like {like}."
     size = _bias(row) if row.bias_low else f"an amount that is {_bias(row)} here"
     if like and like not in ("iwae", "vae", "dreg", "piwae"):
-        return f"{subject} is that of {like}, which is biased at K = {row.target_K}, by {size}."
+        where = f" at K = {row.target_K}," * (row.target_K > 1)
+        return f"{subject} is that of {like}, which is biased{where} by {size}."
     if row.exact or like:
         return f"{subject} is biased by {size}." + f" It has the mean of {like}." * (not row.exact)
     tensors = [one.part for one in rows[1:] if one.role == row.role != one.part]

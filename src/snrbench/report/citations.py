@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
-from snrbench.core.estimator_records import BUILT_IN, RAINFORTH
+from snrbench.core.estimator_records import BUILT_IN
 from snrbench.core.estimators import labelled
+from snrbench.core.papers import RAINFORTH
 
 _ACCENTS = str.maketrans({"é": r"{\'e}", "ö": r"{\"o}", "ü": r"{\"u}", "Ö": r"{\"O}"})
 PAPERS = {record.paper.short: record.paper for record in BUILT_IN.values() if record.paper}

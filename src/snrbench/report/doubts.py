@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from snrbench.core.estimators import labelled
+from snrbench.core.models import FAMILIES
 from snrbench.report.bounds import own_bound
 from snrbench.report.entries import Entry, Table, plain
 from snrbench.report.words import listed
@@ -112,7 +113,7 @@ def remedy(snr: xr.Dataset, experiment: Mapping[str, Any]) -> Remedy:
             f"snr: {{runs: [{run}], epochs: [{epoch}]}}",
             {"run": label, "epoch": epoch},
         )
-    scored = "vimco" if family in ("gmm", "sbn") else "iwae"
+    scored = "vimco" if family in FAMILIES and FAMILIES[family].discrete else "iwae"
     K, epochs = max(64, 4 * int(snr["train_K"].max())), 2 * experiment["train"]["epochs"]
     return Remedy(
         "Try training longer and with a larger K, which makes q cover more of the posterior",

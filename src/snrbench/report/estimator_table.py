@@ -6,6 +6,7 @@ from snrbench.core.estimator_records import BUILT_IN
 from snrbench.core.estimators import Estimator
 
 _POWERS = {0.5: "K^½", -0.5: "K^−½", -1.5: "K^−3/2"}
+_DRAWS = {"relaxed": "a relaxed z", "antithetic": "one binary layer", "summed": "few states"}
 
 
 def _power(estimator: Estimator) -> str:
@@ -31,6 +32,7 @@ def estimator_table() -> str:
             columns.append(inside if inside == at_zero else f"{inside}; {at_zero} at 0")
         needs = {
             "a path": record.needs_path,
+            _DRAWS.get(record.draws, ""): record.draws,
             "a score": record.needs_score,
             "independent rows": record.needs_independent_rows,
             f"K ≥ {record.least_K}": record.least_K > 1,

@@ -40,6 +40,10 @@ FAMILIES = {
         "#E69F00", {"reinforce": "square", "vimco": _UP, "nvil": "cross"}
     ),
     "score, with a control variate": Family("#551177", {"ovis": _STAR, "vr_vimco": "square"}),
+    "relaxed": Family(
+        "#999933", {"st": "square", "gumbel": "circle", "gumbel_st": _UP, "reinmax": _STAR}
+    ),
+    "opposed or summed": Family("#444444", {"disarm": _LEFT, "arms": _RIGHT, "exact": "diamond"}),
 }
 FIXED = {
     name: Look(family.colour, shape)

@@ -97,6 +97,7 @@ def experiment_page(results: Results, sweep: str | None = None) -> Page:
         sections["snr"] = snr_sections.headline(snr, looks, shown)
         sections["snr"] |= snr_sections.details(snr, looks, layers)
         sections["snr"]["laws"] = {axis: findings.model_laws(snr, axis) for axis in shown}
+        sections["discrete"] = tables.discrete_tables(snr)
         sections["doubts"] = found = doubts.doubts(snr)
         sections["remedy"] = doubts.remedy(snr, results.experiment) if found else None
         if "epoch" in snr.dims:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from snrbench.core.estimators import labelled, table_order
 from snrbench.measurement.crosscheck import AGREE, DISAGREE, INCONCLUSIVE, TOLERANCES, UNCHECKED
 from snrbench.report.entries import (
     BLANK,
@@ -24,7 +25,7 @@ from snrbench.report.entries import (
 from snrbench.report.frames import with_state
 from snrbench.report.words import SYMBOLS, listed
 from snrbench.stats.laws import QUANTITIES
-from snrbench.stats.tidy import CHECKPOINT, relative, tidy, with_interval
+from snrbench.stats.tidy import CHECKPOINT, ROUNDING, relative, roles_in, tidy, with_interval
 
 
 def slope(value: float, half: float) -> str:
@@ -106,6 +107,33 @@ def bias_tables(snr: xr.Dataset) -> dict[str, Table]:
 
     frame = pd.concat(tidy(values).assign(column=column) for column, values in columns.items())
     return _each_model(frame, ["estimator", "part", "backend"], ["K", *columns], entries)
+
+
+def discrete_tables(snr: xr.Dataset) -> dict[str, Table]:
+    """What each estimator for discrete latents pays for φ, in the largest cell. Empty if none."""
+    labels = [one for one in snr["estimator"].values.tolist() if labelled(one).record.draws]
+    if not labels or not snr["replicates"].any():
+        return {}
+    measured = (snr["replicates"] > 0).any([dim for dim in snr["replicates"].dims if dim != "K"])
+    snr = snr.isel(M=0).sel(K=[snr["K"].values[measured.values][-1]], part=roles_in(snr))
+    bias, error = relative(snr, "bias", "own"), relative(snr, "mse", "own")
+    noise = (error[["value"]] ** 2 - bias[["value"]] ** 2).clip(min=0) ** 0.5
+    columns = {"bias": bias.where(~(bias["value"] <= ROUNDING), 0), "noise": noise}
+
+    def entries(rows: pd.DataFrame) -> list[str]:
+        found = {row.column: row for row in rows.itertuples()}
+        own, spread = found.get("bias"), found.get("noise")
+        shown = between(own.value, own.low, own.high) if own else BLANK
+        return [shown, plain(spread.value, ".2g") if spread else BLANK]
+
+    frame = pd.concat(tidy(values).assign(column=column) for column, values in columns.items())
+    frame = frame[frame["part"] != "theta"].iloc[::-1].sort_values("estimator", key=_cooling)
+    return _each_model(frame, ["estimator", "part", "backend"], [*columns], entries)
+
+
+def _cooling(labels: pd.Series) -> pd.Series:
+    """Sorts each estimator from its highest temperature down."""
+    return labels.map(lambda k: (table_order(k)[0], -labelled(k).options.get("tau", 0)))
 
 
 def cell_table(layers: pd.DataFrame) -> Table:

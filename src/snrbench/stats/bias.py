@@ -6,7 +6,7 @@ from snrbench.core.models import Array
 from snrbench.stats.intervals import Interval, interval
 from snrbench.stats.signal import Signal
 
-TARGETS = ("L_K", "log_p")
+TARGETS = ("L_K", "log_p", "own")  # the last is the objective that the estimator means to follow
 
 
 def against(signal: Signal, target_resamples: Array, part: Array) -> dict[str, Interval]:

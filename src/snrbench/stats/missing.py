@@ -159,6 +159,9 @@ def _gradients(snr: xr.Dataset) -> Iterator[Cause]:
 
     norm = v["target_norm"]
     yield Cause("cosine.*", (norm == 0) | (v["bias"] == norm), "a zero gradient has no direction")
+    other = (v["target"] == "own") & norm.isnull()
+    why = "the estimator follows neither the ELBO nor L_K, or the target's gradient is not finite"
+    yield Cause("(bias|cosine|mse|target_norm).*", other, why)
     unbiased = "the target's gradient is not finite"
     yield Cause("(bias|cosine|mse|target_norm).*", ~(norm < np.inf), unbiased)
     # Each of these has no other cause left.
@@ -218,11 +221,13 @@ def _advice(advice: xr.Dataset) -> Iterator[Cause]:
 
 
 def _leaderboard(board: xr.Dataset) -> Iterator[Cause]:
-    v, measured = board.variables, r"(snr|snr_total|bias|cosine|error)(_low|_high)?"
+    v, measured = board.variables, r"(snr|snr_total|(own_)?bias|cosine|error)(_low|_high)?"
     yield Cause("check_shift", True, "no stored result was used")
     yield from _stated(_ALL, v["declined"], "declined: {}")
     yield from _stated(measured, v["unmeasured"], "not measured: {}")
     yield Cause("snr_exact", True, "there is no exact value for it")
+    yield Cause("own_bias.*", v["bias"].notnull(), "it follows neither the ELBO nor L_K")
+    yield Cause("snr(_low|_high)?", v["estimator"] == "exact", "its gradient has no noise")
     yield Cause(measured, True, "the gradient or its target can't be told from zero")
     yield Cause("seconds.*", True, "the step is too large to time")
     yield Cause("gain.*", v["log_likelihood"].notnull(), "the baseline's training diverged")

@@ -88,7 +88,7 @@ VARIABLES: dict[str, tuple[str, str]] = {
     "dsnr_chance": ("directional signal-to-noise ratio of isotropic noise", "1"),
     "histogram": ("density of the gradient estimate at a part's first coordinate", "1/gradient"),
     "histogram_centre": ("centre of each bin of histogram", _GRADIENT),
-    "target": ("the function whose gradient is the target: L_K or log_p", "1"),
+    "target": ("whose gradient is the target: L_K, log_p, or the estimator's own objective", "1"),
     "target_norm": ("norm of the target gradient", _GRADIENT),
     "bias": ("norm of the mean gradient estimate less the target", _GRADIENT),
     "cosine": ("cosine between the mean gradient estimate and the target", "1"),

@@ -15,7 +15,7 @@ KINDS: dict[str, tuple[int, list[str]]] = {
     "train_model": (1, ["prepare_data"]),
     "evaluate_model": (2, ["train_model"]),
     "evaluate_weights": (1, ["prepare_data"]),
-    "measure_reference": (1, ["train_model"]),
+    "measure_reference": (2, ["train_model"]),
     "measure_snr": (2, ["measure_reference", "check_estimator"]),
     "collect_snr": (1, ["measure_snr"]),
     "measure_cost": (2, ["prepare_data"]),

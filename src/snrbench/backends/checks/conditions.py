@@ -1,13 +1,13 @@
 """Trying the conditions of the mathematics on a user's model: see docs/estimators.md."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
 
 from snrbench.backends.checks.inspector import Change, Inspector
 from snrbench.backends.checks.traits import differ, jittered
-from snrbench.core.models import Array, Parameters
+from snrbench.core.models import BINARY, ONE_HOT, Array, Kind, Parameters
 from snrbench.core.streams import stream
 
 _LEAST_JUMP = 0.1  # nats
@@ -61,6 +61,33 @@ def _has_step(inspector: Inspector, parameters: Parameters) -> bool:
         second, first = np.sort(odd, 0)[-2:]
         return bool((steep & (second < first / 20)).any())
     return False
+
+
+def hard_only(inspector: Inspector, kinds: Sequence[Kind]) -> str:
+    """As in `Traits`. A rounding or an argmax makes log p jump: at a corner, or half way."""
+    x, hard = inspector.x, inspector.sample(inspector.x)
+
+    def log_p(share: float) -> Array:
+        """On the line from a sample to the one that has each choice's next class."""
+        z = []
+        for one, kind in zip(hard, kinds, strict=True):
+            values = one.reshape(-1, kind.classes if kind.name == ONE_HOT else 1).astype(x.dtype)
+            other = 1 - values if kind.name == BINARY else np.roll(values, 1, 1)
+            moved = (values + share * (other - values)).reshape(one.shape)
+            z.append(
+                moved.astype(one.dtype if one.dtype.kind == "f" else "f4") if kind.classes else one
+            )
+        return inspector.densities(x, z, seed=0)[1]
+
+    try:
+        values = np.array([log_p(share) for share in (0, 1e-5, 0.5 - 1e-5, 0.5 + 1e-5, 1)], float)
+    except Exception as error:
+        return f"the model fails on one: {str(error) or type(error).__name__:.200}"
+    with np.errstate(invalid="ignore"):
+        steps, whole = abs(values[[1, 3]] - values[[0, 2]]), abs(values[4] - values[0])
+        jumps = steps > 0.02 * whole + 1e-5 * abs(values[0]) + 1e-3
+    rounds = jumps.any(0).mean() > 0.5 or np.isnan(values[2]).all()
+    return "the model rounds z, or takes its argmax" * bool(rounds and not inspector.half_precision)
 
 
 def wrong_transforms(inspector: Inspector) -> Iterator[str]:

@@ -81,9 +81,6 @@ class Inspector(Protocol):
     def covers(self) -> bool:
         """Whether the model has no density just beyond each edge of q's support."""
 
-    def classes(self) -> list[tuple[int, bool]]:
-        """For each latent: how many values a unit takes, or 0, and whether they are one-hot."""
-
     def loss_of(self, loss: Callable[[], Any]) -> Loss:
         """`loss` runs on the user's own model, and not on our copy."""
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Hashable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,9 +15,10 @@ from snrbench.backends.own_model import TRIAL_ROWS, borrowed
 from snrbench.backends.protocol import Backend
 from snrbench.backends.tfp.backend import TfpBackend
 from snrbench.backends.tfp.estimators.built_in import SURROGATES, iwae
-from snrbench.backends.tfp.gradients.general import Step, step_gradients
+from snrbench.backends.tfp.estimators.discrete import objective
+from snrbench.backends.tfp.gradients.general import Step, objective_gradients, step_gradients
 from snrbench.backends.tfp.models.adapter import Adapter, LogWeights
-from snrbench.backends.tfp.models.variables import find_layers, find_variables
+from snrbench.backends.tfp.models.variables import find_layers, find_variables, restored
 from snrbench.core.batches import count_rows, named_arrays
 from snrbench.core.errors import UserError
 from snrbench.core.estimators import Estimator
@@ -62,17 +62,27 @@ def _loss(
     (x,), dtype = adapter.live, next(iter(adapter.trained.values())).dtype
     n = count_rows(x) or tf.shape(next(iter(named_arrays(x).values())))[0]
     eps = tf.random.normal([1, n, M * K, own.noise_units], dtype=dtype)
-    run = partial(adapter.weigh, tf.range(n)[None, :, None], eps, kl_weight=estimator.kl_weight)
-    step = step_gradients(run, own, adapter.trained, estimator, M, K, shown)
-    some = tf.math.is_finite(step.scale)  # whether any group is not short
+    rows = tf.range(n)[None, :, None]
+    if estimator.surrogate:
+        gradients, values = objective_gradients(own, adapter, estimator, rows[0], eps[0])
+        if estimator.name == "gumbel":  # its value at a soft z is no bound
+            with restored(adapter.buffers.values()):
+                values = objective(
+                    own, adapter, replace(estimator, name="st", given=()), rows[0], eps[0]
+                )
+        value, some = tf.reduce_mean(values), True
+    else:
+        step = step_gradients(own, adapter, estimator, rows, eps, K, shown)
+        some = tf.math.is_finite(step.scale)  # whether any group is not short
+        gradients, value = step.gradients, _bound(step, estimator)
     # θ and φ climb different surrogates, so the caller's tape gets their gradients as constants.
     linear = tf.add_n(
         [
-            tf.reduce_sum(tf.stop_gradient(tf.where(some, step.gradients[name], 0)) * variable)
+            tf.reduce_sum(tf.stop_gradient(tf.where(some, gradients[name], 0)) * variable)
             for name, variable in adapter.trained.items()
         ]
     )
-    bound = tf.stop_gradient(tf.cast(_bound(step, estimator), dtype))
+    bound = tf.stop_gradient(tf.cast(value, dtype))
     return -(bound + (linear - tf.stop_gradient(linear)) / tf.cast(n, dtype))
 
 

@@ -24,6 +24,7 @@ def summary(cell: xr.Dataset) -> xr.Dataset:
             **named(with_interval(part, "snr_mean"), "snr"),
             **named(with_interval(part, "snr_total_mean"), "snr_total"),
             **named(relative(part, "bias", "L_K"), "bias"),
+            **named(relative(part, "bias", "own"), "own_bias"),
             **named(with_interval(part.sel(target=target, drop=True), "cosine"), "cosine"),
             **named(relative(part, "mse", target), "error"),
         }

@@ -22,6 +22,7 @@ LEADERBOARD_VARIABLES = VARIABLES | {
     "snr_exact": ("exact value of snr", "1"),
     "snr_total": ("as snr, with a fresh batch in each replicate", "1"),
     "bias": ("norm of the mean gradient less that of L_K, over the norm of the latter", "1"),
+    "own_bias": ("as bias, but against the ELBO if the estimator follows that", "1"),
     "biased": ("whether the bias can be told from zero", "1"),
     "cosine": (f"cosine between the mean gradient and a target: {_TARGET}", "1"),
     "error": (f"root mean squared error over the norm of a target gradient: {_TARGET}", "1"),

@@ -8,7 +8,7 @@ from typing import Any
 from snrbench.compare.trial.state import baseline_label
 from snrbench.core.models import FAMILIES
 
-VERSION = 1
+VERSION = 2
 BATCH_SIZE, SCHEDULE = 20, "constant"
 _MODELS, _POINTS = "snrbench.suite.models", "snrbench.suite.points"
 
@@ -74,6 +74,9 @@ _SMALL = {
         _NARROW,
     ),
     "belief-network": Task({"name": "sbn", "layers": [16]}, _DIGITS, 20, _WIDE),
+    "categorical": Task(
+        {"name": "categorical", "latent": 3, "classes": 4, "hidden": [32]}, _DIGITS, 16, _WIDE
+    ),
     "missing-data": Task(
         _MIWAE | {"hidden": 32},
         {"name": f"{_POINTS}:tumours", "missing": "keep", "validation": 100},
@@ -100,6 +103,7 @@ _LARGER: dict[str, dict[str, Any]] = {
     "vae": _ON_MNIST | {"model": {"name": "vae"}},
     "vae-two-layers": _ON_MNIST | {"model": _TWO_LAYERS},
     "belief-network": _ON_MNIST | {"model": {"name": "sbn", "layers": [200]}},
+    "categorical": _ON_MNIST | {"model": {"name": "categorical"}},
     "missing-data": {"model": _MIWAE | {"hidden": 128}, "rates": _LOW},
 }
 

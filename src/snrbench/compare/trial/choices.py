@@ -43,7 +43,8 @@ def form_choices(
             f"the trial's baseline, {estimators[0].label}, can't train this model: {reason}"
         )
     for M, K in splits(samples, discrete):
-        distinct = _distinct(backend, problem, estimators, M, K)
+        grouped = [one for one in estimators if M == 1 or not one.record.draws]
+        distinct = _distinct(backend, problem, grouped, M, K)
         for one, taken in zip(distinct, seconds(distinct, M, K), strict=True):
             choice = Choice(one.label, M, K, list(trial.learning_rates), values={"seconds": taken})
             if choices and trial.unit == "seconds" and taken > trial.budget:

@@ -16,7 +16,8 @@ FINALISTS = 3  # the choices that train with every seed, besides the baseline
 UNTIMED_SAMPLES = 16  # what planning assumes a budget of seconds buys, until a step is timed
 # What a trial tries, unless the config lists others. The first is the baseline.
 PATH_ESTIMATORS = ("iwae", "ciwae", "piwae", "dreg", "stl")
-SCORE_ESTIMATORS = ("vimco", "ovis", "rws")
+SCORE_ESTIMATORS = ("vimco", "ovis", "rws", "arms", "gumbel", "reinmax")
+_TEMPERATURES = {"gumbel": (0.25, 0.5, 1), "gumbel_st": (0.25, 0.5, 1), "reinmax": (1, 1.5)}
 
 
 class Stage(IntEnum):
@@ -71,11 +72,12 @@ def baseline_label(discrete: bool, samples: int) -> str:
 
 
 def tried_labels(trial: Trial, discrete: bool, samples: int) -> list[str]:
-    """The baseline's estimator, and then the others, once each."""
+    """The baseline's estimator, and then the others, once each. A tau left out is several."""
     others = trial.estimators or (SCORE_ESTIMATORS if discrete else PATH_ESTIMATORS)
     once: dict[str, str] = {}
     for label in (baseline_label(discrete, samples), *others):
-        once.setdefault(labelled(label).key, label)
+        for one in [f"{label}:tau={tau}" for tau in _TEMPERATURES.get(label, ())] or [label]:
+            once.setdefault(labelled(one).key, one)
     return list(once.values())
 
 
@@ -108,6 +110,7 @@ def largest_state(
             Choice(label, M, K, list(trial.learning_rates))
             for M, K in splits(samples, discrete)
             for label in tried_labels(trial, discrete, samples)
+            if M == 1 or not labelled(label).record.draws
         ]
     baseline, *others = racing(earlier)
     if stage == Stage.SHORTLIST:

@@ -88,16 +88,17 @@ def of_gradients(found: Verdicts) -> xr.Dataset:
     theirs = series(found.theirs, found.scale)
     ours = {one: series(moments) for one, moments in found.ours.items()}
     target = [ours[one] for one in compared]
+    same_mean = target + [*map(series, found.sharp)]
     for part, gap in found.gaps[TARGET].items():
         role, matches = found.role_of[part], found.match(part, found.tolerance)
         row: dict[str, Any] = {"verdict": found.verdict(part), "role": role, "term": terms[role]}
         row |= {"matches": matches[0].label if matches else "", "target_K": found.K}
         same = [ours[one] for one in matches if one in ours and not found.known[role]]
-        own = snr(theirs, target if row["verdict"] == "unbiased" else same, part)
+        own = snr(theirs, same_mean if row["verdict"] == "unbiased" else same, part)
         row |= {f"bias{end}": float(gap[i]) for i, end in enumerate(_ENDS)}
         row |= {f"snr{end}": float(own[i]) for i, end in enumerate(_ENDS)}
         rows[part] = row | _fitted(found.fits[role]) | {"part_scale": found.scale}
-    built_in = np.array([[snr(one, target, part) for part in rows] for one in target])
+    built_in = np.array([[snr(one, same_mean, part) for part in rows] for one in target])
     dataset = _along_part(rows).assign_coords(estimator=[one.label for one in compared])
     for i, end in enumerate(_ENDS):
         dataset[f"built_in_snr{end}"] = ("estimator", "part"), built_in[..., i]

@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from snrbench.backends.auditing import Call, Loss, Parts, Rescaled
+from snrbench.backends.auditing import Call, Loss, Parts, Relaxed, Rescaled
 from snrbench.backends.blocks import spans
+from snrbench.backends.noise import Noise
 from snrbench.backends.protocol import Backend
 from snrbench.core.errors import UserError, listed
-from snrbench.core.estimators import Estimator
+from snrbench.core.estimators import IWAE, Estimator
 from snrbench.core.models import Array
 from snrbench.core.streams import stream, stream_key
-from snrbench.measurement.audit.noise import Grouping, Reading
+from snrbench.measurement.audit.noise import Grouping, Reading, TheirNoise, gumbels_of
 from snrbench.measurement.audit.slips import SLIPS, Slip
 from snrbench.measurement.problem import Problem
+from snrbench.measurement.replicates import Replicates
 
 PILOTS = 8  # the calls on which hypotheses are tested
 DEAD = (
@@ -44,6 +46,11 @@ class Hypothesis:
     def K(self) -> int:
         """Of the bound that it follows."""
         return 1 if self.estimator.record.theta_on_elbo else self.grouping.K
+
+    @property
+    def relaxed(self) -> bool:
+        """Whether it is Gumbel-softmax on the loss's own Gumbel noise."""
+        return bool(self.reading.gumbels) and self.estimator.name.startswith("gumbel")
 
     @property
     def slips(self) -> list[Slip]:
@@ -104,17 +111,22 @@ class Subject:
         return stream(self._key, "noise", number).standard_normal((n, reading.samples, units))
 
     def _pass(
-        self, number: int, reading: Reading, noise: Any, rescaled: Rescaled | None, graph: bool
+        self, number: int, reading: Reading, noise: Any, change: Any, graph: bool
     ) -> list[Parts]:
         eps = self.normals(reading, self.call(number), number)
         eps, (n, S, _) = noise(eps) if noise else eps, eps.shape
         size = S if graph else max(1, _ACTIVATIONS // (n * self.problem.model.units))
         kept = self.problem.kept if graph else {}
+        if isinstance(change, Estimator):
+            gumbels = gumbels_of(reading, self.call(number).drawn, n, self.problem.model.kinds[0])
+            change = Relaxed(gumbels, change.options["tau"], change.name == "gumbel_st")
         pieces = (self.backend.tensor(eps[:, some]) for some in spans(S, size))
-        return [self._scorer.parts(self._x, one, kept, rescaled) for one in pieces]
+        return [self._scorer.parts(self._x, one, kept, change) for one in pieces]
 
     def _weighed(self, h: Hypothesis, number: int, graph: bool) -> tuple[Parts, Array]:
-        pieces = self._passes[graph](number, h.reading, h.slip and h.slip.noise, h.rescaled, graph)
+        # A value is held to the objective's at hard samples.
+        change = replace(h.estimator, kl_weight=1) if h.relaxed and graph else h.rescaled
+        pieces = self._passes[graph](number, h.reading, h.slip and h.slip.noise, change, graph)
         weight = h.estimator.kl_weight
         each = [p.likelihood - weight * (p.kl if h.closed else p.log_q - p.prior) for p in pieces]
         return pieces[0], h.grouping.grouped(np.hstack(each))
@@ -122,20 +134,31 @@ class Subject:
     def value(self, h: Hypothesis, number: int) -> float:
         """Of the objective, as a mean over the rows."""
         parts, log_w = self._weighed(h, number, False)
+        if h.estimator.surrogate:
+            return float(log_w.mean())
         if h.slip and h.slip.bound:
             return float(np.mean(h.slip.bound(log_w)))
         return float(parts.coefficients(h.estimator, log_w)[1].mean())
 
     def gradient(self, h: Hypothesis, number: int) -> Array:
+        if h.estimator.surrogate and not h.relaxed:
+            eps = self.normals(h.reading, self.call(number), number)
+            noise = TheirNoise(self.backend, 0, of_call=lambda _: eps, size=eps.size)
+            return self.mean_gradient(h, noise, 1)
         (parts, log_w), weight = self._weighed(h, number, True), h.estimator.kl_weight
         n, M, K = log_w.shape
         if h.slip and h.slip.coefficients:
             a, p, s = h.slip.coefficients(log_w)
             found = np.stack([a, p, weight * (p + s)]).reshape(3, n, -1) / M
         else:
-            found = parts.coefficients(h.estimator, log_w)[0]
+            found = parts.coefficients(IWAE if h.relaxed else h.estimator, log_w)[0]
         order = h.grouping.grouped(np.arange(M * K)[None]).ravel().argsort()
         return parts.gradient(np.nan_to_num(found[..., order]), weight, h.closed) / n
+
+    def mean_gradient(self, h: Hypothesis, noise: Noise, replicates: int, times: int = 1) -> Array:
+        """Of a built-in estimator, with so many `times` its groups."""
+        drawn = Replicates(self.problem, noise, [h.estimator], times * h.grouping.M, h.grouping.K)
+        return np.concatenate([one.gradients[:, 0] for one in drawn.blocks(0, replicates)]).mean(0)
 
 
 def _small(call: Call) -> bool:

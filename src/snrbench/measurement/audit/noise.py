@@ -13,12 +13,12 @@ from operator import mul
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import logit, ndtr, ndtri
 
 from snrbench.backends.auditing import Drawn
 from snrbench.backends.noise import Noise
 from snrbench.backends.protocol import Tensor
-from snrbench.core.models import Array
+from snrbench.core.models import BINARY, Array, Kind
 
 _MOST_ALONE = 4  # of more draws than this, none is tried alone
 
@@ -30,16 +30,36 @@ class Reading(NamedTuple):
     chosen: tuple[int, ...] = ()
     by_latent: bool = False  # each draw is of one latent, and not of some samples of them all
     inner: int = 1  # how many of the samples lie on axes after the rows'
+    gumbels: int = 0  # ±1 if the draws are for Gumbel-softmax, with the order of the classes
 
     def normals(self, drawn: list[Drawn], rows: int, units: int) -> Array | None:
         """As [rows, samples, units], if these draws fit."""
         some = [one for i, one in enumerate(drawn) if i in self.chosen]
-        if sum(one.values.size for one in some) != rows * self.samples * units:
+        if self.gumbels or sum(one.values.size for one in some) != rows * self.samples * units:
             return None
         flat = [ndtri(v.clip(1e-15, 1 - 1e-15)).ravel() if u else v.ravel() for v, u in some]
         shape = self.samples // self.inner, rows, self.inner, -1
         arrays = [one.reshape(shape) for one in (flat if self.by_latent else [np.hstack(flat)])]
         return np.concatenate(arrays, -1).swapaxes(0, 1).reshape(rows, self.samples, units)
+
+
+def gumbel_readings(drawn: list[Drawn], rows: int, kind: Kind) -> Iterator[Reading]:
+    """A binary unit may have a number for each class, or a logistic one for their difference."""
+    for width in (kind.classes, 1)[: 1 + (kind.name == BINARY)]:
+        for one in readings(drawn, rows, kind.units * width):
+            yield from (
+                one._replace(gumbels=order) for order in (1, -1)[: 1 + (kind.name == BINARY)]
+            )
+
+
+def gumbels_of(reading: Reading, drawn: list[Drawn], rows: int, kind: Kind) -> Array:
+    """As in `Relaxed`."""
+    size = sum(drawn[i].values.size for i in reading.chosen) // (rows * reading.samples)
+    normals = reading._replace(gumbels=0).normals(drawn, rows, size)
+    assert normals is not None
+    u = ndtr(normals.swapaxes(0, 1).reshape(reading.samples, rows, kind.units, -1))
+    found = -np.log(-np.log(u)) if u.shape[-1] > 1 else np.concatenate([logit(u), 0 * u], -1)
+    return found[..., :: reading.gumbels].copy()
 
 
 def readings(drawn: list[Drawn], rows: int, units: int) -> Iterator[Reading]:

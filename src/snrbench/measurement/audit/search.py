@@ -8,12 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from snrbench.backends.discrete import unfit
+from snrbench.backends.estimator_checks import twinless
+from snrbench.backends.noise import Noise
 from snrbench.core.errors import UserError
 from snrbench.core.estimator_records import BUILT_IN
 from snrbench.core.estimators import IWAE, Estimator
 from snrbench.core.models import Array
 from snrbench.measurement.audit.hypotheses import PILOTS, Hypothesis, Subject
-from snrbench.measurement.audit.noise import Grouping, Reading, groupings, readings
+from snrbench.measurement.audit.noise import Grouping, Reading, groupings, gumbel_readings, readings
 from snrbench.measurement.audit.slips import SLIPS
 from snrbench.measurement.problem import Problem
 
@@ -23,6 +26,7 @@ _LEAST_CORRELATION = 0.5  # of a reading of the loss's noise
 _UNPAIRED = 200  # the calls whose mean is fitted if there is no such reading
 _SCREENED = 12  # a hypothesis is first fitted to as few calls as give this many numbers
 _STEPS = 12
+_GUMBELS = Estimator("gumbel"), Estimator("gumbel_st")
 _NORMALS = ("Normal", "Independent", "MultivariateNormalDiag")
 
 
@@ -106,12 +110,16 @@ class _Search:
         if other:
             start = replace(start, scale=other.scale).having(kl_weight=other.estimator.kl_weight)
             layouts = [replace(start, reading=other.reading, grouping=other.grouping)]
-            yield from self._estimators(layouts[0])
+            yield from () if other.relaxed else self._estimators(layouts[0])
             yield other
         else:
             layouts = []
-        first, n = self.subject.call(0), len(self.problem.x)
-        found = [*readings(first.drawn, n, self.problem.model.noise_units)]
+        first, n, model = self.subject.call(0), len(self.problem.x), self.problem.model
+        found, (kind, *others) = [*readings(first.drawn, n, model.noise_units)], model.kinds
+        if not (others or unfit(model, _GUMBELS[0], 1) or start.value_only):
+            for reading, one in product(gumbel_readings(first.drawn, n, kind), _GUMBELS):
+                h = replace(start, reading=reading, grouping=Grouping(reading.samples, 1))
+                yield replace(h, closed=True).having(name=one.name)
         for reading in [other.reading] if other else found or [Reading(self._decoded())]:
             for grouping in groupings(reading.samples)[: None if reading.chosen else 2]:
                 h = replace(start, reading=reading, grouping=grouping)
@@ -139,14 +147,20 @@ class _Search:
             record = (one := Estimator(name, kl_weight=h.estimator.kl_weight)).record
             if record.learns or record.regroups or record.ungrouped or one == h.estimator:
                 continue
-            same = h.grouping.K == 1 and name not in ("dreg", "reinforce", "rws")
-            if record.least_K <= h.grouping.K and not same:
+            if record.draws:  # the others would draw their samples in another way than the loss
+                able = name in ("st", "reinmax", "exact") and not unfit(self.problem.model, one, 2)
+                able &= h.grouping.K == 1 and not h.value_only
+            else:
+                able = h.grouping.K > 1 or name in ("dreg", "reinforce", "rws")
+            if able and record.least_K <= h.grouping.K:
                 yield replace(h, estimator=one)
 
     def _decoded(self) -> int:
         """How many samples of a point the loss decodes, as its layers show."""
         rows, theta = self.subject.call(0).rows, self.problem.model.moved_by("theta")
         fewest = min(filter(None, (rows.get(name) for name in theta)), default=0)
+        if self.problem.model.discrete and not self.noisy:
+            return 1  # it sums over the states
         if self.noisy and not (fewest or self.K):
             raise UserError("the audit can't see how many samples this loss draws. Give K")
         return fewest // len(self.problem.x) or self.K or 1
@@ -161,35 +175,49 @@ class _Search:
     def _fitted(
         self, h: Hypothesis, calls: range, scales: bool, steps: int = _STEPS, pooled: bool = False
     ) -> Hypothesis:
-        """By Gauss-Newton steps in its option, or else in its KL weight. It `scales` it too."""
+        """By Gauss-Newton steps in its option and its KL weight. It `scales` it too."""
+        theirs, (least, most) = self._theirs(calls), h.estimator.record.span
+        theirs, options = (theirs.mean(0) if pooled else theirs).ravel(), h.estimator.options
+        start = np.array([*options.values(), h.estimator.kl_weight], float)
 
-        def flat(values: Array) -> Array:
-            return np.nan_to_num(values.mean(0) if pooled else values).ravel()
-
-        def at(number: float) -> tuple[Hypothesis, Array]:
-            given = {"given": ((option, number),)} if option else {"kl_weight": number}
-            moved = h if number == start else h.having(**given)
-            ours = flat(self._ours(moved, calls))
+        def at(numbers: Array) -> tuple[Hypothesis, Array]:
+            *given, weight = numbers.tolist()
+            moved = h.having(given=tuple(zip(options, given, strict=True)), kl_weight=weight)
+            ours = np.nan_to_num((self._mean if pooled else self._ours)(moved, calls)).ravel()
             scale = float(theirs @ ours / (ours @ ours or math.inf)) if scales else h.scale
             misfit = np.linalg.norm(theirs - scale * ours) / (np.linalg.norm(theirs) or 1e-30)
             return replace(moved, scale=scale, misfit=float(misfit)), ours
 
-        theirs, option = flat(self._theirs(calls)), next(iter(h.estimator.options), "")
-        number = start = h.estimator.options[option] if option else h.estimator.kl_weight
-        first, ours = best, _ = at(number)
-        for _ in range(steps if option or h.estimator.record.kl_form else 0):
+        first, ours = best, _ = at(numbers := start)
+        free = np.eye(len(start))[: None if h.estimator.record.kl_form else -1]
+        for _ in range(steps * bool(len(free))):
             if best.misfit <= self._rounding(h):
                 break
-            step = (0.02 * abs(number) + 1e-3) * (-1 if number > 0.5 else 1)
-            columns = np.stack([ours, (at(number + step)[1] - ours) / step][not scales :], 1)
-            solved = np.linalg.lstsq(columns, theirs - (not scales) * h.scale * ours, 1e-5)[0]
-            number += float(solved[-1] / ((solved[0] if scales else h.scale) or math.inf))
-            number = float(np.clip(number, 0, 0.999) if option else np.clip(number, -1e6, 1e6))
-            fit, ours = at(number)
+            moves = (
+                free
+                * (0.02 * abs(numbers) + 1e-3)
+                * np.where((numbers > 0.5) & (numbers > least), -1, 1)
+            )
+            columns = np.stack([ours] * scales + [at(numbers + one)[1] - ours for one in moves], 1)
+            solved = np.linalg.lstsq(columns, theirs - (not scales) * h.scale * ours, 1e-6)[0]
+            new = numbers + solved[scales:] @ moves / (
+                (solved[0] if scales else h.scale) or math.inf
+            )
+            new[:-1] = (
+                new[:-1].clip(numbers[:-1] / 3, 3 * numbers[:-1] + 0.1).clip(least, most - 1e-3)
+            )
+            fit, ours = at(numbers := new.clip(-1e6, 1e6))
             if not fit.misfit < 0.9 * best.misfit:
                 break
             best = fit
         return best if best.misfit * (2 if pooled else _CLEARLY) < first.misfit else first
+
+    def _mean(self, h: Hypothesis, calls: range) -> Array:
+        """On the loss's noise if that is known, and else on as much of our own."""
+        if len(calls) == PILOTS:
+            return np.asarray(self._ours(h, calls).mean(0))
+        noise, times = Noise(self.subject.backend, 0), len(calls) // PILOTS
+        return self.subject.mean_gradient(h, noise, PILOTS, times)[self.part]
 
     def _holds(self, h: Hypothesis) -> bool:
         """Whether it gives every tensor's gradient in every pilot call."""
@@ -230,8 +258,12 @@ class _Search:
             h, shapes = replace(h, reading=other.reading, scale=other.scale), [other.grouping]
         calls = range(PILOTS if paired else _UNPAIRED)
         # dreg has the mean with the least noise, and the closed form none in the KL.
-        smooth = not (paired or self.problem.model.discrete or self.problem.model.traits.no_score)
-        h = h.having(name="dreg") if smooth else h
+        smooth = not twinless(self.problem.model)
+        h = h if paired else h.having(name="dreg" if smooth else "iwae")
+        if self.problem.model.discrete:  # iwae has no gradient for φ there, so θ's shape stands
+            return replace(h, grouping=shapes[0] if paired or other else shapes[:2][-1]).having(
+                name=IWAE.name
+            )
         each = (replace(h, grouping=one, closed=bool(paired) and one.K == 1) for one in shapes)
         fits = [self._fitted(one, calls, not other, 2, pooled=True) for one in each]
         usual = 1, h.reading.samples, self.K  # another K must fit twice as well

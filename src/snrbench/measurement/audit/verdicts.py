@@ -19,6 +19,7 @@ from snrbench.core.streams import stream_key
 from snrbench.measurement.audit.hypotheses import DEAD, Hypothesis, Subject
 from snrbench.measurement.audit.noise import TheirNoise
 from snrbench.measurement.audit.search import snapped, usual_scales
+from snrbench.measurement.reference import elbo_reference
 from snrbench.measurement.replicates import Replicates
 from snrbench.stats.equality import Gap, gaps, mean_product
 from snrbench.stats.moments import FOLDS, Moments
@@ -52,8 +53,10 @@ class Verdicts:
         self._fit = fit = next(iter(fits.values()))
         self.M = M or max(1, fit.reading.samples // K)
         self.paired = bool(fit.reading.chosen) and fit.reading.samples == self.M * K
-        self.known = {role: self._known(one) for role, one in fits.items()}
+        self.known = {role: self._known(role, one) for role, one in fits.items()}
         self.families, shape = self._families(), (1, len(problem.names))
+        sharp = elbo_reference(subject.backend, problem, kl_weight, FOLDS) if K == 1 else None
+        self.sharp = [sharp] if sharp else []
         self.theirs, self.values = Moments(shape), Moments((2,))  # the loss's value, and L_K
         self.ours = {one: Moments(shape) for some in self.families.values() for one in some}
         first = FOLDS if all(self.known.values()) else _FIRST_STAGE
@@ -76,7 +79,7 @@ class Verdicts:
         problem = self.problem
         return declined(self.subject.backend, problem.model, problem.parameters, one, M, K)
 
-    def _known(self, fit: Hypothesis) -> str:
+    def _known(self, role: str, fit: Hypothesis) -> str:
         """The verdict that follows from what the loss is, if one does."""
         one, record = fit.estimator, fit.estimator.record
         if not fit.exact:
@@ -84,7 +87,10 @@ class Verdicts:
         follows = (record.unbiased or record.theta_on_elbo) and fit.K == self.K
         if fit.slips or not follows or one.kl_weight != self.kl_weight:
             return "biased"
-        return "" if self._declined(one, *fit.grouping[:2]) else "unbiased"
+        relaxed = record.draws == "relaxed" and (role != "theta" or one.name == "gumbel")
+        # θ's gradient needs no path, and a relaxation's bias depends on the model.
+        unmet = role != "theta" and self._declined(one, *fit.grouping[:2])
+        return "" if relaxed or unmet else "unbiased"
 
     def _families(self) -> dict[str, list[Estimator]]:
         """The built-in estimators to draw, grouped by their mean. The first are those of ∇L_K."""
@@ -102,7 +108,8 @@ class Verdicts:
             ):
                 continue
             name = one.name if record.pools_groups else TARGET if record.unbiased else one.twin.key
-            wanted = name == TARGET or not all(self.known.values())
+            unknown = not all(self.known[k] or self._relaxed(k) for k in self.fits)
+            wanted = name == TARGET or (unknown and record.draws in ("", "relaxed"))
             if wanted and not self._declined(one, self.M, self.K):
                 found.setdefault(name, []).append(one)
         if not found[TARGET]:
@@ -141,15 +148,21 @@ class Verdicts:
                 self.ours[one].add(block.gradients[:, [e]], replicates.missing(block)[:, [e]])
             advance(len(numbers))
 
+    def _members(self, family: str) -> list[Moments]:
+        return [self.ours[one] for one in self.families[family]] + self.sharp * (family == TARGET)
+
+    def _relaxed(self, role: str) -> bool:
+        return self.fits[role].exact and self.fits[role].estimator.record.draws == "relaxed"
+
     def _quietest(self, family: str, part: Array) -> Array:
-        members = (self.ours[one] for one in self.families[family])
-        return _folds(min(members, key=lambda one: np.sum(one.summary().std[0, part] ** 2)))[
-            :, part
-        ]
+        members = self._members(family)
+        return _folds(
+            min(members, key=lambda one: np.sum(one.summary().std[0, part] ** 2) / one.count)
+        )[:, part]
 
     def _closest(self, family: str, part: Array, theirs: Array) -> Array:
         """The differences from the member that shares the most of the loss's noise."""
-        each = [theirs[:, part] - _folds(self.ours[one])[:, part] for one in self.families[family]]
+        each = [theirs[:, part] - _folds(one)[:, part] for one in self._members(family)]
         return np.asarray(min(each, key=lambda values: np.sum(values**2)))
 
     def _fit_scale(self) -> Array:
@@ -205,6 +218,8 @@ class Verdicts:
         The replicates that are left can't narrow an interval that ends beyond `reach` enough.
         """
         each = (by_part[role] for by_part in self.gaps.values())
+        if self._relaxed(role) and (gap := self.gaps[TARGET][role]).found:
+            return gap.high - gap.low < gap.value / 8  # its size is what its user wants to know
         named = self.known[role] or all(gap.found or gap.high > reach for gap in each)
         differs = self.gaps[TARGET][role].found and (named or self.match(role, tolerance))
         return bool(differs) or self._equals(TARGET, role, tolerance)
@@ -216,7 +231,9 @@ class Verdicts:
 
     def match(self, part: str, tolerance: float) -> Sequence[Estimator]:
         """The estimators that have the loss's mean. The one with the nearest noise is first."""
-        if (fit := self.fits[role := self.role_of[part]]).exact and self.known[role]:
+        if (fit := self.fits[role := self.role_of[part]]).exact and (
+            self.known[role] or self._relaxed(role)
+        ):
             one, wrong = fit.estimator, any(slip.name != "silent_hook" for slip in fit.slips)
             names = {self.M * self.K: "piwae"} if role == "theta" else {}
             names |= {self.K: one.name, 1: "vae" if one.name == IWAE.name else one.name}

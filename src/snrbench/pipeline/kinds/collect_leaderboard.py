@@ -109,7 +109,8 @@ class TaskPlan:
     @cached_property
     def runs(self) -> list[TunedRunsJob]:
         task, discrete = self.task, self.grid.experiment.model.record.discrete
-        unable = [one for one in self._shared if discrete and labelled(one).record.needs_path]
+        records = {label: labelled(label).record for label in self._shared}
+        unable = [k for k, one in records.items() if (one.needs_path if discrete else one.draws)]
         able = [one for one in self._shared if one not in unable]
         size = 1 if task.long else _ESTIMATORS_IN_A_JOB
         groups = [*(able[i : i + size] for i in range(0, len(able), size)), *self._apart]

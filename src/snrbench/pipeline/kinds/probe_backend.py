@@ -1,19 +1,12 @@
 """Taking gradients and training steps on noise that the backends share, for the cross-check."""
 
-from snrbench.core.estimator_records import BUILT_IN
-from snrbench.core.estimators import labelled, unbiased_estimator
+from snrbench.core.estimators import PROBED, labelled, unbiased_estimator
 from snrbench.pipeline.grid import Grid
 from snrbench.pipeline.job import Dataset, Job
 from snrbench.pipeline.kinds.check_model import model_needs
 from snrbench.pipeline.nominal import Work
 from snrbench.pipeline.runs import Setup
 from snrbench.pipeline.sizes import Sizes
-
-# The cross-check runs every estimator. Its options are 0.3, since at ½ a swap of β and 1 − β
-# would go unseen.
-PROBED = tuple(
-    name + "".join(f":{key}=0.3" for key in record.options) for name, record in BUILT_IN.items()
-)
 
 
 class ProbeJob(Job):

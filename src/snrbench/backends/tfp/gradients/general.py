@@ -6,11 +6,12 @@ from typing import NamedTuple, TypeAlias
 
 import tensorflow as tf
 
+from snrbench.backends.tfp.estimators import discrete
 from snrbench.backends.tfp.estimators.built_in import SURROGATES, Surrogate, iwae
 from snrbench.backends.tfp.estimators.own import own_coefficients
 from snrbench.backends.tfp.estimators.weights import weighted
-from snrbench.backends.tfp.models.adapter import LogWeights, Terms
-from snrbench.backends.tfp.models.variables import Tensors
+from snrbench.backends.tfp.models.adapter import Adapter, LogWeights, Terms
+from snrbench.backends.tfp.models.variables import Tensors, restored
 from snrbench.core.estimators import Estimator, is_weighted
 from snrbench.core.models import SHARED, Array, Model
 
@@ -63,21 +64,37 @@ class Step(NamedTuple):
     scale: tf.Tensor
 
 
+def objective_gradients(
+    model: Model, adapter: Adapter, estimator: Estimator, x: tf.Tensor, eps: tf.Tensor
+) -> tuple[Tensors, tf.Tensor]:
+    """Of an estimator that draws the latents itself, with its values. eps is [n, S, L]."""
+    with tf.GradientTape() as tape:
+        values = discrete.objective(model, adapter, estimator, x, eps)
+    found = tape.gradient(values, adapter.trained, unconnected_gradients="zero")
+    return {name: tf.convert_to_tensor(slope) for name, slope in found.items()}, values
+
+
 def step_gradients(
-    run: Callable[[], Terms],
     model: Model,
-    parameters: Tensors,
+    adapter: Adapter,
     estimator: Estimator,
-    M: int,
+    points: tf.Tensor,
+    eps: tf.Tensor,
     K: int,
     x: tf.Tensor | None,
 ) -> Step:
-    """The gradients of a training step, in a job and in `snrbench.loss`.
+    """The gradients of a training step on the `points` [1, n, features], with eps [1, n, M·K, L].
 
     An estimator that learns is shown x, and takes its own step afterwards.
     """
+    M, parameters = eps.shape[2] // K, adapter.trained
+    if estimator.surrogate:
+        gradients, _ = objective_gradients(model, adapter, estimator, points[0], eps[0])
+        with restored(adapter.buffers.values()):
+            log_w = adapter.weigh(points, eps, True).log_weights.grouped(M, K)
+        return Step(gradients, log_w, tf.zeros_like(log_w.total[..., 0]), tf.ones([], tf.float64))
     with tf.GradientTape(persistent=True) as tape:
-        terms = run()
+        terms = adapter.weigh(points, eps, kl_weight=estimator.kl_weight)
         log_w = terms.log_weights.grouped(M, K)
         objective, short = surrogate(estimator, log_w, x)
     left_out = tf.cast(short, tf.float64)

@@ -1,12 +1,13 @@
 """One pass of a model, whose terms the audit weights as each of its hypotheses says."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
 from tensorflow_probability.python import distributions as tfd
 
-from snrbench.backends.auditing import Amended, Rescaled
+from snrbench.backends.auditing import Amended, Relaxed, Rescaled
 from snrbench.backends.tfp.gradients.general import surrogate
 from snrbench.backends.tfp.models.adapter import Adapter, LogWeights
 from snrbench.backends.tfp.models.their_loss import kept_entries
@@ -21,20 +22,21 @@ class TfpParts:
         x: tf.Tensor,
         eps: tf.Tensor,
         kept: dict[str, Array],
-        rescaled: Rescaled | None,
+        change: Rescaled | Relaxed | None,
     ):
         with tf.GradientTape(persistent=True, watch_accessed_variables=bool(kept)) as self._tape:
-            if rescaled:
+            if isinstance(change, Rescaled):
                 (normal,), _ = adapter.layers(x)
                 normal = getattr(normal, "distribution", normal)
-                scale = rescaled.scale(own := normal.stddev(), tf.math.log)
-                if rescaled.everywhere:
+                scale = change.scale(own := normal.stddev(), tf.math.log)
+                if change.everywhere:
                     other = Amended(adapter.model, q=lambda *_: tfd.Normal(normal.mean(), scale))
                     adapter = replace(adapter, model=other, shapes=[])
                 else:
                     eps *= tf.reshape(scale / own, [-1, 1, eps.shape[-1]])
             # A KL weight that is a tensor takes the prior apart.
-            found = adapter.weigh(x[None], eps[None], not kept, tf.constant(1, tf.float64))
+            drawing = partial(_gumbel_softmax, change) if isinstance(change, Relaxed) else None
+            found = adapter.weigh(x[None], eps[None], not kept, tf.constant(1, tf.float64), drawing)
             kl = tf.reduce_sum(adapter.unit_kl(x, eps[None, :, :1]), 1)[None, :, None]
         self._terms = found.likelihood, found.prior, found.log_q, kl, found.score
         self._z = [z for z in found.entering if z.dtype.is_floating]
@@ -63,3 +65,10 @@ class TfpParts:
         slopes += [on_kl] if closed else [-kl_weight * p, on_score]
         found = tape.gradient([*outputs, *self._z], self._own, [*slopes, *at_z])
         return kept_entries(found, self._kept)
+
+
+def _gumbel_softmax(given: Relaxed, a: tf.Tensor, noise: tf.Tensor) -> list[tf.Tensor]:
+    z = tf.nn.softmax((a + given.gumbels.reshape(*noise.shape, -1)) / given.tau)
+    hard = tf.one_hot(tf.argmax(z, -1), z.shape[-1], dtype=z.dtype)
+    z += tf.stop_gradient(hard - z) if given.straight else 0
+    return [z, -tfd.Categorical(a).entropy(), tf.zeros_like(noise)]

@@ -6,13 +6,20 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import tensorflow as tf
 
+from snrbench.backends.discrete import rows_of
 from snrbench.backends.protocol import BlockResult, Footprint, Pieces
 from snrbench.backends.tfp.estimators.built_in import Surrogate
 from snrbench.backends.tfp.estimators.learner import with_learner
 from snrbench.backends.tfp.estimators.own import own_bytes
 from snrbench.backends.tfp.estimators.weights import weight_summary
 from snrbench.backends.tfp.gradients.fast_path import shared_gradients
-from snrbench.backends.tfp.gradients.general import Objectives, differentiate, gathered, surrogate
+from snrbench.backends.tfp.gradients.general import (
+    Objectives,
+    differentiate,
+    gathered,
+    objective_gradients,
+    surrogate,
+)
 from snrbench.backends.tfp.models.adapter import LogWeights, adapter_of, input_specs
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import Array, Model, Parameters
@@ -31,6 +38,9 @@ class TfpSampler:
         kept: dict[str, Array],
     ):
         self.model, self.M, self.K, self._kl_weight = model, M, K, estimators[0].kl_weight
+        self._drawing = {e: one for e, one in enumerate(estimators) if one.surrogate}
+        usual = [one for one in estimators if not one.surrogate] or [Estimator("rws")]
+        self._count, estimators = len(estimators), usual  # one of those gives the weights' summary
         self.estimators = [with_learner(one, model.features) for one in estimators]
         self.parameters = {name: tensor(parameters[name]) for name in kept}
         dtype = next(iter(self.parameters.values())).dtype
@@ -41,6 +51,7 @@ class TfpSampler:
             [len(estimators), 2, None, len(LogWeights._fields), None], tf.float64
         )
         self._whole = tf.function(self._whole_block, inputs, autograph=False)
+        self._of_objectives = tf.function(self._objective_gradients, inputs, autograph=False)
         self._forward = tf.function(self._piece_log_weights, inputs, autograph=False)
         self._backward = tf.function(self._piece_gradients, [*inputs, slopes], autograph=False)
 
@@ -50,6 +61,8 @@ class TfpSampler:
         passes, weighing, copies = (1, 2 * E, 3) if self.adapter.built_in else (4, 4, 1 + E)
         regrouped = sum(partitions(M, K).size for one in estimators if one.record.regroups)
         more = own_bytes(estimators, M, K) + 128 * regrouped
+        rows = max((rows_of(one, model, M * K) for one in self._drawing.values()), default=0)
+        more += 32 * model.units * rows
         self.footprint = Footprint(
             sample=dtype.size * (8 + 3 * passes) * model.units + 8 * (8 + 4 * weighing),
             point=dtype.size * (4 + 3 * passes) * model.units + more,
@@ -60,6 +73,33 @@ class TfpSampler:
         points = x if x.ndim == 3 else tf.expand_dims(x, 0)
         for name, value in self.parameters.items():
             self.adapter.trained[name].assign(value)
+        found = self._of_surrogates(points, noise)
+        if not self._drawing:
+            return found
+        usual = [e for e in range(self._count) if e not in self._drawing]
+        order = np.argsort([*usual, *self._drawing])
+        more = self._of_objectives(points, tf.concat([eps for _, eps in noise], 2)).numpy()
+        gradients = np.concatenate([found.gradients[:, : len(usual)], more], 1)
+        short = np.pad(found.short[:, : len(usual)], [(0, 0), (0, len(self._drawing))])
+        return BlockResult(gradients[:, order], found.weights, short[:, order])
+
+    def _objective_gradients(self, x: tf.Tensor, eps: tf.Tensor) -> tf.Tensor:
+        """[r, E, C], of the estimators that draw the latents themselves."""
+
+        def one(inputs: Sequence[tf.Tensor]) -> tf.Tensor:
+            points, noise = inputs[0], tf.ensure_shape(inputs[1], [None, self.M * self.K, None])
+            each = (
+                objective_gradients(self.model, self.adapter, estimator, points, noise)[0]
+                for estimator in self._drawing.values()
+            )
+            rows = [gathered(gradients, self.model, self.kept)[0] for gradients in each]
+            return tf.cast(tf.stack(rows), tf.float64)
+
+        points = tf.broadcast_to(x, [tf.shape(eps)[0], tf.shape(x)[1], x.shape[-1]])
+        one = tf.autograph.experimental.do_not_convert(one)
+        return tf.map_fn(one, (points, eps), parallel_iterations=1, fn_output_signature=tf.float64)
+
+    def _of_surrogates(self, points: tf.Tensor, noise: Pieces) -> BlockResult:
         if len(noise) == 1:
             ((_, eps),) = noise
             return BlockResult(*(values.numpy() for values in self._whole(points, eps)))

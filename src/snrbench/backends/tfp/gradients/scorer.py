@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import tensorflow as tf
 
-from snrbench.backends.auditing import Rescaled
+from snrbench.backends.auditing import Relaxed, Rescaled
 from snrbench.backends.tfp.gradients.parts import TfpParts
 from snrbench.backends.tfp.models.adapter import Adapter, adapter_of, input_specs
 from snrbench.backends.tfp.models.variables import assign
@@ -53,6 +53,10 @@ class TfpScorer:
         return np.asarray(self._adapter.pictures(x, eps), float)
 
     def parts(
-        self, x: tf.Tensor, eps: tf.Tensor, kept: dict[str, Array], rescaled: Rescaled | None
+        self,
+        x: tf.Tensor,
+        eps: tf.Tensor,
+        kept: dict[str, Array],
+        change: Rescaled | Relaxed | None,
     ) -> TfpParts:
-        return TfpParts(self._adapter, x, eps, kept, rescaled)
+        return TfpParts(self._adapter, x, eps, kept, change)

@@ -76,13 +76,7 @@ class TfpTrainer:
         (learning_rate, weight), estimator = tf.unstack(settings), self.estimator
         estimator = estimator if estimator.kl_weight == 1 else replace(estimator, kl_weight=weight)
         gradients, log_w, left_out, scale = step_gradients(
-            lambda: self.adapter.weigh(x[None], eps, kl_weight=estimator.kl_weight),
-            self.model,
-            self.parameters,
-            estimator,
-            self.M,
-            self.K,
-            x[None],
+            self.model, self.adapter, estimator, x[None], eps, self.K, x[None]
         )
         self._adam.descend(gradients, -learning_rate)  # negative, to climb
         self.adapter.constrain()

@@ -18,7 +18,7 @@ from tensorflow_probability.python import distributions as tfd
 from snrbench.backends.live import require_form
 from snrbench.backends.own_model import built_in
 from snrbench.backends.tfp.models.built_in import MODELS
-from snrbench.backends.tfp.models.latents import LatentSampler, centre, unit_kl
+from snrbench.backends.tfp.models.latents import Drawing, LatentSampler, centre, unit_kl
 from snrbench.backends.tfp.models.transforms import held_log_prob
 from snrbench.backends.tfp.models.variables import Tensors, find_variables
 from snrbench.core.batches import Layout, map_arrays
@@ -95,16 +95,21 @@ class Adapter:
     bare: bool = False  # as in `Traits`, as the last run showed
 
     def weigh(
-        self, x: tf.Tensor, eps: tf.Tensor, scoring: bool = False, kl_weight: Any = 1
+        self,
+        x: tf.Tensor,
+        eps: tf.Tensor,
+        scoring: bool = False,
+        kl_weight: Any = 1,
+        drawing: Drawing | None = None,
     ) -> Terms:
         """For x [r, n, features] and eps [r, n, s, L], where r is 1 unless it is `replicated`.
 
-        For `scoring`, no gradient is needed.
+        For `scoring`, no gradient is needed. With a `drawing`, the score sums what that gives.
         """
         _, n, s, _ = tf.unstack(tf.shape(eps))
         x, eps = (x, eps) if self.replicated else (x[0], eps[0])
         self.reseed(eps)
-        q = self.infer(x, eps, score=not (scoring or self.traits.no_score))
+        q = self.infer(x, eps, not (scoring or drawing or self.traits.no_score), drawing=drawing)
         z, apart = [*map(tf.identity, q.z)], is_weighted(kl_weight) or not has_log_joint(self.model)
         log_p = partial(self.log_p, single=q.single, apart=apart)
         if self.traits.batch_p:
@@ -119,12 +124,19 @@ class Adapter:
             if not (scoring or self.traits.random_p or self.built_in):
                 terms = _without_dead(log_p, terms, rows, z)
         joint = terms[0] + scaled(terms[1], kl_weight) if apart else terms[0]
-        score = q.score - tf.stop_gradient(q.score)
+        score = q.score if drawing else q.score - tf.stop_gradient(q.score)
         densities = scaled(q.log_q, kl_weight), score, joint, *(terms if apart else ())
         by_point = (tf.transpose(tf.reshape(one, [-1, s, n]), [0, 2, 1]) for one in densities)
         return Terms(q.z, z, kl_weight, *by_point)
 
-    def infer(self, x: tf.Tensor, eps: tf.Tensor, score: bool, centres: bool = False) -> Inferred:
+    def infer(
+        self,
+        x: tf.Tensor,
+        eps: tf.Tensor,
+        score: bool,
+        centres: bool = False,
+        drawing: Drawing | None = None,
+    ) -> Inferred:
         """Sample q for x [n, features], from the noise eps [n, s, L]."""
         eps = tf.transpose(eps, [2, 0, 1, 3] if self.replicated else [1, 0, 2])
         (layers, single), flat = self.layers(x), self._as_rows(eps)[None]
@@ -136,7 +148,7 @@ class Adapter:
                 )
             # A layer that depends on a sample needs a row of x for each.
             (layers, _), eps = self.layers(x := _tiled(x, tf.shape(eps)[0])), flat
-        sampler, latents, means = LatentSampler(eps, self.shapes), list[tf.Tensor](), []
+        sampler, latents, means = LatentSampler(eps, self.shapes, drawing), list[tf.Tensor](), []
         log_q, fixed, axes = 0.0, 0.0, 2 + self.replicated
         for layer in layers:
             q = layer(*latents) if callable(layer) else layer
@@ -150,7 +162,9 @@ class Adapter:
             if tf.executing_eagerly() and sampler.has_rows and not self.built_in:
                 check_rows(q.batch_shape, q.event_shape, len(x))
             z = sampler.sample(q)
-            log_q += self._as_rows(by_row(q.log_prob(z), axes))
+            density, *drawn = sampler.of_drawing or [q.log_prob(z)]
+            log_q += self._as_rows(by_row(density, axes))
+            fixed += sum(self._as_rows(by_row(one, axes)) for one in drawn)
             if score:
                 held = layer(*map(tf.stop_gradient, latents)) if callable(layer) else q
                 fixed += self._as_rows(sum(by_row(one, axes) for one in held_log_prob(q, held, z)))
@@ -158,7 +172,7 @@ class Adapter:
             means += [centre(q, z, x.dtype, sampler.has_rows)] if centres else []
         if self.live:  # a caller's model may have changed since it was checked
             require_form(self.traits, sampler.form)
-        fixed = fixed if score else tf.stop_gradient(log_q)
+        fixed = fixed if score or drawing else tf.stop_gradient(log_q)
         return Inferred(log_q, fixed, latents, single, sampler, means)
 
     def log_p(

@@ -136,4 +136,29 @@ def _given(layer: _Dense, place: int, *latents: tf.Tensor) -> tfd.Bernoulli:
     return tfd.Bernoulli(layer(latents[place]), dtype=latents[place].dtype)
 
 
-MODELS = {"gaussian": Gaussian, "gmm": Gmm, "vae": Vae, "sbn": Sbn}
+class Categorical(tf.Module):
+    def __init__(
+        self,
+        features: int,
+        latent: int = 20,
+        classes: int = 10,
+        hidden: Sequence[int] = (200, 200),
+        dtype: tf.DType = tf.float32,
+    ):
+        self.latent, self.classes, widths = latent, classes, [features, *hidden, latent * classes]
+        self.encoder = _network(widths, dtype, "logits")
+        self.decoder = _network(widths[::-1], dtype, "logits")
+
+    def q(self, x: tf.Tensor) -> tfd.OneHotCategorical:
+        logits = self.encoder["logits"](_hidden(self.encoder, x))
+        return tfd.OneHotCategorical(tf.stack(tf.split(logits, self.latent, -1), -2), dtype=x.dtype)
+
+    def p_z(self, x: tf.Tensor) -> tfd.OneHotCategorical:
+        return tfd.OneHotCategorical(tf.zeros(self.classes, x.dtype), dtype=x.dtype)
+
+    def p_x(self, x: tf.Tensor, z: tf.Tensor) -> tfd.Bernoulli:
+        flat = tf.concat(tf.unstack(z, self.latent, -2), -1)
+        return tfd.Bernoulli(self.decoder["logits"](_hidden(self.decoder, flat)))
+
+
+MODELS = {"gaussian": Gaussian, "gmm": Gmm, "vae": Vae, "sbn": Sbn, "categorical": Categorical}

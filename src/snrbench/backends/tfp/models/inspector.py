@@ -21,7 +21,7 @@ from snrbench.backends.own_model import (
 )
 from snrbench.backends.tfp.models.adapter import Adapter, Inferred, by_row
 from snrbench.backends.tfp.models.conditions import changes, support_edges
-from snrbench.backends.tfp.models.latents import classes, usual_prior
+from snrbench.backends.tfp.models.latents import usual_prior
 from snrbench.backends.tfp.models.their_loss import TheirLoss
 from snrbench.backends.tfp.models.transforms import stand_in_log_prob
 from snrbench.backends.tfp.models.variables import (
@@ -264,10 +264,6 @@ class TfpInspector:
                             return False
         return True
 
-    def classes(self) -> list[tuple[int, bool]]:
-        with self._unchanged():
-            return [classes(q) for q, _ in self._trial(self.tensor(self.x)).sampler.latents]
-
     def usual_prior(self) -> Any:
         with self._unchanged():
             latents = self._trial(points := self.tensor(self.x)).sampler.latents
@@ -283,6 +279,7 @@ class TfpInspector:
             no_score=no_score,
             no_path=sampler.no_path,
             form=sampler.form,
+            kinds=tuple(sampler.kinds),
             own_draws=sampler.own_draws,
         )
         spec = tf.TensorSpec([_MARKED_ROWS, points.shape[1]], points.dtype)

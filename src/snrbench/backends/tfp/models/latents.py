@@ -5,7 +5,7 @@ A distribution that isn't known here draws its own samples, with a seed that the
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 
 import tensorflow as tf
 from tensorflow_probability.python import distributions as tfd
@@ -16,8 +16,9 @@ from tensorflow_probability.python.distributions.transformed_distribution import
     _TransformedDistribution,
 )
 
+from snrbench.backends.discrete import replaced
 from snrbench.backends.tfp.models.transforms import parts
-from snrbench.core.models import no_path
+from snrbench.core.models import BINARY, INDEX, ONE_HOT, SMOOTH, Kind, no_path
 
 # TFP's public classes miss a distribution with a part that isn't a composite tensor, such as a
 # RealNVP or the user's own bijector. These private ones are their parents.
@@ -27,6 +28,10 @@ _CHOICES = (tfd.Categorical, tfd.OneHotCategorical)
 _COUNTS = (tfd.Binomial, tfd.Geometric, tfd.Multinomial, tfd.NegativeBinomial, tfd.Poisson)
 
 Take = Callable[[tf.TensorShape], tf.Tensor]  # normals for a batch, from the shape of an event
+
+# How an estimator draws a discrete latent. From its log probabilities [..., classes] and a normal
+# for each choice, it gives z [..., classes], and what stands for each choice's log q and its score.
+Drawing = Callable[[tf.Tensor, tf.Tensor], list[tf.Tensor]]
 
 
 def uniform(eps: tf.Tensor) -> tf.Tensor:
@@ -40,8 +45,10 @@ class LatentSampler:
     A graph may not know a latent's shape. The first run is eager, and fills `shapes`.
     """
 
-    def __init__(self, eps: tf.Tensor, shapes: list[list[int]]):
+    def __init__(self, eps: tf.Tensor, shapes: list[list[int]], drawing: Drawing | None = None):
         self.eps, self.shapes, self.taken = eps, shapes, 0
+        self.drawing, self.kinds = drawing, list[Kind]()
+        self.of_drawing: list[tf.Tensor] = []  # its log q and score, if it drew the last latent
         self.used, self.no_path, self.own_draws = 0, "", False  # the last two are as in `Traits`
         self.latents: list[tuple[tfd.Distribution, tf.Tensor]] = []  # each q, and its sample
         self.has_rows = True  # whether the batch shape of the next latent starts with the rows
@@ -56,8 +63,23 @@ class LatentSampler:
         return tf.reshape(self.eps[..., start : self.used], [*lead, *units])
 
     def sample(self, q: tfd.Distribution) -> tf.Tensor:
-        z = self._sample(q, lambda event: self.take(q.batch_shape + event))
+        (name, classes), before, inner = _kind(q), self.used, _inner(q)
+        self.of_drawing, no_path, self.no_path = [], self.no_path, ""
+        if self.drawing and classes:
+            logits = inner.logits_parameter()
+            # A Bernoulli unit is two classes, of which the first is 1.
+            logits = tf.stack([logits, tf.zeros_like(logits)], -1) if name == BINARY else logits
+            shape = q.batch_shape + q.event_shape
+            noise = self.take(shape[:-1] if name == ONE_HOT else shape)
+            z, *terms = self.drawing(tf.maximum(tf.nn.log_softmax(logits), -1e4), noise)
+            self.of_drawing = [one + tf.zeros_like(noise) for one in terms]
+            z = z[..., 0] if name == BINARY else z
+            z = tf.cast(tf.argmax(z, -1), q.dtype) if name == INDEX else z
+        else:
+            z = self._sample(q, lambda event: self.take(q.batch_shape + event))
         self.latents.append((q, z))
+        self.kinds.append(Kind(name or SMOOTH * (not self.no_path), self.used - before, classes))
+        self.no_path = no_path or self.no_path
         return z
 
     @property
@@ -158,28 +180,38 @@ def unit_kl(q: tfd.Distribution, z: tf.Tensor, prior: tfd.Distribution, alone: b
     axes = min(one.shape.rank for one in terms)
     of_q, of_p = (tf.reduce_sum(one, [*range(axes, one.shape.rank)]) for one in terms)
     gap = of_q - of_p
-    if alone and terms[0].shape == terms[1].shape:
+    if alone and terms[0].shape.is_compatible_with(terms[1].shape):
         with suppress(NotImplementedError):
-            gap = tf.broadcast_to(tfd.kl_divergence(q, prior), gap.shape)
-    return tf.cast(tf.reshape(gap, [z.shape[1], -1]), tf.float64)
+            gap = tf.broadcast_to(tfd.kl_divergence(q, prior), tf.shape(gap))
+    return tf.cast(tf.reshape(gap, [tf.shape(z)[1], -1]), tf.float64)
 
 
-def classes(q: tfd.Distribution) -> tuple[int, bool]:
-    """As in `Inspector`."""
-    while isinstance(q, _Independent | _Sample | _BatchBroadcast):
-        q = q.distribution
-    if type(q) in _CHOICES:
-        return q.logits_parameter().shape[-1], type(q) is tfd.OneHotCategorical
-    return 2 * (type(q) is tfd.Bernoulli), False
+def _inner(q: tfd.Distribution) -> tfd.Distribution:
+    return _inner(q.distribution) if isinstance(q, _Independent | _BatchBroadcast) else q
+
+
+def _kind(q: tfd.Distribution) -> tuple[str, int]:
+    """A discrete latent's name and its classes, as in `Kind`."""
+    if (kind := type(q := _inner(q))) in _CHOICES:
+        return ONE_HOT if kind is tfd.OneHotCategorical else INDEX, q.logits_parameter().shape[-1]
+    return (BINARY, 2) if kind is tfd.Bernoulli else ("", 0)
 
 
 def usual_prior(q: tfd.Distribution, dtype: tf.DType) -> tfd.Distribution:
-    count, one_hot = classes(q)
-    if not count:
+    name, classes = _kind(q)
+    if not classes:
         return tfd.Normal(tf.zeros([], dtype), 1)
-    if "Bernoulli" in _kinds(q):
-        return tfd.Bernoulli(tf.zeros([], dtype), dtype=q.dtype)
-    return _CHOICES[one_hot](tf.zeros([count], dtype), dtype=q.dtype)
+    return type(_inner(q))(tf.zeros([] if name == BINARY else [classes], dtype), dtype=q.dtype)
+
+
+def linear_one_hots() -> AbstractContextManager[None]:
+    """TFP's own density stops the gradient at z, which would hide a relaxed z from the prior."""
+
+    def log_prob(self: tfd.OneHotCategorical, value: tf.Tensor) -> tf.Tensor:
+        log_chances = tf.maximum(tf.nn.log_softmax(self.logits_parameter()), -1e4)
+        return tf.reduce_sum(tf.cast(value, log_chances.dtype) * log_chances, -1)
+
+    return replaced(tfd.OneHotCategorical, "_log_prob", log_prob)
 
 
 def centre(q: tfd.Distribution, z: tf.Tensor, dtype: tf.DType, has_rows: bool) -> tf.Tensor:

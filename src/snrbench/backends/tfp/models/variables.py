@@ -99,7 +99,7 @@ def assign(variables: Tensors, values: Parameters) -> None:
 
 @contextmanager
 def restored(variables: Iterable[tf.Variable]) -> Iterator[None]:
-    before = [(variable, variable.numpy()) for variable in variables]
+    before = [(variable, tf.identity(variable)) for variable in variables]
     try:
         yield
     finally:

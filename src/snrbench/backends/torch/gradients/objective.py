@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,7 @@ from snrbench.backends.torch.estimators.weights import coefficients, own_bounds
 from snrbench.backends.torch.gradients.surrogate import Draw, objectives
 from snrbench.backends.torch.models.adapter import Adapter, Asked
 from snrbench.backends.torch.models.latents import validating
-from snrbench.backends.torch.models.state import without_hooks, without_reentry
+from snrbench.backends.torch.models.state import values_kept, without_hooks, without_reentry
 from snrbench.backends.torch.seeds import seeds_from
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import ROLES, Model
@@ -69,12 +70,18 @@ def mean_bound(
             return _from_coefficients(model, adapter, x, eps, estimator, shown, factors)
         draw = Draw(adapter, x, eps)
         draw.x = shown()
-        *targets, log_w = objectives(model, estimator, draw)
-        weighted(model, estimator, adapter.scale)  # which refuses any but 1
-        together = targets[0] is targets[1]
+        targets = objectives(model, estimator, draw)
+        weighted(model, estimator, adapter.scale * estimator.kl_weight)  # a user's can have none
+        together, values = targets[0] is targets[1], targets[0].detach()
+        if estimator.own:
+            values = bounds(draw._given_log_weights())
+        elif estimator.name == "gumbel":  # its value at a soft z is no bound
+            buffers = (one for module in adapter.modules.values() for one in module.buffers(False))
+            with torch.no_grad(), values_kept(buffers):
+                values = objectives(model, replace(estimator, name="st", given=()), draw)[0]
         if estimator.learns and torch.is_grad_enabled():
             estimator.learner.learn(draw)
-    value, targets = _mean(bounds(log_w), factors), [_mean(one, factors) for one in targets]
+    value, targets = _mean(values, factors), [_mean(one, factors) for one in targets]
     if together or not torch.is_grad_enabled():
         return _with_slopes(value, [(targets[0], torch.ones_like(value))])
     terms, named = list[Term](), parameters()

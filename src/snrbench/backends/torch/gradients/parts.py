@@ -1,6 +1,7 @@
 """One pass of a model, whose terms the audit weights as each of its hypotheses says."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Independent, Normal
 
-from snrbench.backends.auditing import Amended, Rescaled
+from snrbench.backends.auditing import Amended, Relaxed, Rescaled
 from snrbench.backends.torch.estimators.weights import coefficients, own_bounds
 from snrbench.backends.torch.models.adapter import Asked
 from snrbench.backends.torch.models.state import Tensors
@@ -27,22 +28,24 @@ class TorchParts:
         x: Tensor,
         eps: Tensor,
         kept: dict[str, Array],
-        rescaled: Rescaled | None,
+        change: Rescaled | Relaxed | None,
     ):
-        if rescaled:
+        if isinstance(change, Rescaled):
             normal = adapter.q(x)
             normal = normal.base_dist if isinstance(normal, Independent) else normal
-            scale = rescaled.scale(normal.scale, torch.log)
-            if rescaled.everywhere:
+            scale = change.scale(normal.scale, torch.log)
+            if change.everywhere:
                 other = Amended(adapter.model, q=lambda *_: Normal(normal.loc, scale))
                 adapter = replace(adapter, model=other)
             else:
                 eps = eps * (scale / normal.scale).reshape(-1, 1, eps.shape[-1])
         asked = Asked(eps.detach(), bool(kept) and not adapter.traits.no_score, apart=True)
+        if isinstance(change, Relaxed):
+            asked = asked._replace(drawing=partial(_gumbel_softmax, change))
         q = adapter.infer(x, eps, asked)
         self._z = [z.view_as(z) for z in q.z]  # only log p reads these
         _, likelihood, prior = adapter.joint(x, self._z, q.single, asked)
-        kl = adapter.unit_kl(x, eps[:, :1].detach()).sum(1)
+        kl = adapter.unit_kl(x, eps[:, :1].detach(), None if q.z[1:] else q).sum(1)
         self._terms = [one.view(-1, len(x)).T for one in (likelihood, prior, q.log_q, kl, q.score)]
         self._own, self._kept = [own[name] for name in kept], kept
         self.likelihood, self.prior, self.log_q, self.kl, _ = (
@@ -64,6 +67,12 @@ class TorchParts:
         if self._z and not torch.equal(a, p):  # log p has the weight a for θ, but p at z
             terms += zip(self._z, _pulled([(log_p, p - a)], self._z), strict=True)
         return kept_entries(_pulled(terms, self._own), self._kept)
+
+
+def _gumbel_softmax(given: Relaxed, a: Tensor, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    z = ((a + a.new_tensor(given.gumbels).view(*noise.shape, -1)) / given.tau).softmax(-1)
+    z = z + given.straight * ((z == z.amax(-1, True)).to(z) - z.detach())
+    return z, (a.exp() * a).sum(-1), torch.zeros_like(noise)
 
 
 def _pulled(terms: list[tuple[Tensor, Tensor]], inputs: list[Tensor]) -> tuple[Tensor, ...]:

@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise, starmap
 import torch
 from torch import Tensor
 
+from snrbench.backends.discrete import rows_of
 from snrbench.backends.needs import points_at_once
 from snrbench.backends.protocol import BlockResult, Footprint, Pieces
 from snrbench.backends.torch.device import full_precision
@@ -82,9 +83,14 @@ class TorchSampler:
     def _surrogate_bytes(self) -> int:
         """What the hungriest objective adds for a point, if that is more than usual."""
         M, K, surrogates = self.M, self.K, [one for one in self.estimators if one.surrogate]
-        needs = [surrogate_need(self.model, one, self._state, M, K) for one in surrogates]
-        usual = M * K * self.model.units
-        return max((int(8 * one.total) for one in needs if points_at_once(one, usual)), default=0)
+        needs = [
+            surrogate_need(self.model, one, self._state, M, K) for one in surrogates if one.own
+        ]
+        usual, units = M * K * self.model.units, self.model.units
+        drawn = [24 * units * rows_of(one, self.model, M * K) for one in surrogates if not one.own]
+        return max(
+            [0, *drawn, *(int(8 * one.total) for one in needs if points_at_once(one, usual))]
+        )
 
     @torch.inference_mode()
     @full_precision()

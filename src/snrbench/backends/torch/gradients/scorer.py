@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from snrbench.backends.auditing import Rescaled
+from snrbench.backends.auditing import Relaxed, Rescaled
 from snrbench.backends.torch.device import full_precision
 from snrbench.backends.torch.gradients.parts import TorchParts
 from snrbench.backends.torch.gradients.paths import forward
@@ -68,9 +68,9 @@ class TorchScorer:
             return np.asarray(adapter.pictures(x, eps).double().cpu())
 
     def parts(
-        self, x: Tensor, eps: Tensor, kept: dict[str, Array], rescaled: Rescaled | None
+        self, x: Tensor, eps: Tensor, kept: dict[str, Array], change: Rescaled | Relaxed | None
     ) -> TorchParts:
         for name in kept:
             self.parameters[name].requires_grad_()
         with self._adapter(eps, gradients=bool(kept)) as adapter:
-            return TorchParts(adapter, self.parameters, x, eps, kept, rescaled)
+            return TorchParts(adapter, self.parameters, x, eps, kept, change)

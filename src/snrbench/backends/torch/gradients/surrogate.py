@@ -1,4 +1,4 @@
-"""A user's surrogate objective, for what three coefficients can't express."""
+"""A surrogate objective, for what three coefficients can't express."""
 
 from dataclasses import replace
 from functools import partial
@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from snrbench.backends.needs import Need, estimate_need
+from snrbench.backends.torch.estimators.discrete import objective
 from snrbench.backends.torch.estimators.need import Sizes
-from snrbench.backends.torch.gradients.general import pull_back, replicated
+from snrbench.backends.torch.gradients.general import is_stack, pull_back, replicated
 from snrbench.backends.torch.gradients.linear import Kept
 from snrbench.backends.torch.models.adapter import Adapter, Asked
 from snrbench.backends.torch.models.module import adapter_of
@@ -46,6 +47,7 @@ class Draw:
             self._log_w.append(found_weights.total.detach().clone())
         return found_weights
 
+    @torch.no_grad()
     def _given_log_weights(self) -> Tensor:
         """log w at the original noise, for the bound. Most objectives have computed it already."""
         if not self._log_w:
@@ -65,7 +67,10 @@ class Draw:
 
 
 def objectives(model: Model, estimator: Estimator, draw: Draw) -> list[Tensor]:
-    """What θ climbs and what φ climbs, each [N, M], and then log w [N, M, K]."""
+    """What θ climbs and what φ climbs, each [N, M]."""
+    if not estimator.own:
+        values = objective(model, draw._adapter, estimator, draw._rows, draw.noise.flatten(1, 2))
+        return [values[:, None].expand(draw.noise.shape[:2])] * 2
     found = run_estimator(estimator, draw)
     pair = list(found) if isinstance(found, tuple | list) else [found, found]
     if [getattr(one, "shape", None) for one in pair] != [draw._given.shape[:2]] * 2:
@@ -78,7 +83,7 @@ def objectives(model: Model, estimator: Estimator, draw: Draw) -> list[Tensor]:
             f"{estimator.label} has an objective for each role, and neither is that of a "
             "shared parameter. Return one objective, or use coefficients"
         )
-    return [*pair, draw._given_log_weights()]
+    return pair
 
 
 @torch.inference_mode(False)
@@ -90,21 +95,26 @@ def surrogate_gradients(
     x: Tensor,
     eps: Tensor,
     kept: Kept,
+    weighs: bool = False,
 ) -> tuple[Tensors, Tensor]:
-    """Each parameter's gradient [r, C], summed over the points, and log w [r, n, M, K].
+    """Each parameter's gradient [r, C], summed over the points, for eps [r, n, M, K, L].
 
-    eps is [r, n, M, K, L].
+    If it `weighs`, also the log weights [r, n, M, K] of the usual samples.
     """
-    (r, n, M), adapter = eps.shape[:3], adapter_of(model)
+    (r, n, M), adapter, stack = eps.shape[:3], adapter_of(model), is_stack(model, parameters)
 
     def run(x: Tensor, eps: Tensor) -> list[Tensor]:
-        return objectives(model, estimator, Draw(adapter, x, eps))
+        found = objectives(model, estimator, draw := Draw(adapter, x, eps))
+        return [*found, draw._given_log_weights() if weighs else eps[..., 0]]
 
-    own, inputs = replicated(parameters, r), (x.clone().expand(r, n, -1), eps.clone())
-    *targets, log_w = adapter.over_replicates(estimator, run, own, *inputs)
+    own, inputs = replicated(parameters, r, stack), (x.clone().expand(r, n, -1), eps.clone())
+    *targets, log_w = adapter.over_replicates(
+        estimator if estimator.own else estimator.name, run, own, *inputs, stack=stack
+    )
+    moved = [*map(model.moved_by, ROLES)] if estimator.own else [[*model.shapes]]
     gradients: Tensors = {}
-    for role, target in zip(ROLES, targets, strict=True):
-        of_role = {name: own[name] for name in model.moved_by(role)}
+    for names, target in zip(moved, targets, strict=False):
+        of_role = {name: own[name] for name in names}
         gradients |= pull_back([(target, torch.full_like(target, 1 / M))], of_role, kept)
     return gradients, log_w
 

@@ -44,6 +44,7 @@ class TorchTrainer:
         choices = [choices[0]._replace(estimator=self.estimator), *choices[1:]]
         # Neighbours with the same choice share the work on their coefficients.
         self._alike = [(choice, len([*some])) for choice, some in groupby(choices)]
+        self._objectives = any(one.estimator.surrogate for one in choices)
         self._score = any(one.estimator.record.needs_score for one in choices)
         # The parameters with any buffers, and Adam's two moments. Each has a first axis of runs.
         buffers = [name for name in model.buffers if name in states[0].parameters]
@@ -62,7 +63,8 @@ class TorchTrainer:
         self._last_rates: Sequence[float] = ()
         self._step: Step = self._update
         # A user's code may wait for the device or draw random numbers, which a graph can't replay.
-        replayable = not (model.runs_users_code(self.estimator) or self.estimator.learns)
+        own = model.runs_users_code(self.estimator)
+        replayable = not (own or self.estimator.learns or self._objectives)
         if self._count.is_cuda and graphs_wanted() and replayable and self.estimator.kl_weight == 1:
             self._step = Graphed(self._update, [*chain(*self._adam)])
 
@@ -88,22 +90,21 @@ class TorchTrainer:
 
     def _update(self, x: Tensor, eps: Tensor) -> tuple[Tensor, Tensor]:
         groups = self._alike[0][0][1:]  # M and K, for what only a lone run has
-        if self.estimator.surrogate:
-            gradients, log_w = surrogate_gradients(
-                self.model, self.estimator, self._state, x, eps.unflatten(2, groups), {}
-            )
-            bound, short = bounds(log_w).mean(2).sum(1), log_w.new_zeros(1)
-        else:
-            weight = self._kl_weight
-            one_pass = forward(self.model, self._state, x, eps, score=self._score, kl_weight=weight)
-            log_w = one_pass.log_w
-            parts = log_w.split([count for _, count in self._alike])
-            each = (
-                _weighed(one, some, x, weight)
-                for (one, _), some in zip(self._alike, parts, strict=True)
-            )
-            a, p, s, bound, short = map(_joined, zip(*each, strict=True))
-            gradients = one_pass.contract(a, p, s, {})
+        # Runs with coefficients share one pass. Those of each objective have their own.
+        passes, start = [], 0
+        for _, some in groupby(self._alike, lambda one: one[0].estimator.surrogate and one[0]):
+            alike, state, points, noise = [*some], self._state, x, eps
+            runs = slice(start, start := start + sum(count for _, count in alike))
+            if len(alike) < len(self._alike):
+                state = {name: value[runs] for name, value in state.items()}
+                points, noise = x[runs], eps[runs]
+            passes.append(self._gradients(alike, state, points, noise))
+        each, log_ws, *rest = zip(*passes, strict=True)
+        (log_w, *_), (bound, short), gradients = log_ws, map(_joined, rest), each[0]
+        if each[1:]:
+            gradients = {
+                k: torch.cat([one[k].flatten(1) for one in each]) for k in self.model.shapes
+            }
         if self.estimator.learns:  # only now, so that its gradient didn't depend on these samples
             self._learn(x, eps.unflatten(2, groups), log_w.view(1, -1, *groups))
         if self.model.buffers:
@@ -112,6 +113,21 @@ class TorchTrainer:
             self._apply_hooks(gradients, len(x))
         self._climb([gradients[name] for name in self.model.shapes])
         return bound, short
+
+    def _gradients(
+        self, alike: list[tuple[Choice, int]], state: Tensors, x: Tensor, eps: Tensor
+    ) -> tuple[Tensors, Tensor, Tensor, Tensor]:
+        """With the log weights, each run's summed bound, and its number of short groups."""
+        (estimator, M, K), weight = alike[0][0], self._kl_weight
+        if estimator.surrogate:
+            estimator, eps = replace(estimator, kl_weight=weight), eps.unflatten(2, (M, K))
+            gradients, log_w = surrogate_gradients(self.model, estimator, state, x, eps, {}, True)
+            return gradients, log_w, bounds(log_w).mean(2).sum(1), log_w.new_zeros(len(eps))
+        one_pass = forward(self.model, state, x, eps, score=self._score, kl_weight=weight)
+        parts = one_pass.log_w.split([count for _, count in alike])
+        each = (_weighed(one, some, x, weight) for (one, _), some in zip(alike, parts, strict=True))
+        a, p, s, bound, short = map(_joined, zip(*each, strict=True))
+        return one_pass.contract(a, p, s, {}), one_pass.log_w, bound, short
 
     def _climb(self, gradients: list[Tensor]) -> None:
         values, first, second = self._adam

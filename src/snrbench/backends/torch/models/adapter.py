@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from snrbench.backends.live import require_form
 from snrbench.backends.torch.models.copies import Copies, Work
-from snrbench.backends.torch.models.latents import LatentSampler, validating
+from snrbench.backends.torch.models.latents import Drawing, LatentSampler, validating
 from snrbench.backends.torch.models.state import Tensors, stacked
 from snrbench.core.models import Traits
 
@@ -29,6 +29,7 @@ class Asked(NamedTuple):
     held: bool = False  # of a Pyro guide: z as it comes out when the sampled sites are held fixed
     given: Sequence[Tensor] | None = None  # the `drawn` of an earlier pass, to replay
     kl_weight: float = 1
+    drawing: Drawing | None = None  # with one, `score` sums what it gives as such
     apart: bool = False  # the prior and the likelihood, even of a log_joint
 
 
@@ -100,8 +101,8 @@ class Adapter:
         """A job or a measurement asks for the model's `scale` itself, since a score has none."""
         return asked.kl_weight * (1 if self.copies else self.scale)
 
-    def unit_kl(self, x: Tensor, eps: Tensor) -> Tensor:
-        """As in `Scorer`, with eps [n, 1, L]."""
+    def unit_kl(self, x: Tensor, eps: Tensor, q: Inferred | None = None) -> Tensor:
+        """As in `Scorer`, with eps [n, 1, L]. A `q` of one latent need not be found again."""
         raise NotImplementedError
 
     def q(self, x: Tensor) -> Any:

@@ -33,12 +33,6 @@ class Gaussian(nn.Module):
         return _unit_normal(z)
 
 
-class _Component(OneHotCategorical):
-    def log_prob(self, value: Tensor) -> Tensor:
-        """Linear in the value, so that a relaxation of a one-hot z also has a density."""
-        return (value * self.logits).sum(-1)
-
-
 class Gmm(nn.Module):
     def __init__(self, features: int = 2, components: int = 3):
         super().__init__()
@@ -49,7 +43,7 @@ class Gmm(nn.Module):
         return OneHotCategorical(logits=nn.functional.linear(x, self.A, self.b))
 
     def p_z(self, x: Tensor) -> OneHotCategorical:
-        return _Component(logits=self.logits)
+        return OneHotCategorical(logits=self.logits)
 
     def p_x(self, x: Tensor, z: Tensor) -> Normal:
         return _unit_normal(z @ self.means)
@@ -137,4 +131,22 @@ def _given(layer: nn.Module, place: int, *latents: Tensor) -> Bernoulli:
     return Bernoulli(logits=layer(latents[place]))
 
 
-MODELS = {"gaussian": Gaussian, "gmm": Gmm, "vae": Vae, "sbn": Sbn}
+class Categorical(nn.Module):
+    def __init__(
+        self, features: int, latent: int = 20, classes: int = 10, hidden: Sequence[int] = (200, 200)
+    ):
+        super().__init__()
+        self.classes, widths = classes, [features, *hidden, latent * classes]
+        self.encoder, self.decoder = _Network(widths, "logits"), _Network(widths[::-1], "logits")
+
+    def q(self, x: Tensor) -> OneHotCategorical:
+        return OneHotCategorical(logits=self.encoder(x)[0].unflatten(-1, (-1, self.classes)))
+
+    def p_z(self, x: Tensor) -> OneHotCategorical:
+        return OneHotCategorical(logits=x.new_zeros(self.classes))
+
+    def p_x(self, x: Tensor, z: Tensor) -> Bernoulli:
+        return Bernoulli(logits=self.decoder(z.flatten(-2))[0])
+
+
+MODELS = {"gaussian": Gaussian, "gmm": Gmm, "vae": Vae, "sbn": Sbn, "categorical": Categorical}

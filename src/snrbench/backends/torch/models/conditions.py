@@ -33,13 +33,6 @@ def beyond_edges(sampler: LatentSampler, z: list[Tensor]) -> Iterator[list[Tenso
                     yield [*z[:i], moved.view_as(z[i]), *z[i + 1 :]]
 
 
-def classes(q: td.Distribution) -> tuple[int, bool]:
-    base, transforms = unfolded(q)
-    if transforms or not isinstance(base, td.Bernoulli | td.Categorical | td.OneHotCategorical):
-        return 0, False
-    return 2 if isinstance(base, td.Bernoulli) else base.param_shape[-1], bool(base.event_shape)
-
-
 def _edges(q: Any, like: Tensor) -> list[Tensor]:
     """A plain transformed q reports its last codomain, so its base's edges are carried through."""
     if isinstance(q, td.Independent):

@@ -17,9 +17,9 @@ from torch import Tensor, nn
 from snrbench.backends.checks.inspector import Change
 from snrbench.backends.torch.device import full_precision
 from snrbench.backends.torch.models.adapter import Asked, Inferred
-from snrbench.backends.torch.models.conditions import beyond_edges, changes, classes, support_edges
+from snrbench.backends.torch.models.conditions import beyond_edges, changes, support_edges
 from snrbench.backends.torch.models.copies import Copies, PaddingSeen
-from snrbench.backends.torch.models.latents import usual_prior, validating
+from snrbench.backends.torch.models.latents import linear_one_hots, usual_prior, validating
 from snrbench.backends.torch.models.nans import Noted
 from snrbench.backends.torch.models.state import Tensors, gradient_hooks, same, without_hooks
 from snrbench.backends.torch.models.swap import Captured
@@ -85,6 +85,7 @@ class TorchInspector:
             first = again = self.adapter.buffers()
         self._noise_units, self.half_precision = max(q.sampler.used, 1), found[0].half_precision
         self._of_q: dict[str, Any] = {"form": q.sampler.form, "no_path": q.sampler.no_path}
+        self._of_q["kinds"] = tuple(q.sampler.kinds)
         copies.reaching = found[0].standing_in()
         if first:
             with self._running(self.x, first):
@@ -175,7 +176,7 @@ class TorchInspector:
     def densities(
         self, x: Array, z: list[Any], parameters: Parameters | None = None, seed: int | None = None
     ) -> list[Array]:
-        with self._replaying(x, z, parameters or {}, seed=seed) as (q, log_p):
+        with linear_one_hots(), self._replaying(x, z, parameters or {}, seed=seed) as (q, log_p):
             return [values.detach().cpu().numpy() for values in (q.log_q, log_p)]
 
     def edges(self, z: list[Array], parameters: Parameters) -> list[Array]:
@@ -245,9 +246,6 @@ class TorchInspector:
                     if found.log_p.isfinite().any():
                         return False
         return True
-
-    def classes(self) -> list[tuple[int, bool]]:
-        return [classes(one.q) for one in self._run(self.x)[0].sampler.latents]
 
     def usual_prior(self) -> Any:
         return [usual_prior(one.q, self._like) for one in self._run(self.x)[0].sampler.latents]

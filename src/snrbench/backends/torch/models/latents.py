@@ -5,24 +5,31 @@ distribution that isn't known here draws its own samples, from a generator that 
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 from torch import distributions as td
+from torch.nn.functional import logsigmoid
 
+from snrbench.backends.discrete import replaced
 from snrbench.backends.torch.models.transforms import (
     has_path,
     held_log_density,
     log_density,
     unfolded,
 )
-from snrbench.core.models import no_path
+from snrbench.core.models import BINARY, INDEX, ONE_HOT, SMOOTH, Kind, no_path
 
 _BY_QUANTILE = (td.Cauchy, td.Exponential, td.Laplace, td.Uniform)
+
+
+# How an estimator draws a discrete latent. From its log probabilities [..., classes] and a normal
+# for each choice, it gives z [..., classes], and what stands for each choice's log q and its score.
+Drawing: TypeAlias = Callable[[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
 
 
 class Axes(NamedTuple):
@@ -56,8 +63,11 @@ class LatentSampler:
     With `given`, it replays the `drawn` values of another sampler.
     """
 
-    def __init__(self, eps: Tensor, given: Sequence[Tensor] | None = None):
-        self.eps, self.used = eps, 0
+    def __init__(
+        self, eps: Tensor, given: Sequence[Tensor] | None = None, drawing: Drawing | None = None
+    ):
+        self.eps, self.used, self.drawing, self.kinds = eps, 0, drawing, list[Kind]()
+        self.of_drawing: list[Tensor] = []  # its log q and score, if it drew the last latent
         self.count, self.axes = eps.shape[0] * eps.shape[1], Axes(eps.shape[:1])
         self.given, self.latents = given, list[Latent]()
         self.replay_failed = self.own_draws = False  # the second is as in `Traits`
@@ -101,16 +111,27 @@ class LatentSampler:
     def steps(self, q: td.Distribution, axes: Axes) -> list[Tensor]:
         """A sample of q's innermost distribution, and then each transform's result. z is last."""
         self.axes, (base, transforms) = axes, unfolded(q)
-        if self.given is None:
+        name, classes = _kind(q)
+        before, self.of_drawing = self.used, []
+        if self.drawing and classes:
+            steps = [self._by_drawing(q, base, name, self.drawing)]
+        elif self.given is None:
             steps = [self._sample(base, has_path(q))]
         else:
             shape = base.batch_shape + base.event_shape
             steps = [axes.arranged(self.given[len(self.latents)], shape)]
         for transform in transforms:
             steps.append(transform(steps[-1]))
-        steps = steps if has_path(q) else [step.detach() for step in steps]
+        steps = steps if has_path(q) or self.of_drawing else [step.detach() for step in steps]
         self.latents.append(Latent(q, steps, axes))
+        self.kinds.append(Kind(name, self.used - before, classes))
         return steps
+
+    def _by_drawing(self, q: td.Distribution, base: Any, name: str, drawing: Drawing) -> Tensor:
+        z, *terms = drawing(_log_chances(base), noise := self.take(base.batch_shape))
+        shape = *self.axes.lead, *q.batch_shape, -1
+        self.of_drawing = [one.expand_as(noise).reshape(shape).sum(-1) for one in terms]
+        return z[..., 0] if name == BINARY else z if name == ONE_HOT else z.argmax(-1)
 
     def log_probs(
         self, q: td.Distribution, held: td.Distribution | None, steps: list[Tensor]
@@ -120,6 +141,8 @@ class LatentSampler:
         Without `held`, the second has no gradient.
         """
         base, z = unfolded(q)[0], steps[-1]
+        if self.drawing:  # only the discrete latents then have a score
+            return self.of_drawing or [moving := log_density(q, steps), torch.zeros_like(moving)]
         if self.given is not None:
             return [self._replayed(q, steps)] * 2
         if type(base) is td.Normal and q.has_rsample and len(steps) == len(self.axes.lead) == 1:
@@ -170,6 +193,32 @@ class LatentSampler:
         return (q.rsample if path else q.sample)(torch.Size(self.axes.lead))
 
 
+def _kind(q: td.Distribution) -> tuple[str, int]:
+    """Its name and its classes, as in `Kind`."""
+    base, transforms = unfolded(q)
+    if not transforms and isinstance(base, td.Categorical | td.OneHotCategorical):
+        return ONE_HOT if base.event_shape else INDEX, base.param_shape[-1]
+    if not transforms and type(base).sample is td.Bernoulli.sample:
+        return BINARY, 2
+    return SMOOTH if has_path(q) else "", 0
+
+
+def _log_chances(q: Any) -> Tensor:
+    """Of a discrete distribution. A Bernoulli unit is two classes, of which the first is 1."""
+    binary = isinstance(q, td.Bernoulli)
+    found: Tensor = logsigmoid(torch.stack([q.logits, -q.logits], -1)) if binary else q.logits
+    return found.clamp(min=-1e4)
+
+
+def linear_one_hots() -> AbstractContextManager[None]:
+    """PyTorch's own density takes z's argmax, which would hide a relaxed z from the prior."""
+
+    def log_prob(self: td.OneHotCategorical, value: Tensor) -> Tensor:
+        return torch.where(value == 0, self.logits.clamp(min=-1e4), self.logits).mul(value).sum(-1)
+
+    return replaced(td.OneHotCategorical, "log_prob", log_prob)
+
+
 def _normal_log_prob(standard: Tensor, scale: Tensor) -> Tensor:
     squares = standard.reshape(*standard.shape[:2], -1).square().sum(-1)
     return squares / -2 - (scale.log() + math.log(2 * math.pi) / 2).reshape(len(scale), -1).sum(-1)
@@ -206,7 +255,10 @@ def unit_kl(latent: Latent, prior: td.Distribution, rows: int, alone: bool) -> T
     shape = min((one.shape for one in terms), key=len)
     of_q, of_p = (one.reshape(*shape, -1).sum(-1) for one in terms)
     gap = of_q - of_p
-    if alone and terms[0].shape == terms[1].shape:
+    if alone and _kind(q)[1] and _kind(q) == _kind(p):  # PyTorch's own formula doesn't broadcast
+        own = _log_chances(q)
+        gap = (own.exp() * (own - _log_chances(p))).sum(-1).expand_as(gap)
+    elif alone and terms[0].shape == terms[1].shape:
         with suppress(NotImplementedError):
             gap = td.kl_divergence(q, p).expand_as(gap)
     return latent.axes.by_row(gap, rows)

@@ -69,7 +69,7 @@ class ModuleAdapter(Adapter):
 
     def _draw(self, found: Any, eps: Tensor, asked: Asked) -> Inferred:
         single = not isinstance(found, tuple | list)
-        sampler, latents, means = LatentSampler(eps, asked.given), list[Tensor](), []
+        sampler, latents, means = LatentSampler(eps, asked.given, asked.drawing), list[Tensor](), []
         log_q = score = eps.new_zeros(())
         for layer in [found] if single else found:
             q, held = self._distributions(layer, latents, eps, asked.score)
@@ -133,14 +133,12 @@ class ModuleAdapter(Adapter):
         prior = sum(rest, first)
         return [found if method == "p_x" else found - prior.nan_to_num(neginf=0), prior]
 
-    def unit_kl(self, x: Tensor, eps: Tensor) -> Tensor:
-        q = self.infer(x, eps, Asked(eps, score=False))
-        pairs = zip(
-            q.sampler.latents, priors_of(self._call("p_z", self._batch_of(x)), q.z), strict=True
-        )
-        return torch.cat(
-            [unit_kl(latent, prior, len(x), len(q.z) == 1) for latent, prior in pairs], 1
-        )
+    def unit_kl(self, x: Tensor, eps: Tensor, q: Inferred | None = None) -> Tensor:
+        q = q or self.infer(x, eps, Asked(eps, score=False))
+        priors = priors_of(self._call("p_z", self._batch_of(x)), q.z)
+        firsts = (one._replace(steps=[z[:1] for z in one.steps]) for one in q.sampler.latents)
+        pairs = zip(firsts, priors, strict=True)
+        return torch.cat([unit_kl(one, prior, len(x), len(q.z) == 1) for one, prior in pairs], 1)
 
     def pictures(self, x: Tensor, eps: Tensor) -> Tensor:
         """As in `Scorer`."""

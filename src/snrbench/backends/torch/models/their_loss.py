@@ -19,7 +19,7 @@ from snrbench.backends.torch.models.state import (
     without_hooks,
     without_recomputing,
 )
-from snrbench.backends.torch.seeds import seed_generators
+from snrbench.backends.torch.seeds import generators_kept, seed_generators
 from snrbench.core.models import Array
 from snrbench.core.streams import stream
 from snrbench.plugins.calls import one_number
@@ -39,7 +39,11 @@ class _Watching(TorchFunctionMode):
         self._within = stream(seed, "within a class").random
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        found, name = func(*args, **kwargs or {}), func.__name__
+        if (name := func.__name__) == "gumbel_softmax":  # what it draws can't be seen within it
+            with generators_kept(args[0]):
+                waits = args[0].new_empty(args[0].shape).exponential_()
+            self.drawn.append(Drawn(np.exp(-_array(waits)), True))
+        found = func(*args, **kwargs or {})
         if name.startswith(("linear", "conv")) and len(args) > 1:
             self.rows[id(args[1])] += found.shape[: -1 if name == "linear" else 1].numel()
         elif name in ("randn", "randn_like", "rand", "rand_like"):
@@ -49,6 +53,8 @@ class _Watching(TorchFunctionMode):
             start, end = map(_array, given + [0, 1][len(given) :])
             width = end - start if name == "uniform_" else end
             self.drawn.append(Drawn((_array(found) - start) / width, name == "uniform_"))
+        elif name == "exponential_":
+            self.drawn.append(Drawn(np.exp(-_array(found)), True))
         elif name == "bernoulli" and len(args) == 1:
             chance, share = _array(args[0]), self._within(found.shape)
             values = np.where(_array(found), chance * share, 1 - (1 - chance) * share)

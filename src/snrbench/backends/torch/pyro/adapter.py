@@ -135,10 +135,12 @@ class PyroAdapter(Adapter):
                 self._run("guide", one, eps, asked.first, sites)
             return sites
 
-        sampler, names = LatentSampler(eps, asked.given), self.latents
+        sampler, names = LatentSampler(eps, asked.given, asked.drawing), self.latents
         found = run(GuideSites(sampler, self.traits.random_q))
         found = run(GuideSites(sampler, held=found.steps)) if asked.held else found
-        if not asked.score:
+        if asked.drawing:
+            score = found.score + torch.zeros_like(found.total)
+        elif not asked.score:
             score = found.total.detach()
         elif len(found.sites) == 1:
             score = found.held_total()
@@ -151,7 +153,7 @@ class PyroAdapter(Adapter):
             found.total / self.scale, score / self.scale, z, False, sampler, centres, drawn
         )
 
-    def unit_kl(self, x: Tensor, eps: Tensor) -> Tensor:
+    def unit_kl(self, x: Tensor, eps: Tensor, q: Inferred | None = None) -> Tensor:
         parts, alone = [], len(self.latents) == 1
         for one in self._calls(x):
             noise = one.inputs(eps.transpose(0, 1))

@@ -114,6 +114,7 @@ class GuideSites(Sites):
         self.sampler, self.shared_seed, self.held = sampler, shared_seed, held
         self.steps: dict[str, list[Tensor]] = {}
         self.sites: dict[str, Any] = {}
+        self.score: Any = 0  # of the sites that a `Drawing` drew
 
     def visit(self, site: Any) -> None:
         self.frame.confirm(site)
@@ -129,7 +130,8 @@ class GuideSites(Sites):
         else:
             with seeded(self.sampler.eps, name) if self.shared_seed else nullcontext():
                 steps = self.sampler.steps(q, axes)
-            log_q = log_density(q, steps)
+            log_q, *score = self.sampler.of_drawing or [log_density(q, steps)]
+            self.score = sum((self.frame.summed(site, one) for one in score), self.score)
         self.steps[name], self.sites[name] = steps, dict(site)  # before outer handlers change it
         self.total = self.total + self.frame.summed(site, log_q)
         site["value"], site["done"] = steps[-1].reshape(q.shape()), True
