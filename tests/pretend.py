@@ -75,7 +75,7 @@ class Rules(TorchDispatchMode):
         stays = wanted == DEVICE if wanted else name is not aten.copy_ or args[0].is_meta
         if name in _COPIES:
             unawaited = kwargs.get("non_blocking") or args[2:] == (True,)
-            if not stays or (here and not unawaited):
+            if not unawaited and (here or not stays):
                 self.wait("a copy")
         elif name in _INDEXING and isinstance(args[0], OnDevice):
             indices = [one for one in args[1] if one is not None]

@@ -15,6 +15,7 @@ def loss(
     M: int = 1,
     K: int = 8,
     kl_weight: Any = 1.0,
+    sparse: bool = False,
 ) -> Any:
     """A scalar to minimise, for `.backward()` or a `GradientTape`.
 
@@ -31,8 +32,10 @@ def loss(
         K: The number of importance samples in a group.
         kl_weight: β in log w = log p(x|z) + β·(log p(z) − log q(z|x)). Any other than 1 needs the
             model's `p_z`. It may change in every call, and may be 0.
+        sparse: Differentiates only the samples that matter, which is faster at a large K. The
+            gradient keeps its mean, and gains little variance.
     """
-    check_choice(estimator, M, K)
+    check_choice(estimator, M, K, sparse)
     live = import_module(f"snrbench.backends.{framework(model)}.loss")
     with TURN:
-        return live.loss(model, x, estimator, int(M), int(K), kl_weight)
+        return live.loss(model, x, estimator, int(M), int(K), kl_weight, bool(sparse))

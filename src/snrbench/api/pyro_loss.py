@@ -26,14 +26,22 @@ class PyroLoss(ELBO):
         M: The number of groups, which are averaged outside the log.
         K: The number of importance samples in a group.
         kl_weight: The weight of the latent sites' densities. To change it, set this attribute.
+        sparse: As for `loss`.
     """
 
-    def __init__(self, estimator: Given = "dreg", M: int = 1, K: int = 8, kl_weight: Any = 1.0):
-        check_choice(estimator, M, K)
+    def __init__(
+        self,
+        estimator: Given = "dreg",
+        M: int = 1,
+        K: int = 8,
+        kl_weight: Any = 1.0,
+        sparse: bool = False,
+    ):
+        check_choice(estimator, M, K, sparse)
         if isinstance(estimator, str):
             parse_estimator(estimator)
         super().__init__(num_particles=M * K)
-        self.estimator, self.M, self.K = estimator, M, K
+        self.estimator, self.M, self.K, self.sparse = estimator, M, K, sparse
         self.kl_weight = given_weight(kl_weight)
 
     @torch.compiler.disable
@@ -42,7 +50,7 @@ class PyroLoss(ELBO):
     ) -> Tensor:
         with TURN:
             program = remembered(PyroPair(model, guide))
-            choice = self.estimator, self.M, self.K, given_weight(self.kl_weight)
+            choice = self.estimator, self.M, self.K, given_weight(self.kl_weight), self.sparse
             bound, points = program.bound(Arguments(args, kwargs), *choice)
         return -points * bound
 

@@ -12,11 +12,6 @@ from snrbench.core.estimators import Estimator
 from snrbench.core.limits import STATES
 from snrbench.core.models import BINARY, INDEX, SMOOTH, Array, Kind, Model
 
-# A choice takes one normal of our noise, but Gumbel-softmax needs a number for each class. These
-# are SplitMix64's step, and its shifts and factors, which make those from that one.
-STEP = -0x61C8864680B583EB
-MIXES = ((30, -0x40A7B892E31B1A47), (27, -0x6B2FB644ECCEEE15))
-
 
 @lru_cache(8)
 def all_states(kinds: Sequence[Kind]) -> Array:

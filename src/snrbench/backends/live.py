@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from snrbench.backends.devices import is_out_of_memory
 from snrbench.backends.estimator_checks import declined, elbo_only, twinless, unweighable
@@ -42,6 +42,7 @@ class Memory:
         self._by_form: dict[Hashable, tuple[Backend, Own]] = {}  # by those, and by q's form
         self._checked: set[Hashable] = set()
         self._learners: dict[Hashable, Estimator] = {}
+        self._sparsities: dict[Hashable, Any] = {}
         self._runnable: Callable[..., Estimator] = lru_cache(64, typed=True)(runnable)
 
     def call(
@@ -67,6 +68,12 @@ class Memory:
         self._last[key] = self._by_form[key, own.traits.form] = backend, own
         self._checked.add(structure)
         return work(backend, own)
+
+    def sparsity(self, kind: Callable[[int], T], estimator: Estimator, M: int, K: int) -> T:
+        """A backend's memory of such steps."""
+        if (key := (estimator.name, M, K)) not in self._sparsities:
+            self._sparsities[key] = kind(M * K)
+        return cast(T, self._sparsities[key])
 
     def estimator(
         self, backend: Backend, model: Own, given: Given, M: int, K: int, width: Callable[[], int]
@@ -119,8 +126,10 @@ def weighted(model: Model, estimator: Estimator, kl_weight: Any) -> Estimator:
     return estimator
 
 
-def check_choice(estimator: Any, M: int, K: int) -> None:
+def check_choice(estimator: Any, M: int, K: int, sparse: Any = False) -> None:
     check_samples(M, K)
+    if sparse not in (True, False):
+        raise UserError(f"sparse must be True or False, not {sparse!r:.60}")
     if not isinstance(estimator, str) and not callable(estimator):
         raise UserError(f"estimator must be one name or function, not {estimator!r:.60}")
 

@@ -80,6 +80,14 @@ class Choice(NamedTuple):
     K: int
 
 
+class Manner(NamedTuple):
+    """How the runs of a stack take a step, besides their choices and rates."""
+
+    sparse: bool = False
+    weight_decay: float = 0  # AdamW's: each step takes this share of the rate off every parameter
+    clip_norm: float = 0  # the most that the norm of the batch's mean gradient may be, if not 0
+
+
 class Trainer(Protocol):
     """A stack: runs of one model and one M·K, which take each step together. Most are of one."""
 
@@ -175,7 +183,11 @@ class Backend(Protocol):
         """`kept` gives the flat indices to return of each parameter, in the order of C."""
 
     def trainer(
-        self, model: Model, states: Sequence[TrainingState], choices: Sequence[Choice]
+        self,
+        model: Model,
+        states: Sequence[TrainingState],
+        choices: Sequence[Choice],
+        manner: Manner = ...,
     ) -> Trainer:
         """The runs must all have taken as many steps."""
 

@@ -11,6 +11,7 @@ ESTIMATORS = 32  # in one SNR job
 SAMPLES = 10**7  # M·K: one point's log weights are held whole
 REPLICATES = 10**9
 TRAINING_SAMPLES = 10**6  # batch_size·M·K: a training step holds its batch whole
+UNCUT_ACTIVATIONS = 2**29  # of a step of `loss` that has to hold them all: about 5 GB
 EPOCHS = 10**6
 PARAMETERS = 10**7
 STATES = 4096  # of the discrete latents, in a sum over them

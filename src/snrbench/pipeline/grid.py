@@ -14,7 +14,7 @@ from snrbench.pipeline.config.schema import Config, Evaluate, Experiment, Snr
 from snrbench.pipeline.job import Job
 from snrbench.pipeline.kinds.prepare_data import DataJob
 from snrbench.pipeline.runs import IMAGE_BATCH_SIZE, Setup, Subject, Training
-from snrbench.training.recipe import Recipe
+from snrbench.training.recipe import Recipe, schedule_of
 
 # A measurement is heavy from this many samples times the model's width. That decides its device,
 # and so its noise, which makes this number part of the results.
@@ -123,11 +123,14 @@ class Grid:
                     run.M,
                     run.K,
                     rate,
-                    train.schedule,
+                    schedule_of(train.schedule, train.epochs),
                     train.batch_size,
                     seed,
                     train.kl_weight,
                     train.kl_warmup,
+                    train.sparse,
+                    train.weight_decay,
+                    train.clip_norm,
                 )
                 recipes.setdefault((run.key, rate, seed), recipe)
         return [

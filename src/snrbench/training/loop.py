@@ -11,7 +11,7 @@ import numpy as np
 from snrbench.backends.devices import is_out_of_memory
 from snrbench.backends.estimator_checks import declined, unweighable
 from snrbench.backends.noise import Noise
-from snrbench.backends.protocol import Backend, Choice, Trainer, TrainingState
+from snrbench.backends.protocol import Backend, Choice, Manner, Trainer, TrainingState
 from snrbench.core.errors import UserError
 from snrbench.core.estimators import IWAE, Estimator
 from snrbench.core.models import Model, diverged
@@ -54,7 +54,7 @@ class CannotStack(Exception):
 
 
 class Loop:
-    """Trains a stack of one run or more. They share M·K, batch size, KL weight and step."""
+    """Trains a stack of one run or more. They share M·K, batch size, KL weight, manner and step."""
 
     def __init__(
         self,
@@ -138,7 +138,8 @@ class Loop:
         states, choices = [self._now[i].state for i in going], [self._choices[i] for i in going]
         if going[1:] and not all(self.backend.stacks(self.model, one) for one, *_ in choices):
             raise CannotStack
-        return self.backend.trainer(self.model, states, choices)
+        manner = Manner(*(getattr(self.recipes[0], name) or 0 for name in Manner._fields))
+        return self.backend.trainer(self.model, states, choices, manner)
 
     def _epoch(
         self,

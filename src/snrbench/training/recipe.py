@@ -1,5 +1,6 @@
 """How a run trains: its settings, and the learning rate in each epoch."""
 
+import math
 from bisect import bisect_left
 from dataclasses import dataclass
 from itertools import accumulate
@@ -13,7 +14,7 @@ _BURDA_STAGE_ENDS = list(accumulate(3**stage for stage in range(7)))
 
 @dataclass(frozen=True)
 class Recipe:
-    """How a run trains. It has no number of epochs, so that raising that continues the run."""
+    """How a run trains. Only a cosine has a number of epochs, so more of them continue a run."""
 
     estimator: str
     M: int
@@ -22,9 +23,12 @@ class Recipe:
     schedule: str
     batch_size: int
     seed: int
-    # None stands for a weight of 1 and for no warm-up, and is in no digest.
+    # None stands for what changes nothing, and is in no digest.
     kl_weight: float | None = None
     kl_warmup: int | None = None  # in epochs
+    sparse: bool | None = None  # these three are as in `Manner`
+    weight_decay: float | None = None
+    clip_norm: float | None = None
 
     def weight_after(self, epochs: float) -> float:
         """The KL's weight, which rises in a straight line from 0 over the warm-up."""
@@ -48,6 +52,11 @@ def stacking_pays(model: Model, recipe: Recipe) -> bool:
     return rows * model.units + model.parameter_count <= _SMALL_STEP
 
 
+def schedule_of(name: str, epochs: int) -> str:
+    """As a recipe holds it."""
+    return f"cosine:{epochs}" if name == "cosine" else name
+
+
 def learning_rate(schedule: str, initial: float, epoch: int) -> float:
     """The rate in `epoch`, counted from 1.
 
@@ -56,4 +65,6 @@ def learning_rate(schedule: str, initial: float, epoch: int) -> float:
     """
     if schedule == "constant":
         return initial
+    if length := schedule.partition("cosine:")[2]:
+        return initial * (1 + math.cos(math.pi * (epoch - 1) / int(length))) / 2
     return float(initial * 10 ** (-bisect_left(_BURDA_STAGE_ENDS, epoch) / 7))

@@ -16,7 +16,8 @@ from snrbench.backends.protocol import Backend
 from snrbench.backends.tfp.backend import TfpBackend
 from snrbench.backends.tfp.estimators.built_in import SURROGATES, iwae
 from snrbench.backends.tfp.estimators.discrete import objective
-from snrbench.backends.tfp.gradients.general import Step, objective_gradients, step_gradients
+from snrbench.backends.tfp.gradients.sparse import Sparsity
+from snrbench.backends.tfp.gradients.step import Step, Stepper, objective_gradients
 from snrbench.backends.tfp.models.adapter import Adapter, LogWeights
 from snrbench.backends.tfp.models.variables import find_layers, find_variables, restored
 from snrbench.core.batches import count_rows, named_arrays
@@ -27,7 +28,9 @@ from snrbench.core.streams import stream
 
 
 @tf.autograph.experimental.do_not_convert
-def loss(model: Any, x: Any, estimator: Given, M: int, K: int, kl_weight: Any) -> tf.Tensor:
+def loss(
+    model: Any, x: Any, estimator: Given, M: int, K: int, kl_weight: Any, sparse: bool
+) -> tf.Tensor:
     def examine(check: bool) -> tuple[Backend, Own]:
         # Graphs and tapes belong to a thread. `init_scope` would pause the check's own tapes too.
         with ThreadPoolExecutor(1) as outside:
@@ -41,7 +44,9 @@ def loss(model: Any, x: Any, estimator: Given, M: int, K: int, kl_weight: Any) -
             chosen = memory.estimator(backend, own, estimator, M, K, lambda: sum(sizes) or 1)
         chosen = weighted(own, chosen, weight)
         shown = _matrix(arrays or [tf.zeros([1, 1])]) if chosen.learns else None
-        return _loss(own, replace(own.adapter, model=model, live=[batch]), chosen, M, K, shown)
+        adapter = replace(own.adapter, model=model, live=[batch])
+        sparsity = memory.sparsity(Sparsity, chosen, M, K) if sparse else None
+        return _loss(own, adapter, chosen, M, K, shown, sparsity)
 
     # A tensor lets the weight change with no new trace. In a graph, it has no value to check.
     in_graph = tf.is_tensor(kl_weight) and not tf.executing_eagerly()
@@ -57,7 +62,13 @@ def _has_missing(x: Any) -> bool:
 
 
 def _loss(
-    own: Own, adapter: Adapter, estimator: Estimator, M: int, K: int, shown: tf.Tensor | None
+    own: Own,
+    adapter: Adapter,
+    estimator: Estimator,
+    M: int,
+    K: int,
+    shown: tf.Tensor | None,
+    sparsity: Sparsity | None,
 ) -> tf.Tensor:
     (x,), dtype = adapter.live, next(iter(adapter.trained.values())).dtype
     n = count_rows(x) or tf.shape(next(iter(named_arrays(x).values())))[0]
@@ -72,7 +83,7 @@ def _loss(
                 )
         value, some = tf.reduce_mean(values), True
     else:
-        step = step_gradients(own, adapter, estimator, rows, eps, K, shown)
+        step = Stepper(own, adapter, estimator, rows, M, K, shown, sparsity).step(eps)
         some = tf.math.is_finite(step.scale)  # whether any group is not short
         gradients, value = step.gradients, _bound(step, estimator)
     # θ and φ climb different surrogates, so the caller's tape gets their gradients as constants.

@@ -13,6 +13,7 @@ from snrbench.backends.own_model import borrowed
 from snrbench.backends.protocol import Backend
 from snrbench.backends.torch.backend import TorchBackend
 from snrbench.backends.torch.gradients.objective import mean_bound
+from snrbench.backends.torch.gradients.sparse import Sparsity
 from snrbench.backends.torch.models.callers import (
     has_missing,
     live_batch,
@@ -27,19 +28,21 @@ from snrbench.plugins.pyro import as_pair
 
 # One compiled graph around z and log p would lose the hook at z, and so dreg's gradient.
 @torch.compiler.disable
-def loss(model: Any, x: Any, estimator: Given, M: int, K: int, kl_weight: Any) -> Tensor:
+def loss(
+    model: Any, x: Any, estimator: Given, M: int, K: int, kl_weight: Any, sparse: bool
+) -> Tensor:
     if isinstance(model, nn.parallel.DistributedDataParallel):
         return _through(
-            model, x, lambda batch: loss(model.module, batch, estimator, M, K, kl_weight)
+            model, x, lambda batch: loss(model.module, batch, estimator, M, K, kl_weight, sparse)
         )
     if unwrapped(model) is not model:  # it is compiled, and may hold a parallel one
-        return loss(model._orig_mod, x, estimator, M, K, kl_weight)
+        return loss(model._orig_mod, x, estimator, M, K, kl_weight, sparse)
     like, kl_weight = tensor_like(model, x), given_weight(kl_weight)
     x = live_batch(x, like)
     if pair := as_pair(model):
         from snrbench.backends.torch.pyro.loss import remembered
 
-        return -remembered(pair).bound(x, estimator, M, K, kl_weight)[0]
+        return -remembered(pair).bound(x, estimator, M, K, kl_weight, sparse)[0]
 
     modules, memory = dict(model.named_modules()), memory_of(model)
 
@@ -56,7 +59,10 @@ def loss(model: Any, x: Any, estimator: Given, M: int, K: int, kl_weight: Any) -
         own.require_batch(len(rows))
         adapter = replace(own.adapter, model=model, modules=modules, batch=x, all_rows=rows)
         eps = torch.randn(len(rows), M, K, own.noise_units, dtype=like.dtype, device=like.device)
-        return mean_bound(own, adapter, rows, eps, chosen, partial(state_of, model), shown)
+        sparsity = memory.sparsity(Sparsity, chosen, M, K) if sparse else None
+        return mean_bound(
+            own, adapter, rows, eps, chosen, partial(state_of, model), shown, sparsity
+        )
 
     structure = has_missing(x), *map(type, modules.values())
     trains = (one.requires_grad for one in model.parameters())

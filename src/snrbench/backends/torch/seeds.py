@@ -8,7 +8,7 @@ from contextvars import ContextVar
 import torch
 from torch import Tensor
 
-from snrbench.core.streams import stream_key
+from snrbench.core.streams import MIXES, STEP, stream_key
 
 _host_seed: ContextVar[int | None] = ContextVar("host_seed", default=None)
 
@@ -28,6 +28,15 @@ def seed_from(eps: Tensor, purpose: str = "") -> int:
     if (seed := _host_seed.get()) is not None:
         return stream_key(seed, purpose) % 2**63
     return zlib.crc32(purpose.encode() + eps.flatten()[:8].float().cpu().numpy().tobytes())
+
+
+def uniforms_from(noise: Tensor, count: int) -> Tensor:
+    """[..., count] uniform numbers in float64, by hashing each normal."""
+    steps = STEP * torch.arange(1, count + 1, device=noise.device)
+    bits = (noise.detach().float().double() * 2**50).long()[..., None] + steps
+    for shift, factor in MIXES:
+        bits = (bits ^ (bits >> shift) & (2 ** (64 - shift) - 1)) * factor
+    return (((bits >> 24) & (2**40 - 1)).double() + 0.5) / 2**40
 
 
 @contextmanager

@@ -206,7 +206,13 @@ Dtype = Annotated[
     Literal["float32", "float64"],
     _one_of("dtype", float32=("fp32", "f32", "single"), float64=("fp64", "f64", "double")),
 ]
-Schedule = Annotated[Literal["constant", "burda"], _one_of("schedule", constant=(), burda=())]
+Schedule = Annotated[
+    Literal["constant", "burda", "cosine"], _one_of("schedule", constant=(), burda=(), cosine=())
+]
+# What changes nothing is stored as None, so that typing it trains nothing again.
+_OR_NONE = AfterValidator(lambda value: value or None)
+Switch = Annotated[bool | None, _OR_NONE]
+Decay = Annotated[Weight | None, _OR_NONE]
 GridName = Annotated[Literal["full", "axes"], _one_of("grid", full=(), axes=())]
 Likelihood = Annotated[
     Literal["bernoulli", "gaussian"], _one_of("likelihood", bernoulli=(), gaussian=("normal",))

@@ -15,6 +15,7 @@ from snrbench.pipeline.config.data import DataSet
 from snrbench.pipeline.config.fields import (
     Backends,
     Count,
+    Decay,
     Device,
     Distinct,
     Dtype,
@@ -27,6 +28,7 @@ from snrbench.pipeline.config.fields import (
     Section,
     Seed,
     Sorted,
+    Switch,
     Text,
     Weight,
     Whole,
@@ -130,6 +132,9 @@ class Train(Section):
     # What changes nothing is stored as None, so that typing it trains nothing again.
     kl_weight: Annotated[Weight | None, AfterValidator(lambda v: None if v == 1 else v)] = None
     kl_warmup: Annotated[Whole | None, AfterValidator(lambda epochs: epochs or None)] = None
+    sparse: Switch = None
+    weight_decay: Decay = None
+    clip_norm: Positive | None = None
 
     @model_validator(mode="after")
     def _fits(self) -> Self:

@@ -1,7 +1,7 @@
 """The estimators that draw discrete latents in a way of their own. Each is an objective.
 
-Each is given `run`, and the noise [n, S, L]. `run` takes noise and a `Drawing`, and gives the ELBO's
-term and the score for each sample [n, S], which the estimator turns into one value for each point.
+Each is given `run` and the noise [n, S, L], and gives a value for each point. `run` takes noise and
+a `Drawing`, and gives the ELBO's term and the score for each sample [n, S].
 """
 
 from collections.abc import Callable
@@ -13,9 +13,9 @@ import tensorflow as tf
 from tensorflow_probability.python import distributions as tfd
 from tensorflow_probability.python import math as tfm
 
-from snrbench.backends.discrete import MIXES, STEP, all_states
+from snrbench.backends.discrete import all_states
 from snrbench.backends.tfp.models.adapter import Adapter
-from snrbench.backends.tfp.models.latents import Drawing, linear_one_hots, uniform
+from snrbench.backends.tfp.models.latents import Drawing, linear_one_hots, uniform, uniforms_from
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import Model
 
@@ -76,15 +76,7 @@ def _through(hard: tf.Tensor, soft: tf.Tensor) -> tf.Tensor:
 
 def _concrete(a: tf.Tensor, hard: tf.Tensor, noise: tf.Tensor, tau: float) -> tf.Tensor:
     """From Gumbel noise given that the usual sample wins: the others are truncated at the top."""
-    seed = tf.cast(tf.cast(tf.cast(held(noise), tf.float32), tf.float64) * 2**50, tf.int64)
-    bits = seed[..., None] + tf.constant(STEP * np.arange(1, a.shape[-1] + 1))
-
-    def shifted(by: int) -> tf.Tensor:
-        return tf.bitwise.bitwise_and(tf.bitwise.right_shift(bits, by), 2 ** (64 - by) - 1)
-
-    for shift, factor in MIXES:
-        bits = tf.bitwise.bitwise_xor(bits, shifted(shift)) * factor
-    gumbels = -tf.math.log(-tf.math.log((tf.cast(shifted(24), tf.float64) + 0.5) / 2**40))
+    gumbels = -tf.math.log(-tf.math.log(uniforms_from(noise, a.shape[-1])))
     logits, wins = tf.cast(a, tf.float64), hard > 0
     top = tf.reduce_sum(tf.where(wins, gumbels, tf.zeros_like(gumbels)), -1, True)
     perturbed = tf.where(wins, top, -tfm.log_add_exp(-top, -gumbels - logits))

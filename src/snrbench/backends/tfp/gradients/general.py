@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import tensorflow as tf
 
-from snrbench.backends.tfp.estimators import discrete
 from snrbench.backends.tfp.estimators.built_in import SURROGATES, Surrogate, iwae
 from snrbench.backends.tfp.estimators.own import own_coefficients
 from snrbench.backends.tfp.estimators.weights import weighted
-from snrbench.backends.tfp.models.adapter import Adapter, LogWeights, Terms
-from snrbench.backends.tfp.models.variables import Tensors, restored
+from snrbench.backends.tfp.models.adapter import LogWeights, Terms
+from snrbench.backends.tfp.models.variables import Tensors
 from snrbench.core.estimators import Estimator, is_weighted
 from snrbench.core.models import SHARED, Array, Model
 
@@ -55,70 +54,17 @@ def _with_kl_weight(estimator: Estimator, log_w: LogWeights, found: Surrogate) -
     return found._replace(phi=found.phi + (weight - 1) * direct)
 
 
-class Step(NamedTuple):
-    """What one batch gives. Short groups are left out, and the others scaled up for them."""
-
-    gradients: Tensors  # summed over the points
-    log_w: LogWeights
-    short: tf.Tensor  # [1, n, M], 1 for a group that is left out
-    scale: tf.Tensor
-
-
-def objective_gradients(
-    model: Model, adapter: Adapter, estimator: Estimator, x: tf.Tensor, eps: tf.Tensor
-) -> tuple[Tensors, tf.Tensor]:
-    """Of an estimator that draws the latents itself, with its values. eps is [n, S, L]."""
-    with tf.GradientTape() as tape:
-        values = discrete.objective(model, adapter, estimator, x, eps)
-    found = tape.gradient(values, adapter.trained, unconnected_gradients="zero")
-    return {name: tf.convert_to_tensor(slope) for name, slope in found.items()}, values
-
-
-def step_gradients(
-    model: Model,
-    adapter: Adapter,
-    estimator: Estimator,
-    points: tf.Tensor,
-    eps: tf.Tensor,
-    K: int,
-    x: tf.Tensor | None,
-) -> Step:
-    """The gradients of a training step on the `points` [1, n, features], with eps [1, n, M·K, L].
-
-    An estimator that learns is shown x, and takes its own step afterwards.
-    """
-    M, parameters = eps.shape[2] // K, adapter.trained
-    if estimator.surrogate:
-        gradients, _ = objective_gradients(model, adapter, estimator, points[0], eps[0])
-        with restored(adapter.buffers.values()):
-            log_w = adapter.weigh(points, eps, True).log_weights.grouped(M, K)
-        return Step(gradients, log_w, tf.zeros_like(log_w.total[..., 0]), tf.ones([], tf.float64))
-    with tf.GradientTape(persistent=True) as tape:
-        terms = adapter.weigh(points, eps, kl_weight=estimator.kl_weight)
-        log_w = terms.log_weights.grouped(M, K)
-        objective, short = surrogate(estimator, log_w, x)
-    left_out = tf.cast(short, tf.float64)
-    scale = 1 / (1 - tf.reduce_mean(left_out))
-    gradients = differentiate(tape, objective, terms, model, parameters, scale)
-    if learner := estimator.learner:
-        learner.learn(*learner.inputs(log_w.total, x))
-    return Step(gradients, log_w, left_out, scale)
-
-
 def differentiate(
     tape: tf.GradientTape,
     objective: Surrogate,
     terms: Terms,
     model: Model,
     parameters: Tensors,
-    scale: tf.Tensor | float = 1.0,
 ) -> Tensors:
     """The gradient of each role's objective, summed over its points, for that role's weights."""
 
     def gradient(target: tf.Tensor, chosen: Tensors) -> Tensors:
-        found = (
-            tape.gradient(target, chosen, scale * tf.ones_like(target), "zero") if chosen else {}
-        )
+        found = tape.gradient(target, chosen, tf.ones_like(target), "zero") if chosen else {}
         return {name: tf.convert_to_tensor(value) for name, value in found.items()}
 
     if objective.theta is objective.phi:

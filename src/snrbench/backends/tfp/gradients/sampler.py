@@ -17,9 +17,9 @@ from snrbench.backends.tfp.gradients.general import (
     Objectives,
     differentiate,
     gathered,
-    objective_gradients,
     surrogate,
 )
+from snrbench.backends.tfp.gradients.step import objective_gradients
 from snrbench.backends.tfp.models.adapter import LogWeights, adapter_of, input_specs
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import Array, Model, Parameters

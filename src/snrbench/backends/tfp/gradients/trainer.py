@@ -8,10 +8,11 @@ import numpy as np
 import tensorflow as tf
 from tensorflow_probability.python import math as tfm
 
-from snrbench.backends.protocol import Choice, TrainingState
+from snrbench.backends.protocol import Choice, Manner, TrainingState
 from snrbench.backends.tfp.adam import Adam
 from snrbench.backends.tfp.estimators.learner import with_learner
-from snrbench.backends.tfp.gradients.general import step_gradients
+from snrbench.backends.tfp.gradients.sparse import Sparsity
+from snrbench.backends.tfp.gradients.step import Stepper
 from snrbench.backends.tfp.models.adapter import adapter_of
 from snrbench.backends.tfp.models.variables import assign
 from snrbench.core.models import Array, Model
@@ -28,6 +29,7 @@ class TfpTrainer:
         model: Model,
         states: Sequence[TrainingState],
         choices: Sequence[Choice],
+        manner: Manner = Manner(),  # noqa: B008
     ):
         self.model, (state,), ((estimator, self.M, self.K),) = model, states, choices
         self.estimator = with_learner(estimator, model.features)
@@ -43,6 +45,8 @@ class TfpTrainer:
         self._done = state.step
         # A user's code may hold what XLA can't compile, and on a GPU, XLA needs the CUDA toolkit.
         self._xla = "CPU" in self._adam.steps.device and not model.runs_users_code(estimator)
+        self._manner, self._sparsity = manner, Sparsity(self.M * self.K) if manner.sparse else None
+        self._xla &= not manner.sparse  # whose shapes change from step to step
         self._graph = cache(self._trace)
         self._settings = lru_cache(1)(lambda *values: tf.constant(values, tf.float64))
 
@@ -75,9 +79,17 @@ class TfpTrainer:
     def _update(self, x: tf.Tensor, eps: tf.Tensor, settings: tf.Tensor) -> list[tf.Tensor]:
         (learning_rate, weight), estimator = tf.unstack(settings), self.estimator
         estimator = estimator if estimator.kl_weight == 1 else replace(estimator, kl_weight=weight)
-        gradients, log_w, left_out, scale = step_gradients(
-            self.model, self.adapter, estimator, x[None], eps, self.K, x[None]
-        )
+        given = self.model, self.adapter, estimator, x[None], self.M, self.K, x[None]
+        gradients, log_w, left_out, scale = Stepper(*given, self._sparsity).step(eps)
+        _, decay, most = self._manner
+        if most:
+            norm = tf.linalg.global_norm([*gradients.values()]) / tf.cast(tf.shape(x)[0], x.dtype)
+            gradients = {
+                k: one * tf.minimum(most / (norm + 1e-6), 1) for k, one in gradients.items()
+            }
+        with tf.control_dependencies([*gradients.values()]):
+            for variable in self.parameters.values() if decay else ():
+                variable.assign(variable * tf.cast(1 - decay * learning_rate, self.dtype))
         self._adam.descend(gradients, -learning_rate)  # negative, to climb
         self.adapter.constrain()
         bounds = tf.math.multiply_no_nan(tfm.reduce_logmeanexp(log_w.total, -1), 1 - left_out)

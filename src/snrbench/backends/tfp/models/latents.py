@@ -19,6 +19,7 @@ from tensorflow_probability.python.distributions.transformed_distribution import
 from snrbench.backends.discrete import replaced
 from snrbench.backends.tfp.models.transforms import parts
 from snrbench.core.models import BINARY, INDEX, ONE_HOT, SMOOTH, Kind, no_path
+from snrbench.core.streams import MIXES, STEP
 
 # TFP's public classes miss a distribution with a part that isn't a composite tensor, such as a
 # RealNVP or the user's own bijector. These private ones are their parents.
@@ -37,6 +38,19 @@ Drawing = Callable[[tf.Tensor, tf.Tensor], list[tf.Tensor]]
 def uniform(eps: tf.Tensor) -> tf.Tensor:
     """Normals as uniform numbers, in float64 so that none rounds to 0 or 1."""
     return tfd.Normal(tf.constant(0, tf.float64), 1).cdf(tf.cast(eps, tf.float64))
+
+
+def uniforms_from(noise: tf.Tensor, count: int) -> tf.Tensor:
+    """[..., count] uniform numbers in float64, by hashing each normal."""
+    seed = tf.cast(tf.cast(tf.stop_gradient(noise), tf.float32), tf.float64) * 2**50
+    bits = tf.cast(seed, tf.int64)[..., None] + STEP * tf.range(1, count + 1, dtype=tf.int64)
+
+    def shifted(by: int) -> tf.Tensor:
+        return tf.bitwise.bitwise_and(tf.bitwise.right_shift(bits, by), 2 ** (64 - by) - 1)
+
+    for shift, factor in MIXES:
+        bits = tf.bitwise.bitwise_xor(bits, shifted(shift)) * factor
+    return (tf.cast(shifted(24), tf.float64) + 0.5) / 2**40
 
 
 class LatentSampler:

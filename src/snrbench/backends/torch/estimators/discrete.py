@@ -1,7 +1,7 @@
 """The estimators that draw discrete latents in a way of their own. Each is an objective.
 
-Each is given `run`, and the noise [n, S, L]. `run` takes noise and a `Drawing`, and gives the ELBO's
-term and the score for each sample [n, S], which the estimator turns into one value for each point.
+Each is given `run` and the noise [n, S, L], and gives a value for each point. `run` takes noise and
+a `Drawing`, and gives the ELBO's term and the score for each sample [n, S].
 """
 
 from collections.abc import Callable
@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 from torch.special import ndtr
 
-from snrbench.backends.discrete import MIXES, STEP, all_states
+from snrbench.backends.discrete import all_states
 from snrbench.backends.torch.models.adapter import Adapter, Asked
 from snrbench.backends.torch.models.latents import Drawing, linear_one_hots
+from snrbench.backends.torch.seeds import uniforms_from
 from snrbench.core.estimators import Estimator
 from snrbench.core.models import Model
 
@@ -81,11 +82,7 @@ def _gumbel_softmax(tau: float) -> Soft:
     """
 
     def soft(log_chances: Tensor, hard: Tensor, noise: Tensor) -> Tensor:
-        steps = STEP * torch.arange(1, hard.shape[-1] + 1, device=hard.device)
-        bits = (noise.detach().float().double() * 2**50).long()[..., None] + steps
-        for shift, factor in MIXES:
-            bits = (bits ^ (bits >> shift) & (2 ** (64 - shift) - 1)) * factor
-        waits = ((((bits >> 24) & (2**40 - 1)).double() + 0.5) / 2**40).log().neg().log()
+        waits = uniforms_from(noise, hard.shape[-1]).log().neg().log()
         first, held = (hard * waits).sum(-1, keepdim=True), log_chances.detach()
         log_waits = torch.where(hard > 0, first, torch.logaddexp(first, waits - held))
         return ((log_chances - held - log_waits) / tau).softmax(-1).to(hard.dtype)

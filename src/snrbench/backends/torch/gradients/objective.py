@@ -1,18 +1,23 @@
 """An estimator as one scalar, whose backward pass is the caller's own."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from snrbench.backends.discrete import rows_of
 from snrbench.backends.live import weighted
+from snrbench.backends.sparse import may_skip, require_room
 from snrbench.backends.torch.device import is_on_host, may_hold
 from snrbench.backends.torch.estimators.built_in import bounds
 from snrbench.backends.torch.estimators.weights import coefficients, own_bounds
+from snrbench.backends.torch.gradients.pieces import Pieces
+from snrbench.backends.torch.gradients.sparse import Sparsity, gathered
 from snrbench.backends.torch.gradients.surrogate import Draw, objectives
 from snrbench.backends.torch.models.adapter import Adapter, Asked
 from snrbench.backends.torch.models.latents import validating
@@ -53,6 +58,7 @@ def mean_bound(
     estimator: Estimator,
     parameters: Callable[[], Mapping[str, Tensor]],
     shown: Callable[[], Tensor],
+    sparsity: Sparsity | None,
     factors: Tensor | None = None,
 ) -> Tensor:
     """The estimator's bound with the gradient Δ, both averaged over x. eps is [n, M, K, L].
@@ -64,10 +70,11 @@ def mean_bound(
     dtype = torch.promote_types(eps.dtype, torch.float32)
     factors = eps.new_ones((1, 1), dtype=dtype) if factors is None else factors.to(dtype)[:, None]
     seed = None if is_on_host(eps) else int(torch.randint(2**62, (), device="cpu"))
-    # Validation waits for the device.
-    with validating(False), seeds_from(seed), without_reentry():
-        if not estimator.surrogate:
-            return _from_coefficients(model, adapter, x, eps, estimator, shown, factors)
+    if not estimator.surrogate:
+        return _from_coefficients(model, adapter, x, eps, estimator, shown, factors, sparsity, seed)
+    rows = len(x) * rows_of(estimator, model, eps.shape[1] * eps.shape[2])
+    require_room(rows * model.units, f"{estimator.label} takes all its samples at once")
+    with _running(seed):
         draw = Draw(adapter, x, eps)
         draw.x = shown()
         targets = objectives(model, estimator, draw)
@@ -92,6 +99,13 @@ def mean_bound(
     return _with_slopes(value, terms)
 
 
+@contextmanager
+def _running(seed: int | None) -> Iterator[None]:
+    # Validation waits for the device.
+    with validating(False), seeds_from(seed), without_reentry():
+        yield
+
+
 def _mean(values: Tensor, factors: Tensor) -> Tensor:
     """Of values [n, M]. A row whose factor is zero counts as zero, even if its value is −∞."""
     return (values.masked_fill(factors == 0, 0) * factors).mean().to(factors.dtype)
@@ -103,6 +117,14 @@ def _slopes_at(inputs: Sequence[Tensor], output: Tensor, slope: Tensor | None) -
     return torch.autograd.grad(output, inputs, slope, retain_graph=True, materialize_grads=True)
 
 
+class _Piece(NamedTuple):
+    """Some samples of every point."""
+
+    log_w: Tensor  # [n, s]
+    weighted: list[Tensor]  # log p, log q and the score, if there is a graph
+    paths: list[tuple[Tensor, Tensor]]  # each z, and its copy that log p reads
+
+
 def _from_coefficients(
     model: Model,
     adapter: Adapter,
@@ -111,51 +133,71 @@ def _from_coefficients(
     estimator: Estimator,
     shown: Callable[[], Tensor],
     factors: Tensor,
+    sparsity: Sparsity | None,
+    seed: int | None,
 ) -> Tensor:
-    (n, M, K, _), record = eps.shape, estimator.record
-    score = record.needs_score and not model.traits.no_score and torch.is_grad_enabled()
-    asked = Asked(eps[:1, :1, :1], score, kl_weight=estimator.kl_weight)
-    found = adapter.infer(x, eps.flatten(1, 2), asked)
-    estimator = weighted(model, estimator, adapter.kl_weight(asked))
+    (n, M, K, _), record, trains = eps.shape, estimator.record, torch.is_grad_enabled()
+    score = record.needs_score and not model.traits.no_score
+    asked, eps = Asked(eps[:1, :1, :1], kl_weight=estimator.kl_weight), eps.flatten(1, 2)
     # log p is weighted by a for θ and by p at z. Where p shrinks with a, one backward pass does
     # both, with a rescaling at z. Otherwise a may have rounded to zero, and z gets its own pass.
     own_pass = estimator.own is not None or (record.pools_groups and M > 1)
-    moving = [record.needs_path and z.requires_grad for z in found.z]
-    cuts = [
-        z.view_as(z) if moves and not own_pass else z.detach().requires_grad_(moves)
-        for z, moves in zip(found.z, moving, strict=True)
-    ]
-    log_p = adapter.joint(x, cuts, found.single, asked).log_p
-    log_w = (log_p.detach().double() - found.log_q.detach()).view(M, K, n).permute(2, 0, 1)
-    log_w = log_w.contiguous()
-    terms = list[Term]()
-    if is_on_host(log_p) and log_p.amax() == -math.inf:  # no row has a gradient
-        log_p, terms = log_p.detach(), [(z, torch.zeros_like(z)) for z in found.z]
-    elif _may_be_dead(model, log_p):
-        # The gradient where log p is −∞ may be NaN, so the best sample is decoded in its place.
-        live = torch.where(
-            log_p.isneginf(), log_p.argmax(), torch.arange(n * M * K, device=x.device)
-        )
-        log_p = adapter.joint(x[live % n], [z[live] for z in cuts], found.single, asked).log_p
 
+    @_running(seed)
+    def weigh(noise: Tensor) -> _Piece:
+        graph = torch.is_grad_enabled()
+        q = adapter.infer(x, noise, asked._replace(score=score and graph))
+        moving = [record.needs_path and z.requires_grad for z in q.z]
+        cuts = [
+            z.view_as(z) if moves and not own_pass else z.detach().requires_grad_(moves)
+            for z, moves in zip(q.z, moving, strict=True)
+        ]
+        log_p = adapter.joint(x, cuts, q.single, asked).log_p
+        log_w = (log_p.detach().double() - q.log_q.detach()).view(-1, n).T
+        if not graph:
+            return _Piece(log_w, [], [])
+        if is_on_host(log_p) and log_p.amax() == -math.inf:  # no row has a gradient
+            log_p = log_p.detach()
+        elif _may_be_dead(model, log_p):
+            # The gradient where log p is −∞ may be NaN, so the best sample is decoded in its place.
+            rows = torch.arange(len(log_p), device=x.device)
+            live = torch.where(log_p.isneginf(), log_p.argmax(), rows)
+            log_p = adapter.joint(x[live % n], [z[live] for z in cuts], q.single, asked).log_p
+        paths = [(z, cut) for z, cut, moves in zip(q.z, cuts, moving, strict=True) if moves]
+        return _Piece(log_w, [log_p, q.log_q, q.score], paths)
+
+    sparsity = sparsity if trains and may_skip(model, M * K) else None
+    twice, passes = bool(sparsity and sparsity.pays), Pieces(model, adapter)
+    with torch.set_grad_enabled(trains and not twice):
+        pieces = passes.map(weigh, eps)
+    log_w = torch.cat([one.log_w for one in pieces], 1).contiguous().view(n, M, K)
+    estimator = weighted(model, estimator, adapter.kl_weight(asked))
     points = shown() if estimator.learns else None
-    stacked, ((short,),) = coefficients([estimator], log_w[None], factors.dtype, points)
-    if estimator.learns and torch.is_grad_enabled():
-        estimator.learner.learn(*estimator.learner.inputs(log_w[None], points))
-    # The gradient leaves the short groups out. The value doesn't, or it would gain by them.
-    groups = (n * M - short.sum()).clamp(min=1)
-    a, p, s = (stacked[:, 0, 0] * (factors * M / groups)).transpose(1, 2).flatten(1)
+    with _running(seed):
+        stacked, ((short,),) = coefficients([estimator], log_w[None], factors.dtype, points)
+        if estimator.learns and trains:
+            estimator.learner.learn(*estimator.learner.inputs(log_w[None], points))
     values = own_bounds(estimator, log_w)
     value = _mean(values.masked_fill(short & ~values.isfinite(), -math.inf), factors)
-    terms += [(log_p, a), (found.log_q, -p), (found.score, p + s)]
-    paths = [(z, cut) for z, cut, moves in zip(found.z, cuts, moving, strict=True) if moves]
-    if own_pass:
-        slopes = _slopes_at([cut for _, cut in paths], log_p, p.to(log_p.dtype))
-        terms += zip((z for z, _ in paths), slopes, strict=True)
-    elif score:  # without it, p = −s = a
-        ratio = torch.where(a == 0, 1, p / a)
-        for _, cut in paths:
-            cut.register_hook(partial(_rescaled, ratio))
+    if not trains:
+        return value
+    # The gradient leaves the short groups out. The value doesn't, or it would gain by them.
+    stacked = stacked[:, 0] * (factors * M / (n * M - short.sum()).clamp(min=1))
+    if sparsity:
+        stacked, kept = sparsity.thinned(stacked, eps[None])
+        if twice:
+            stacked = stacked.take_along_dim(kept[None], -1)
+            pieces = passes.map(weigh, gathered(eps, kept[0]))
+    parts, terms = stacked[:, 0].split([one.log_w.shape[1] for one in pieces], -1), list[Term]()
+    for (_, (log_p, log_q, held), paths), part in zip(pieces, parts, strict=True):
+        a, p, s = part.transpose(1, 2).flatten(1)
+        terms += [(log_p, a), (log_q, -p), (held, p + s)]
+        if own_pass or not log_p.requires_grad:
+            slopes = _slopes_at([cut for _, cut in paths], log_p, p.to(log_p.dtype))
+            terms += zip((z for z, _ in paths), slopes, strict=True)
+        elif score:  # without it, p = −s = a
+            for _, cut in paths:
+                cut.register_hook(partial(_rescaled, torch.where(a == 0, 1, p / a)))
     return _with_slopes(value, terms)
 
 

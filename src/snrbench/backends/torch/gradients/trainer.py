@@ -3,15 +3,18 @@
 Each run of a stack is a replicate that has its own parameters.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, groupby
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from snrbench.backends.protocol import Choice, TrainingState
+from snrbench.backends.protocol import Choice, Manner, TrainingState
+from snrbench.backends.sparse import PIECE, may_skip
 from snrbench.backends.torch.adam import adam
 from snrbench.backends.torch.device import full_precision, is_on_host
 from snrbench.backends.torch.estimators.built_in import bounds
@@ -20,6 +23,7 @@ from snrbench.backends.torch.estimators.weights import coefficients
 from snrbench.backends.torch.gradients.general import advance_buffers, replicated
 from snrbench.backends.torch.gradients.graph import Graphed, Step, graphs_wanted
 from snrbench.backends.torch.gradients.paths import forward
+from snrbench.backends.torch.gradients.sparse import Sparsity, gathered
 from snrbench.backends.torch.gradients.surrogate import Draw, surrogate_gradients
 from snrbench.backends.torch.models.latents import validating
 from snrbench.backends.torch.models.module import adapter_of
@@ -36,7 +40,11 @@ class TorchTrainer:
         model: Model,
         states: Sequence[TrainingState],
         choices: Sequence[Choice],
+        manner: Manner = Manner(),  # noqa: B008
     ):
+        samples, self._manner = choices[0].M * choices[0].K, manner
+        self._sparsities = defaultdict[int, Sparsity](partial(Sparsity, samples))
+        self._sparse = manner.sparse and may_skip(model, samples)
         self.model, self._tensor, self._steps = model, tensor, states[0].step
         self.estimator = with_learner(choices[0].estimator, model.features, tensor(np.zeros(())))
         if states[0].estimator:
@@ -64,7 +72,7 @@ class TorchTrainer:
         self._step: Step = self._update
         # A user's code may wait for the device or draw random numbers, which a graph can't replay.
         own = model.runs_users_code(self.estimator)
-        replayable = not (own or self.estimator.learns or self._objectives)
+        replayable = not (own or self.estimator.learns or self._objectives or self._sparse)
         if self._count.is_cuda and graphs_wanted() and replayable and self.estimator.kl_weight == 1:
             self._step = Graphed(self._update, [*chain(*self._adam)])
 
@@ -98,7 +106,7 @@ class TorchTrainer:
             if len(alike) < len(self._alike):
                 state = {name: value[runs] for name, value in state.items()}
                 points, noise = x[runs], eps[runs]
-            passes.append(self._gradients(alike, state, points, noise))
+            passes.append(self._gradients(alike, state, points, noise, runs.start))
         each, log_ws, *rest = zip(*passes, strict=True)
         (log_w, *_), (bound, short), gradients = log_ws, map(_joined, rest), each[0]
         if each[1:]:
@@ -111,11 +119,11 @@ class TorchTrainer:
             advance_buffers(self.model, self._state, x, eps)
         if self.model.traits.hooked:
             self._apply_hooks(gradients, len(x))
-        self._climb([gradients[name] for name in self.model.shapes])
+        self._climb([gradients[name] for name in self.model.shapes], eps.shape[1])
         return bound, short
 
     def _gradients(
-        self, alike: list[tuple[Choice, int]], state: Tensors, x: Tensor, eps: Tensor
+        self, alike: list[tuple[Choice, int]], state: Tensors, x: Tensor, eps: Tensor, first: int
     ) -> tuple[Tensors, Tensor, Tensor, Tensor]:
         """With the log weights, each run's summed bound, and its number of short groups."""
         (estimator, M, K), weight = alike[0][0], self._kl_weight
@@ -123,24 +131,43 @@ class TorchTrainer:
             estimator, eps = replace(estimator, kl_weight=weight), eps.unflatten(2, (M, K))
             gradients, log_w = surrogate_gradients(self.model, estimator, state, x, eps, {}, True)
             return gradients, log_w, bounds(log_w).mean(2).sum(1), log_w.new_zeros(len(eps))
-        one_pass = forward(self.model, state, x, eps, score=self._score, kl_weight=weight)
-        parts = one_pass.log_w.split([count for _, count in alike])
+        run = partial(forward, self.model, state, x, first=eps, score=self._score, kl_weight=weight)
+        sparsity = self._sparsities[first] if self._sparse else None
+        if twice := bool(sparsity and sparsity.pays):
+            count = -(-eps[..., 0].numel() * self.model.units // PIECE) if is_on_host(eps) else 1
+            pieces = eps.tensor_split(min(count, -(-eps.shape[2] // 16)), 2)
+            log_w = torch.cat([run(piece, True).log_w for piece in pieces], -1)
+        else:
+            log_w = (one_pass := run(eps)).log_w
+        parts = log_w.split([count for _, count in alike])
         each = (_weighed(one, some, x, weight) for (one, _), some in zip(alike, parts, strict=True))
-        a, p, s, bound, short = map(_joined, zip(*each, strict=True))
-        return one_pass.contract(a, p, s, {}), one_pass.log_w, bound, short
+        *found, bound, short = map(_joined, zip(*each, strict=True))
+        if sparsity:
+            stacked, kept = sparsity.thinned(torch.stack(found)[:, :, 0], eps)
+            if twice:
+                stacked, one_pass = stacked.take_along_dim(kept[None], -1), run(gathered(eps, kept))
+            found = [*stacked[:, :, None]]
+        return one_pass.contract(found[0], found[1], found[2], {}), log_w, bound, short
 
-    def _climb(self, gradients: list[Tensor]) -> None:
+    def _climb(self, gradients: list[Tensor], points: int) -> None:
         values, first, second = self._adam
         gradients = [
             g.reshape(v.shape).contiguous() for g, v in zip(gradients, values, strict=True)
         ]
+        _, decay, most = self._manner
+        if most:
+            norms = torch.stack([one.reshape(len(one), -1).norm(dim=1) for one in gradients])
+            factors = (most / (norms.norm(dim=0) / points + 1e-6)).clamp(max=1)
+            gradients = [one * _by_run(factors, one) for one in gradients]
+        for value in values if decay else ():
+            value.mul_(_by_run(1 - decay * self._rates, value))
         if len(self._rates) == 1 and not isinstance(self._step, Graphed):
             adam(values, gradients, first, second, self._count, -self._last_rates[0])
             return
         # Adam's kernel takes one rate. So it gives the step for a rate of 1, which is then scaled.
         adam(changes := [*map(torch.zeros_like, values)], gradients, first, second, self._count, -1)
         for value, change in zip(values, changes, strict=True):
-            value.addcmul_(change, self._rates.view(-1, *[1] * (value.dim() - 1)))
+            value.addcmul_(change, _by_run(self._rates, value))
 
     def _apply_hooks(self, gradients: Tensors, points: int) -> None:
         """A parameter's hook expects the gradient of a mean loss."""
@@ -170,6 +197,10 @@ class TorchTrainer:
             return TrainingState(values, first, second, self._steps, own)
 
         return [*map(of_run, range(len(self._rates)))]
+
+
+def _by_run(values: Tensor, like: Tensor) -> Tensor:
+    return values.view(-1, *[1] * (like.dim() - 1))
 
 
 def _joined(parts: Sequence[Tensor]) -> Tensor:

@@ -17,6 +17,7 @@ from snrbench.backends.own_model import borrowed
 from snrbench.backends.protocol import Backend
 from snrbench.backends.torch.backend import TorchBackend
 from snrbench.backends.torch.gradients.objective import mean_bound
+from snrbench.backends.torch.gradients.sparse import Sparsity
 from snrbench.backends.torch.models.callers import has_missing, tensor_like
 from snrbench.backends.torch.models.latents import validating
 from snrbench.backends.torch.pyro.adapter import PyroAdapter
@@ -42,7 +43,7 @@ class LiveProgram:
         self._surveys: dict[Hashable, tuple[PyroAdapter, float]] = {}
 
     def bound(
-        self, batch: Any, estimator: Given, M: int, K: int, kl_weight: float
+        self, batch: Any, estimator: Given, M: int, K: int, kl_weight: float, sparse: bool
     ) -> tuple[Tensor, float]:
         """The estimator's bound as a mean over the rows, and how many rows the whole plate has."""
         arguments = batch if isinstance(batch, Arguments) else arguments_of(self.pair, batch)
@@ -61,7 +62,7 @@ class LiveProgram:
 
         def work(backend: Backend, own: Own) -> tuple[Tensor, float]:
             attempt = partial(
-                self._bound, backend, own, arguments, like, estimator, M, K, kl_weight
+                self._bound, backend, own, arguments, like, estimator, M, K, kl_weight, sparse
             )
             try:
                 return attempt()
@@ -84,6 +85,7 @@ class LiveProgram:
         M: int,
         K: int,
         kl_weight: float,
+        sparse: bool,
     ) -> tuple[Tensor, float]:
         (adapter, points), checked = self._surveyed(arguments, like), own.adapter
         if adapter.structure != checked.structure:
@@ -106,6 +108,7 @@ class LiveProgram:
                 weighted(own, chosen, kl_weight),
                 lambda: self._survey(arguments, like).tensors,
                 lambda: matrix()[rows[:, 0]] if chosen.learns else rows,
+                self._memory.sparsity(Sparsity, chosen, M, K) if sparse else None,
                 _outer_factors(adapter.rows, like),
             )
         return found, points
