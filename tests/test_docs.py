@@ -5,7 +5,6 @@ import runpy
 import shlex
 from contextlib import chdir
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -74,7 +73,7 @@ def test_the_readmes_advice_is_a_study_that_plans(tmp_path, monkeypatch):
         raise InterruptedError
 
     Path("examples").symlink_to(ROOT / "examples")
-    monkeypatch.setattr("snrbench.cli.advising.subprocess", SimpleNamespace(run=stop))
+    monkeypatch.setattr("snrbench.cli.advising._snakemake", stop)
     (arguments,) = commands(README, "snrbench advise")
     with pytest.raises(InterruptedError):
         cli.app(["advise", *arguments], standalone_mode=False)
@@ -130,11 +129,8 @@ def test_the_page_for_an_estimator(tmp_path, capsys):
 
 @pytest.mark.slow
 def test_the_page_for_a_loop(tmp_path, capsys, monkeypatch):
-    def in_this_process(command, **_):
-        config = Path(command[command.index("--configfile") + 1])
-        with chdir(config.parent):
-            make(dataset_jobs(load_study(read_yaml(config)).config, "advice")["advice"])
-        return SimpleNamespace(returncode=0)
+    def in_this_process(study, *_):
+        make(dataset_jobs(study.config, "advice")["advice"])
 
     def command(page, name):
         return [name, *commands(page, f"snrbench {name}")[0]]
@@ -142,7 +138,7 @@ def test_the_page_for_a_loop(tmp_path, capsys, monkeypatch):
     model, audit, loop = blocks(LOOP, "python")
     Path("vae.py").write_text(model)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr("snrbench.cli.advising.subprocess", SimpleNamespace(run=in_this_process))
+    monkeypatch.setattr("snrbench.cli.advising._snakemake", in_this_process)
     exec(audit, names := {})
     (quoted,) = quotes(LOOP)
     assert quoted in capsys.readouterr().out

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from snrbench.api.advising import advise as advise
     from snrbench.api.auditing import audit as audit
     from snrbench.api.charting import charts as charts
     from snrbench.api.evaluating import evaluate as evaluate
@@ -23,6 +24,7 @@ _HOMES = {
     "Monitor": "api.monitoring",
     "PyroLoss": "api.pyro_loss",
     "UserError": "core.errors",
+    "advise": "api.advising",
     "audit": "api.auditing",
     "charts": "api.charting",
     "estimator": "plugins.estimators",

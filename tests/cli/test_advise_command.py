@@ -32,7 +32,10 @@ def test_a_file_gets_advice_and_a_second_call_trains_nothing(advised):
     (folder, said), study = advised, advised[0] / "advice-study"
     rows = xr.load_dataset(study / "results/advice/advice.nc").squeeze("budget").to_dataframe()
     ((_, winner),) = rows[rows.recommended].iterrows()
-    assert f"Use {winner.estimator} with K = 1 at a rate of {winner.learning_rate:g}." in said
+    assert (
+        f"Use {winner.estimator} with M = 1 and K = 1, at a rate of {winner.learning_rate:g}."
+        in said
+    )
     assert "held out" in said and "Take care" not in said
 
     made = {path: path.stat().st_mtime_ns for path in study.glob("results/**/*.nc")}
@@ -54,7 +57,7 @@ def test_a_second_trial_keeps_its_edits_and_no_command_gives_the_firsts_answer(a
     options = {"cwd": folder, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, start_new_session=True, **options) as running:
         try:
-            assert any("Job stats" in line for line in running.stderr)
+            assert any(line.startswith("Read ") for line in running.stderr)
             os.killpg(running.pid, signal.SIGSTOP)
             other = subprocess.run([*command, "--epochs", "2"], **options)
         finally:

@@ -1,6 +1,7 @@
 """The rules of a trial, on made-up scores."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -81,22 +82,15 @@ def test_a_cleaner_gradient_of_a_looser_bound_drops_nothing():
     assert outcomes(choices) == ["", "", ""]
 
 
-def test_a_lead_of_the_lowest_rate_that_was_tried_keeps_the_next_higher_one():
-    (one,) = choices = field("iwae 16", rates=RATES[1:])
-    decide(Stage.EARLY, TRIAL, choices, by_rate(RATES[1:], [-4, -5, -9]))
-    assert one.rates == [0.003, 0.01]
-
-
-def test_an_early_lead_of_a_loose_bound_puts_no_tighter_one_out():
-    choices = field("iwae 16", "dreg 1", "piwae 4", "dreg 4", "stl 16", "iwae 1")
-    decide(Stage.EARLY, TRIAL, choices, scored(choices, [[-9], [-1], [-2], [-3], [-8], [-7]]))
-    assert outcomes(choices) == ["", "", "", "", "", "behind early"]
-
-
-def test_an_early_lead_of_a_high_rate_keeps_the_next_lower_one():
-    (one,) = choices = field("iwae 16", rates=RATES)
-    decide(Stage.EARLY, TRIAL, choices, by_rate(RATES, [-9, -5, -4, math.nan]))
-    assert one.rates == [0.003, 0.01]
+@pytest.mark.parametrize(
+    ("scores", "kept"), [([-4, -5, -9, -9], RATES[:2]), ([-9, -5, -4, math.nan], RATES[1:3])]
+)
+def test_the_baselines_best_two_rates_run_in_full_and_the_better_serves_all(scores, kept):
+    choices = field("iwae 16", "dreg 4", rates=RATES)
+    decide(Stage.SHORTLIST, TRIAL, choices, by_rate(RATES, scores))
+    assert [one.learning_rate for one in runs_before(Stage.RATE, TRIAL, choices)] == [*kept]
+    decide(Stage.RATE, TRIAL, choices, by_rate(RATES, [-9, -1, -2, -9]))
+    assert [one.rates for one in choices] == [[0.003]] * 2
 
 
 def test_the_best_three_and_the_baseline_get_more_seeds():
@@ -115,21 +109,22 @@ def test_a_clear_winner_and_its_paired_interval():
         [low, high]
     )
     assert sentence == (
-        "Use stl with K = 16 at a rate of 0.003. "
-        "It beat iwae by 0.060 ± 0.025 nats over three seeds."
+        "Use stl with M = 1 and K = 16, at a rate of 0.003. On points that had no say in the "
+        "choice, it gains 0.060 ± 0.025 nats on iwae over three seeds. Its gradient is biased at "
+        "K = 16."
     )
 
 
 def test_a_lead_within_the_spread_goes_to_the_simplest():
-    choices, sentence = finish([[-5, -5, -5], [-4.5, -5.4, -4.8], [-6, -6, -6]])
+    choices, sentence = finish([[-5, -5, -5], [-4.5, -5.5, -4.8], [-6, -6, -6]])
     assert outcomes(choices) == ["recommended", "tied", "behind"]
     assert "No other choice was clearly better over three seeds" in sentence
 
 
-@pytest.mark.parametrize(("errors", "wins"), [(2.3, False), (2.45, True)])
+@pytest.mark.parametrize(("errors", "wins"), [(1.1, False), (1.25, True)])
 def test_a_lead_must_clear_the_t_interval_of_its_few_seeds(errors, wins):
     gains = np.array([-0.1, 0, 0.1]) + errors * stats.sem([-0.1, 0, 0.1])
-    assert (stats.ttest_1samp(gains, 0).pvalue < 0.14) == wins
+    assert (stats.ttest_1samp(gains, 0).pvalue < 0.36) == wins
     choices, _ = finish([[-5] * 3, gains - 5, [-6] * 3])
     assert outcomes(choices)[:2] == (["behind", "recommended"] if wins else ["recommended", "tied"])
 
@@ -143,7 +138,43 @@ def test_a_noisy_leader_doesnt_save_a_baseline_that_another_finalist_beats():
 def test_two_that_tie_and_both_beat_the_baseline():
     choices, sentence = finish([[-5, -5, -5], [-4.1, -3.9, -4], [-3.8, -4.1, -4]])
     assert outcomes(choices) == ["behind", "recommended", "tied"]
-    assert sentence.endswith("It is the simplest of two that tie.")
+    assert sentence.endswith("It ties with stl with K = 16, and is the safest of those.")
+
+
+def test_a_tie_goes_to_the_unbiased_choice_before_the_simpler():
+    choices = field("iwae 16", "stl 16", "dreg 4")
+    decide(
+        Stage.FINAL, TRIAL, choices, scored(choices, [[-5] * 3, [-4.1, -3.8, -4], [-3.9, -4.1, -4]])
+    )
+    assert outcomes(choices) == ["behind", "tied", "recommended"]
+
+
+def test_only_those_that_may_yet_win_get_more_seeds():
+    trial, choices = (
+        replace(TRIAL, seeds=(*range(6),)),
+        field("iwae 16", "dreg 16", "stl 16", "dreg 4"),
+    )
+    run = scored(choices, [[-5] * 6, [-4.5, -5.2, -4.8] * 2, [-6] * 6, [-4.9, -5.1, -5] * 2])
+    decide(Stage.FINAL, trial, choices, run)
+    assert outcomes(choices) == ["", "", "behind", "tied"]
+    decide(Stage.CLOSE, trial, choices, run)
+    assert outcomes(choices) == ["behind", "recommended", "behind", "tied"]
+    assert [one.values["seeds"] for one in choices] == [6, 6, 3, 3]
+
+
+def test_few_points_widen_the_gain_and_are_named():
+    choices, gaps = field("iwae 16", "dreg 16"), np.array([-2.0, 0, 2, 4])
+
+    def run(choice, rate, seed):
+        own = gaps * (choice.estimator == "dreg")
+        return Scores(own.mean(), own.mean(), points=(own, own))
+
+    decide(Stage.FINAL, TRIAL, choices, run)
+    assert choices[1].values["gain_low"] == pytest.approx(
+        stats.ttest_1samp(gaps, 0).confidence_interval().low
+    )
+    (found,) = recommendations(advice_dataset({TRIAL: choices}).assign_attrs(learning_rates=RATES))
+    assert "validation points are too few" in found.cautions[0]
 
 
 def test_the_test_points_report_a_loss_and_change_nothing():
@@ -151,13 +182,13 @@ def test_the_test_points_report_a_loss_and_change_nothing():
         [[-5] * 3, [-4] * 3, [-6] * 3], [[-5] * 3, [-5.1, -5.2, -5.3], [0] * 3]
     )
     assert outcomes(choices) == ["behind", "recommended", "behind"]
-    assert "On the test points its gain is −0.20 ± 0.25 nats" in sentence
+    assert "it gains −0.20 ± 0.25 nats on iwae over three seeds, which may be none" in sentence
 
 
 def test_a_choice_that_diverges_with_one_seed_is_not_recommended():
     choices, sentence = finish([[-5, math.nan, -5], [-1, -1, math.nan], [-6] * 3])
     assert outcomes(choices) == ["diverged", "diverged", "recommended"]
-    assert sentence.endswith("It trained with every seed, and iwae diverged.")
+    assert "It trained with every seed, and iwae diverged." in sentence
     with pytest.raises(UserError, match="every choice of the trial diverged"):
         finish([[-5, math.nan, -5]] * 3)
 
@@ -178,14 +209,14 @@ def whole_trial(seed, test_seed=0, luck=0):
         runs.append((most, listed, []))
         planned = largest_state(stage, TRIAL, False, choices)
         decide(stage, TRIAL, choices, run)
-        assert stage == Stage.FINAL or not choices[0].outcome
+        assert stage >= Stage.FINAL or not choices[0].outcome
     return choices, runs
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_a_whole_trial_keeps_to_its_plan_and_ignores_test_scores_and_a_seeds_luck(seed):
     choices, runs = whole_trial(seed)
-    assert all(made == listed and 0 < len(made) <= len(most) for most, listed, made in runs)
+    assert all(set(made) == set(listed) and len(listed) <= len(most) for most, listed, made in runs)
     assert outcomes(choices).count("recommended") == 1 and all(outcomes(choices))
     other, _ = whole_trial(seed, test_seed=1, luck=8)
     assert [(one.outcome, one.rates) for one in other] == [(k.outcome, k.rates) for k in choices]

@@ -104,6 +104,12 @@ def advise(
     batch_size: Annotated[
         str | None, Option(metavar="N", help="Points in a step. Default: 20.")
     ] = None,
+    learning_rate: Annotated[
+        list[str] | None, Option(metavar="R", help="A rate to try. Give it once for each.")
+    ] = None,
+    schedule: Annotated[str | None, Option(help="constant, cosine or burda.")] = None,
+    weight_decay: Annotated[str | None, Option(metavar="D", help="AdamW's decay.")] = None,
+    clip_norm: Annotated[str | None, Option(metavar="C", help="Of the mean gradient.")] = None,
     directory: Annotated[Path, Option(file_okay=False, help="The folder for the study.")] = Path(
         "advice-study"
     ),
@@ -114,7 +120,8 @@ def advise(
     """Find which estimator, M, K and learning rate train a model best, by trying them."""
     from snrbench.cli.advising import run_trial
 
-    trial = {"epochs": epochs, "batch_size": batch_size}
+    trial: dict[str, object] = {"epochs": epochs, "batch_size": batch_size, "schedule": schedule}
+    trial |= {"learning_rate": learning_rate, "weight_decay": weight_decay, "clip_norm": clip_norm}
     advice = {"samples": samples, "seconds": seconds, "trial": trial}
     typer.echo(run_trial({"name": model, "guide": guide}, data, advice, directory, cores))
 

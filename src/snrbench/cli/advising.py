@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import re
 import shlex
 import subprocess
 import sys
+from collections import deque
 from contextlib import chdir
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from filelock import FileLock, Timeout
 from snrbench.cli.data_option import config_on, data_section
 from snrbench.core.errors import UserError
 from snrbench.core.extras import installed_backends, require_backend
+from snrbench.core.progress import progress
 from snrbench.pipeline import TEMPLATE
 from snrbench.pipeline.config.export import as_yaml, experiment_of
 from snrbench.pipeline.config.files import merge
@@ -28,7 +31,7 @@ from snrbench.pipeline.running.attempts import last_attempt, lock_directory
 from snrbench.pipeline.running.current import check_current
 from snrbench.pipeline.sources import versioned
 from snrbench.plugins.code import split_name
-from snrbench.report.recommendation import recommendations
+from snrbench.report.recommendation import in_words
 from snrbench.report.trust import density_cautions
 from snrbench.store.files import read_dataset, write_text
 
@@ -137,21 +140,32 @@ def _snakemake(study: Study, cores: int | None, directory: Path) -> None:
     command = [sys.executable, "-m", "snakemake", "--cores", str(cores or "all")]
     command += ["--quiet", "rules", "--configfile", str(_CONFIG.absolute())]
     command += ["--directory", str(Path.cwd())]
-    if subprocess.run(command, cwd=TEMPLATE, stdout=sys.stderr).returncode:
+    merged: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with (
+        subprocess.Popen(command, cwd=TEMPLATE, **merged) as running,
+        progress("Trial", 1, "job") as bar,
+    ):
+        printed = deque[str](maxlen=5)
+        for line in running.stdout or ():
+            printed.append(line)
+            if done := re.match(r"(\d+) of (\d+) steps", line):
+                bar.total = int(done[2])
+                bar.update(int(done[1]) - bar.n)
+    if running.returncode:
         # A job's own error is buried among Snakemake's lines.
         errors = (one.error for one in map(last_attempt, Plan(study).jobs) if one)
         status = shlex.join(["snrbench", "status", str(directory)])
-        lines = [f"the trial didn't finish. `{status}` lists its jobs", *dict.fromkeys(errors)]
+        lines = [
+            f"the trial didn't finish. `{status}` lists its jobs",
+            *(dict.fromkeys(errors) or printed),
+        ]
         raise UserError("\n".join(lines))
 
 
 def _answer(config: Config, directory: Path) -> str:
     check_current(job := dataset_jobs(config, _EXPERIMENT)["advice"])
     found = read_dataset(job.output)
-    lines = [
-        " ".join([f"Within {one.budget}: {one.sentence}", *one.cautions]) + f"\n    {one.code}"
-        for one in recommendations(found)
-    ]
+    lines = in_words(found)
     lines += [f"Take care: {sentence}" for sentence in density_cautions(found)]
     lines.append(f"Epochs trained: {found.attrs['epochs']:,}. A longer run may differ.")
     if held := found.attrs["held_out_points"]:

@@ -7,7 +7,7 @@ a stored score up. A trial holds a race at each stage, and the suite two for eac
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -32,8 +32,8 @@ class Choice:
     def name(self) -> str:
         return f"{self.estimator}-M{self.M}-K{self.K}"
 
-    def recipe(self, rate: float, seed: int, schedule: str, batch_size: int) -> Recipe:
-        return Recipe(self.estimator, self.M, self.K, rate, schedule, batch_size, seed)
+    def recipe(self, rate: float, seed: int, schedule: str, batch_size: int, **more: Any) -> Recipe:
+        return Recipe(self.estimator, self.M, self.K, rate, schedule, batch_size, seed, **more)
 
 
 class Scores(NamedTuple):
@@ -42,6 +42,7 @@ class Scores(NamedTuple):
     validation: float
     test: float = math.nan  # it is reported, and decides nothing
     elbo_gap: float = math.nan  # `test` less the ELBO
+    points: tuple[Array, Array] | None = None  # the first two, for each of their points
 
 
 Run: TypeAlias = Callable[[Choice, float, int], Scores]  # from a choice, a rate and a seed
@@ -55,6 +56,7 @@ class Result(NamedTuple):
     validation: Array
     test: Array
     elbo_gap: Array
+    points: list[tuple[Array, Array] | None]  # of each run in turn
 
 
 def racing(choices: Iterable[Choice]) -> list[Choice]:
@@ -76,8 +78,11 @@ def race(run: Run, choices: Iterable[Choice], seeds: Sequence[int]) -> list[Resu
     """A result for each choice that is still in the race."""
     results = []
     for choice in racing(choices):
-        scores = np.array([run(*one) for one in runs_of([choice], seeds)], float)
+        runs = [run(*one) for one in runs_of([choice], seeds)]
+        scores = np.array([one[:3] for one in runs], float)
         validation, test, elbo_gap = scores.T.reshape(-1, len(choice.rates), len(seeds))
         rate = float(best_rate(choice.rates, validation))
-        results.append(Result(choice, rate, validation, test, elbo_gap))
+        results.append(
+            Result(choice, rate, validation, test, elbo_gap, [one.points for one in runs])
+        )
     return results

@@ -30,6 +30,7 @@ class Record:
     least_finite: int = 1  # how many of a group's log weights must be above −∞
     twin: str | None = None  # its name. None if the estimator is its own twin
     unbiased: bool = False  # its mean for φ is ∇L_K
+    biased: bool = False  # its mean is not the gradient of the objective that it is meant for
     law: tuple[float, float] = (0, -0.5)  # the powers of K that |mean| and sd follow for φ
     ungrouped: bool = False  # it is iwae at K = 1 on all M·K samples, however they are grouped
     pools_groups: bool = False  # θ weighs all M·K samples together, so M changes its bound
@@ -61,6 +62,7 @@ _REGROUPED: dict[str, Any] = {"regroups": True, "twin": "u_dreg"}
 _DISCRETE: dict[str, Any] = {"theta": "the ELBO", "phi": "the ELBO", "theta_on_elbo": True}
 _DISCRETE |= {"needs_path": False, "needs_score": False, "kl_form": "direct"}
 _RELAXED: dict[str, Any] = _DISCRETE | {"draws": "relaxed", "phi": "the ELBO, with a bias"}
+_RELAXED["biased"] = True
 _ANTITHETIC: dict[str, Any] = _DISCRETE | {"draws": "antithetic", "needs_independent_rows": True}
 _THERMODYNAMIC = "the TVO on {0, β, 1}, as K grows"
 RENYI, MIXED = "the VR-IWAE bound", "β·ELBO + (1−β)·L_K"
@@ -121,6 +123,7 @@ _BUILT_IN = (
         "L_K",
         "no bound, for K > 1",
         papers.ROEDER,
+        biased=True,
         **_ABSENT,
     ),
     Record(
@@ -130,6 +133,7 @@ _BUILT_IN = (
         _WAKE,
         papers.BORNSCHEIN,
         twin="rws_dreg",
+        biased=True,
         **_PATHLESS,
     ),
     Record(
@@ -139,6 +143,7 @@ _BUILT_IN = (
         _WAKE,
         papers.TUCKER,
         needs_independent_rows=True,
+        biased=True,
     ),
     Record(
         "vr_iwae",
@@ -198,7 +203,8 @@ _BUILT_IN = (
         papers.LIEVIN,
         {"gamma": 0},
         twin="ovis_twin",
-        at={0: _AS_DREG | _SCORED | {"twin": "dreg"}},
+        biased=True,
+        at={0: _AS_DREG | _SCORED | {"twin": "dreg", "biased": False}},
         **_LEAVES_ONE_OUT | _PATHLESS,
     ),
     Record(
@@ -246,6 +252,7 @@ _BUILT_IN = (
         papers.MASRANI,
         {"beta": 0.3},
         twin="tvo_twin",
+        biased=True,
         **_LEAVES_ONE_OUT | _AS_ELBO | _PATHLESS,
     ),
     Record(

@@ -115,6 +115,10 @@ class Estimator:
         named = self.name in ("stl", "ovis")
         return bool(self.own or named or (self.record.unbiased and not self.record.pools_groups))
 
+    def is_biased(self, K: int) -> bool:
+        """As far as is known. stl is dreg at K = 1."""
+        return self.record.biased and (self.name, K) != ("stl", 1)
+
     def least_finite(self, K: int) -> int:
         """How many of a group's log weights must be above −∞."""
         least = self.record.least_finite

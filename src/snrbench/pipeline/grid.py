@@ -100,7 +100,7 @@ class Grid:
         models = runs * len(self.snr_epochs) if train else 1
         # A stage of a trial has at most three splits of each estimator, at each rate.
         tried = sum(
-            6 * len(one.estimators or PATH_ESTIMATORS) * len(one.learning_rates)
+            3 * len(one.estimators or PATH_ESTIMATORS) * len(one.learning_rates)
             + 4 * len(one.seeds)
             for one in self.experiment.trials(0)
         )

@@ -208,6 +208,8 @@ def _advice(advice: xr.Dataset) -> Iterator[Cause]:
     yield Cause(_ALL, outcome == "", "the choice is not in this budget")
     declined = np.char.startswith(outcome.values.astype(str), "declined")
     yield from _stated(_ALL, outcome.where(declined, ""))
+    yield Cause("regret_high|points_error", True, "it is given for a recommendation with a rival")
+    yield Cause(_ALL, outcome == "unfinished", "the trial was interrupted")
     yield Cause("seconds", True, "the step is too large to time")
     measured = r"(cosine|snr_theta|snr_phi|bias_phi|forecast_rank).*"  # older files have the last
     unmeasured = v["snr_theta"].isnull() & v["snr_phi"].isnull()

@@ -94,6 +94,8 @@ VARIABLES: dict[str, tuple[str, str]] = {
     "cosine": ("cosine between the mean gradient estimate and the target", "1"),
     "mse": ("mean squared distance of one gradient estimate from the target", f"({_GRADIENT})^2"),
     "largest_weight": ("mean largest normalised weight of a group", "1"),
+    "validation_points": ("log likelihood of each validation point", "nat"),
+    "test_points": ("log likelihood of each test point", "nat"),
     "pareto_k": ("Pareto shape of the weights' tail, median over points", "1"),
     "quantity": ("what an exponent is of: snr_mean, signal or noise", "1"),
     **{
@@ -177,7 +179,7 @@ ADVICE_VARIABLES = VARIABLES | {
     "recommended": ("whether this is the choice to use within the budget", "1"),
     "is_baseline": ("whether this is the plain choice that gains are measured from", "1"),
     "outcome": (
-        "recommended, tied, behind, behind early, dominated, diverged, too slow, declined with "
+        "recommended, tied, behind, dominated, diverged, too slow, unfinished, declined with "
         "its reason, or empty if the choice is not in this budget",
         "1",
     ),
@@ -186,10 +188,12 @@ ADVICE_VARIABLES = VARIABLES | {
     "snr_theta": ("mean total signal-to-noise ratio of theta", "1"),
     "snr_phi": ("mean total signal-to-noise ratio of phi", "1"),
     "bias_phi": ("phi's bias over the norm of L_K's gradient, or 0 if none was found", "1"),
+    "regret_high": ("how far another finalist could still lead the recommended choice", _NATS),
+    "points_error": ("half interval that the validation points give its gap to the next", _NATS),
     "epochs": ("epochs that the choice was trained for", "1"),
     "seeds": ("seeds that the choice was trained with", "1"),
     "validation_log_likelihood": ("validation log likelihood, averaged over the seeds", _NATS),
-    "validation_gain": ("validation_log_likelihood less the baseline's at that stage", _NATS),
+    "validation_gain": ("validation_log_likelihood less the baseline's, on the same seeds", _NATS),
     "gain": ("test log likelihood less the baseline's, averaged over the seeds", _NATS),
 }
 

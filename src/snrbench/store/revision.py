@@ -20,7 +20,7 @@ KINDS: dict[str, tuple[int, list[str]]] = {
     "collect_snr": (1, ["measure_snr"]),
     "measure_cost": (2, ["prepare_data"]),
     "collect_training": (1, ["evaluate_model"]),
-    "train_trial_run": (1, ["train_model"]),
+    "train_trial_run": (2, ["train_model"]),
     "advance_trial": (1, ["train_trial_run", "measure_snr"]),
     "collect_advice": (3, ["advance_trial"]),
     "measure_gradients": (1, ["train_model", "check_estimator"]),

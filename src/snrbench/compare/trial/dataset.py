@@ -19,7 +19,7 @@ from snrbench.store.layout import ADVICE_VARIABLES, describe
 DENSITY_COUNTS = ("runs_with_short_groups", "runs_with_no_density")
 _VALUES = (
     *(key for name in ("cosine", "snr_theta", "snr_phi", "gain") for key in ends(name)),
-    *("bias_phi", "seconds", "epochs", "seeds"),
+    *("bias_phi", "regret_high", "points_error", "seconds", "epochs", "seeds"),
     *("validation_log_likelihood", "validation_gain", "log_likelihood"),
 )
 

@@ -9,19 +9,22 @@ memory, a whole trial is:
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from snrbench.compare.race import Choice, Result, Run, race, racing
-from snrbench.compare.trial.state import FINALISTS, Stage, Trial, entrants
+from snrbench.compare.trial.state import FINAL_SEEDS, FINALISTS, Stage, Trial, entrants
 from snrbench.core.errors import UserError
 from snrbench.core.estimators import format_number, labelled, table_order
-from snrbench.stats.paired import beats, lead
+from snrbench.stats.paired import Lead, beats, lead
 
 DECIDING = tuple(Stage)[1:]  # the stages that follow a race
-# A trial must choose, so it asks less of a lead than a leaderboard's claim does. With the default
-# four seeds, an interval at this level is two standard errors.
-_LEVEL = 0.86
+# A trial must choose, so it asks less of a lead than a leaderboard's claim does. These levels are
+# about two standard errors, to be put out, and one, to lose once the seeds are used up.
+_CLEAR, _LIKELY = 0.82, 0.64
+_MATTERS = 0.03  # nats. No further seed is spent on a smaller lead
+_SCORE = "validation_log_likelihood"
 
 
 def decide(
@@ -37,31 +40,27 @@ def decide(
     rate. Without it, the shortlist drops no choice.
     """
     results = race(run, entrants(stage, choices), trial.seeds_before(stage))
-    if stage == Stage.SHORTLIST:
-        # If the baseline diverged at every rate there is nothing to measure, and all choices race.
+    if stage <= Stage.RATE:
+        # If the baseline diverged at every rate, the others try them all.
         if not math.isnan(rate := results[0].rate):
-            _narrow_rates(trial, choices, rate)
-            if measure:
+            # A high rate tends to lead early and lose later, so the next lower one goes on too.
+            first = max(0, trial.learning_rates.index(rate) - 1)
+            for choice in racing(choices):
+                choice.rates = (
+                    [rate] if stage == Stage.RATE else [*trial.learning_rates[first:][:2]]
+                )
+            if stage == Stage.SHORTLIST and measure:
                 measure(rate)
-            _drop_beaten(choices)
-        return
-    baseline, tried = choices[0], {one.name: one.rates for one in choices}
-    ranked = _ranked(stage, trial, baseline, results)
-    if stage == Stage.EARLY:
-        _drop_early(baseline, [one.choice for one in ranked], tried)
+            _drop_beaten(choices if stage == Stage.SHORTLIST else ())
     elif stage == Stage.LATE:
-        for own in [one.choice for one in ranked if one.choice is not baseline][FINALISTS:]:
-            own.outcome, own.beaten_by = "behind", ranked[0].choice.name
-    else:
-        _recommend(baseline, ranked)
-        _note_test_scores(baseline, ranked)
-
-
-def _narrow_rates(trial: Trial, choices: Sequence[Choice], best: float) -> None:
-    """The others try only the baseline's `best` rate and its neighbours, to save runs."""
-    place = trial.learning_rates.index(best)
-    for choice in racing(choices[1:]):
-        choice.rates = list(trial.learning_rates[max(0, place - 1) : place + 2])
+        others = [one.choice for one in _ranked(trial, choices[0], results)]
+        for own in [one for one in others if one is not choices[0]][FINALISTS:]:
+            own.outcome, own.beaten_by = "behind", others[0].name
+    elif results:
+        conclude(
+            trial, choices, results, last=stage == Stage.CLOSE or not trial.seeds[FINAL_SEEDS:]
+        )
+        _note_gains(trial, choices, run)
 
 
 def _drop_beaten(choices: Sequence[Choice]) -> None:
@@ -72,9 +71,14 @@ def _drop_beaten(choices: Sequence[Choice]) -> None:
     """
 
     def dominates(rival: Choice, own: Choice) -> bool:
-        return rival.K >= own.K and all(
-            rival.values.get(f"{name}_low", math.nan) > own.values.get(f"{name}_high", math.nan)
-            for name in ("cosine", "snr_phi")
+        safe = not labelled(rival.estimator).is_biased(rival.K)
+        return (
+            safe
+            and rival.K >= own.K
+            and all(
+                rival.values.get(f"{name}_low", math.nan) > own.values.get(f"{name}_high", math.nan)
+                for name in ("cosine", "snr_phi")
+            )
         )
 
     measured = racing(choices)
@@ -84,25 +88,20 @@ def _drop_beaten(choices: Sequence[Choice]) -> None:
             own.outcome, own.beaten_by, own.rates = "dominated", rival.name, []
 
 
-def _ranked(stage: Stage, trial: Trial, baseline: Choice, results: list[Result]) -> list[Result]:
+def _ranked(trial: Trial, baseline: Choice, results: list[Result]) -> list[Result]:
     """Give each choice its best rate and its score, and sort those that didn't diverge."""
-    score = "validation_log_likelihood"
     for choice, rate, validation, *_ in results:
-        if math.isnan(rate):
-            choice.outcome = "diverged"
-            if stage != Stage.FINAL:  # a finalist keeps the rate that it was chosen with
-                choice.rates = []
-                continue
+        if math.isnan(rate):  # a finalist keeps the rate that it was chosen with
+            choice.outcome, choice.rates = "diverged", choice.rates * (_SCORE in choice.values)
         else:
             validation, choice.rates = validation[choice.rates.index(rate)], [rate]
-        choice.values[score] = validation.mean()
-        choice.values |= {"epochs": trial.epochs_before(stage), "seeds": validation.size}
+            choice.values |= {_SCORE: validation.mean(), "seeds": validation.size}
+            choice.values["epochs"] = trial.epochs
     if not (left := [one for one in results if not one.choice.outcome]):
         raise _none_left(trial, results)
-    base = math.nan if baseline.outcome else baseline.values[score]
-    for one in left:
-        one.choice.values["validation_gain"] = one.choice.values[score] - base
-    return sorted(left, key=lambda one: -one.choice.values[score])
+    for one in left if left[0].choice is baseline else ():
+        one.choice.values["validation_gain"] = one.choice.values[_SCORE] - baseline.values[_SCORE]
+    return sorted(left, key=lambda one: -one.choice.values[_SCORE])
 
 
 def _none_left(trial: Trial, results: list[Result]) -> UserError:
@@ -113,52 +112,62 @@ def _none_left(trial: Trial, results: list[Result]) -> UserError:
         )
     rates = ", ".join(map(format_number, trial.learning_rates))
     return UserError(
-        f"every choice of the trial diverged, at the learning rates {rates}. Give "
-        "advice.trial.learning_rate lower ones, or scale the data"
+        f"every choice of the trial diverged, at the learning rates {rates}. Try lower ones, or "
+        "scale the data"
     )
 
 
-def _drop_early(baseline: Choice, ranked: list[Choice], tried: dict[str, list[float]]) -> None:
-    """After the short runs. Both rules guard against what leads early and loses later.
+def conclude(trial: Trial, choices: Sequence[Choice], results: list[Result], last: bool) -> None:
+    """Recommend the safest of the finalists that none beats.
 
-    A high rate does, so a choice keeps its best rate and the next lower, or its two lowest. A loose
-    bound does too, so a choice in the lower half goes out only if a tighter one is ahead already.
+    Unless this is the `last` race, it first races again with those that may yet beat it.
     """
-    upper, lower = ranked[: (len(ranked) + 1) // 2], ranked[(len(ranked) + 1) // 2 :]
+    baseline, finalists = choices[0], _ranked(trial, choices[0], results)
 
-    def tightness(one: Choice) -> int:
-        return labelled(one.estimator).theta_samples(one.M, one.K)
-
-    for own in lower:
-        rival = next((one for one in upper if tightness(one) > tightness(own)), None)
-        if rival and own is not baseline:
-            own.outcome, own.beaten_by = "behind early", rival.name
-    for choice in racing(ranked):
-        first = max(0, tried[choice.name].index(choice.rates[0]) - 1)
-        choice.rates = tried[choice.name][first : first + 2]
-
-
-def _recommend(baseline: Choice, finalists: list[Result]) -> None:
-    """Recommend the simplest of the finalists that none beats. They come with the best first."""
-
-    def complexity(one: Choice) -> tuple[object, ...]:
-        return one is not baseline, one.M, table_order(one.estimator), -one.K
+    def risk(result: Result) -> tuple[object, ...]:
+        one = result.choice
+        biased = labelled(one.estimator).is_biased(one.K)
+        return biased, one is not baseline, one.M, table_order(one.estimator), -one.K
 
     for own in finalists:
-        ahead = (one for one in finalists if beats(one.validation[0], own.validation[0], _LEVEL))
+        level = _LIKELY if last else _CLEAR
+        ahead = (one for one in finalists if beats(one.validation[0], own.validation[0], level))
         if rival := next(ahead, None):
             own.choice.outcome, own.choice.beaten_by = "behind", rival.choice.name
-    winner, *tied = sorted(racing(one.choice for one in finalists), key=complexity)
-    winner.outcome = "recommended"
+    winner, *tied = sorted((one for one in finalists if not one.choice.outcome), key=risk)
+    close = [one for one in tied if one.validation.mean() - winner.validation.mean() > _MATTERS]
     for one in tied:
-        one.outcome, one.beaten_by = "tied", winner.name
+        if last or not any(one is other for other in close):
+            one.choice.outcome, one.choice.beaten_by = "tied", winner.choice.name
+    if last or not close:
+        winner.choice.outcome = "recommended"
+        for one in (one for one in choices if one.outcome == "tied"):
+            one.beaten_by = winner.choice.name
+        rivals = [one for one in finalists if one is not winner]
+        leads = [lead(one.validation[0], winner.validation[0]) for one in rivals]
+        doubts = {"regret_high": max([0.0, *(float(one.mean + one.half) for one in leads)])}
+        doubts |= {"points_error": _of_points(rivals[0], winner, 0)} if rivals else {}
+        winner.choice.values |= doubts
 
 
-def _note_test_scores(baseline: Choice, finalists: list[Result]) -> None:
-    """Once the choice is made: each finalist's test score, and its gain over the baseline."""
-    base = next((one.test[0] for one in finalists if one.choice is baseline), math.nan)
-    for one in finalists:
-        one.choice.values["log_likelihood"] = one.test.mean()
-        if np.isfinite(one.test).all() and np.isfinite(base).all():
-            gain = lead(one.test[0], base).named("gain")
-            one.choice.values |= {name: float(value) for name, value in gain.items()}
+def _of_points(first: Result, second: Result, split: int) -> float:
+    """Half of the 95% interval that the points' own sampling gives the gap between two choices."""
+    pairs = zip(first.points, second.points, strict=False)
+    gaps = [one[split] - other[split] for one, other in pairs if one and other]
+    return float(lead(np.mean(gaps, 0)).half) if gaps and len(gaps[0]) > 1 else 0.0
+
+
+def _note_gains(trial: Trial, choices: Sequence[Choice], run: Run) -> None:
+    """Each finalist's test score and its gain over the baseline, on the seeds that both have."""
+    results = {}
+    for one in choices:
+        if one.outcome != "diverged" and (count := int(one.values.get("seeds", 0))) > 1:
+            (results[one.name],) = race(run, [replace(one, outcome="")], trial.seeds[:count])
+    base = results.get(choices[0].name)
+    for one in (one for one in choices if one.name in results):
+        one.values["log_likelihood"] = (own := results[one.name]).test.mean()
+        if base and np.isfinite(own.test).all() and np.isfinite(base.test).all():
+            count = min(own.test.size, base.test.size)
+            mean, half, seeds = lead(own.test[0, :count], base.test[0, :count])
+            gain = Lead(mean, np.hypot(half, _of_points(own, base, 1)), seeds).named("gain")
+            one.values |= {name: float(value) for name, value in gain.items()}

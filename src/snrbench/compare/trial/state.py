@@ -10,9 +10,11 @@ from enum import IntEnum
 
 from snrbench.compare.race import Choice, racing, runs_of
 from snrbench.core.estimators import labelled, unbiased_estimator
-from snrbench.training.recipe import Recipe
+from snrbench.training.recipe import Recipe, schedule_of
 
-FINALISTS = 3  # the choices that train with every seed, besides the baseline
+FINALISTS = 3  # the choices that train with more seeds, besides the baseline
+FINAL_SEEDS, SEEDS = 3, 6  # how many they all get, and by default the most that close ones do
+RATES, SCORE_SAMPLES, SCORE_POINTS = (1e-3, 3e-3, 1e-2, 3e-2), 1000, 1000  # the other defaults
 UNTIMED_SAMPLES = 16  # what planning assumes a budget of seconds buys, until a step is timed
 # What a trial tries, unless the config lists others. The first is the baseline.
 PATH_ESTIMATORS = ("iwae", "ciwae", "piwae", "dreg", "stl")
@@ -25,9 +27,10 @@ class Stage(IntEnum):
 
     FORM = 0  # which choices fit the budget
     SHORTLIST = 1  # after the baseline's short runs: measure, and drop what is beaten
-    EARLY = 2  # after short runs of the shortlist: narrow the rates
-    LATE = 3  # after full runs with one seed: pick each rate, and the finalists
-    FINAL = 4  # after the finalists' other seeds: recommend
+    RATE = 2  # after the baseline's full runs: pick the rate
+    LATE = 3  # after every choice's full run: pick the finalists
+    FINAL = 4  # after the finalists' next seeds: drop what is beaten
+    CLOSE = 5  # after the other seeds of those that are still close: recommend
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,9 @@ class Trial:
     score_samples: int
     score_points: int
     estimators: tuple[str, ...] | None = None  # None is the built-in ones that suit the model
+    sparse: bool | None = None  # these are as in `Recipe`
+    weight_decay: float | None = None
+    clip_norm: float | None = None
 
     @property
     def short_epochs(self) -> int:
@@ -51,17 +57,19 @@ class Trial:
 
     def epochs_before(self, stage: Stage) -> int:
         """Those of the runs that a stage reads."""
-        return self.short_epochs if stage <= Stage.EARLY else self.epochs
+        return self.short_epochs if stage <= Stage.SHORTLIST else self.epochs
 
     def seeds_before(self, stage: Stage) -> tuple[int, ...]:
-        return self.seeds if stage == Stage.FINAL else self.seeds[:1]
+        return self.seeds[: {Stage.FINAL: FINAL_SEEDS, Stage.CLOSE: None}.get(stage, 1)]
 
     def samples_before(self, stage: Stage) -> int:
         """A short run is a quarter of the training, so it gets a quarter of the scoring."""
-        return math.ceil(self.score_samples / 4) if stage <= Stage.EARLY else self.score_samples
+        return math.ceil(self.score_samples / 4) if stage <= Stage.SHORTLIST else self.score_samples
 
     def recipe(self, choice: Choice, rate: float, seed: int) -> Recipe:
-        return choice.recipe(rate, seed, self.schedule, self.batch_size)
+        more = {name: getattr(self, name) for name in ("sparse", "weight_decay", "clip_norm")}
+        schedule = schedule_of(self.schedule, self.epochs)
+        return choice.recipe(rate, seed, schedule, self.batch_size, **more)
 
 
 def baseline_label(discrete: bool, samples: int) -> str:
@@ -90,8 +98,8 @@ def splits(samples: int, discrete: bool) -> list[tuple[int, int]]:
 
 
 def entrants(stage: Stage, choices: Sequence[Choice]) -> Sequence[Choice]:
-    """Those in the race before `stage`. The shortlist needs only the baseline's runs."""
-    return choices[:1] if stage == Stage.SHORTLIST else choices
+    """Those in the race before `stage`. The baseline alone finds the rate."""
+    return choices[:1] if stage <= Stage.RATE else choices
 
 
 def runs_before(stage: Stage, trial: Trial, choices: Sequence[Choice]) -> list[Recipe]:
@@ -112,9 +120,5 @@ def largest_state(
             for label in tried_labels(trial, discrete, samples)
             if M == 1 or not labelled(label).record.draws
         ]
-    baseline, *others = racing(earlier)
-    if stage == Stage.SHORTLIST:
-        return [baseline, *(replace(one, rates=one.rates[:3]) for one in others)]
-    if stage == Stage.EARLY:
-        return [replace(one, rates=one.rates[:2]) for one in (baseline, *others)]
-    return [replace(one, rates=one.rates[:1]) for one in (baseline, *others[:FINALISTS])]
+    left = racing(earlier)[: 1 + FINALISTS if stage >= Stage.LATE else None]
+    return [replace(one, rates=one.rates[: 2 if stage == Stage.SHORTLIST else 1]) for one in left]

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from snrbench.compare.trial.state import Trial
+from snrbench.compare.trial.state import RATES, SCORE_POINTS, SCORE_SAMPLES, SEEDS, Trial
 from snrbench.core import limits
 from snrbench.core.errors import UserError, check_limit
 from snrbench.pipeline.config.fields import (
@@ -16,9 +16,10 @@ from snrbench.pipeline.config.fields import (
     Section,
     Seed,
     Sorted,
+    Weight,
 )
 
-_EPOCHS, _SEEDS = 40, 4
+_EPOCHS = 40
 _HELD_OUT, _MOST_HELD_OUT = 0.15, 1000
 
 
@@ -26,12 +27,14 @@ class TrialSection(Section):
     epochs: Annotated[Count, Field(le=limits.EPOCHS)] | None = None
     batch_size: Count | None = None
     schedule: Schedule | None = None
-    learning_rate: Sorted[Positive] = (1e-3, 3e-3, 1e-2, 3e-2)
+    learning_rate: Sorted[Positive] = RATES
     seeds: Sorted[Seed] | None = None
     estimators: Sorted[EstimatorLabel] | None = None
     validation: Count | None = None
-    score_samples: Annotated[Count, Field(le=limits.SAMPLES)] = 1000
-    score_points: Count = 1000
+    score_samples: Annotated[Count, Field(le=limits.SAMPLES)] = SCORE_SAMPLES
+    score_points: Count = SCORE_POINTS
+    weight_decay: Weight | None = None
+    clip_norm: Positive | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -76,7 +79,7 @@ class Advice(Section):
             raise UserError("one number can't be a trial's budget of both samples and seconds")
         return self
 
-    def trials(self, epochs: int | None, batch_size: int, schedule: str, seed: int) -> list[Trial]:
+    def trials(self, epochs: int | None, train: Any, seed: int) -> list[Trial]:
         """One for each budget. The arguments are the defaults, from the rest of the config."""
         if (given := self.trial) is None:
             return []
@@ -85,19 +88,22 @@ class Advice(Section):
             for unit in ("samples", "seconds")
             for amount in getattr(self, unit) or ()
         ]
-        seeds = tuple((seed + i) % (limits.SEED + 1) for i in range(_SEEDS))
+        seeds = tuple((seed + i) % (limits.SEED + 1) for i in range(SEEDS))
         return [
             Trial(
                 unit,
                 amount,
                 given.learning_rate,
                 given.epochs or epochs or _EPOCHS,
-                given.batch_size or batch_size,
-                given.schedule or schedule,
+                given.batch_size or train.batch_size,
+                given.schedule or train.schedule,
                 given.seeds or seeds,
                 given.score_samples,
                 given.score_points,
                 given.estimators,
+                train.sparse,
+                train.weight_decay if given.weight_decay is None else given.weight_decay or None,
+                given.clip_norm or train.clip_norm,
             )
             for unit, amount in budgets
         ]

@@ -201,11 +201,7 @@ class Experiment(Section):
         """By default they train as the train section does, since that is what they advise on."""
         train = self.train or Train()
         epochs = self.train.epochs if self.train else None
-        return (
-            self.advice.trials(epochs, train.batch_size, train.schedule, seed)
-            if self.advice
-            else []
-        )
+        return self.advice.trials(epochs, train, seed) if self.advice else []
 
     @property
     def all_estimators(self) -> list[str]:

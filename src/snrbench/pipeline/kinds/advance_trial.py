@@ -16,6 +16,7 @@ from snrbench.pipeline.kinds.train_trial_run import TrialRunJob
 from snrbench.pipeline.nominal import MB, Work
 from snrbench.pipeline.runs import Setup, Subject, Trained, Training
 from snrbench.pipeline.sizes import Sizes
+from snrbench.training.recipe import Recipe
 
 
 class TrialStageJob(Job):
@@ -32,7 +33,10 @@ class TrialStageJob(Job):
     @property
     def needs(self) -> list[Job]:
         if earlier := self.awaits:
-            return [earlier, *self.runs(earlier.planned_state())]
+            # The gains are of all the finalists, including those that have left the race.
+            finalists = earlier.needs[1:] if self.stage == Stage.CLOSE else []
+            runs = (*finalists, *self.runs(earlier.planned_state()))
+            return [earlier, *{run.output: run for run in runs}.values()]
         return model_needs(self.setup, self.trial.seeds[0], self.trial.estimators or (), self.code)
 
     @property
@@ -60,17 +64,17 @@ class TrialStageJob(Job):
 
     def runs(self, choices: Sequence[Choice]) -> list[TrialRunJob]:
         """Those that this stage reads, given the state that it starts from."""
+        return [*map(self.run_of, runs_before(self.stage, self.trial, choices))]
+
+    def run_of(self, recipe: Recipe) -> TrialRunJob:
         trial, stage = self.trial, self.stage
-        return [
-            TrialRunJob(
-                training=Training.of(self.setup, recipe, code_of([recipe.estimator], self.code)),
-                epochs=(trial.epochs_before(stage),),
-                samples=trial.samples_before(stage),
-                points=trial.score_points,
-                test=stage > Stage.EARLY,
-            )
-            for recipe in runs_before(stage, trial, choices)
-        ]
+        return TrialRunJob(
+            training=Training.of(self.setup, recipe, code_of([recipe.estimator], self.code)),
+            epochs=(trial.epochs_before(stage),),
+            samples=trial.samples_before(stage),
+            points=trial.score_points,
+            test=stage > Stage.SHORTLIST,
+        )
 
     def work(self, sizes: Sizes) -> Work:
         if not self.runs_on:
@@ -93,13 +97,12 @@ class TrialStageJob(Job):
 
         assert self.awaits
         trial, choices = self.trial, self.awaits.stored_state()
-        runs = {run.training.recipe: run for run in self.runs(choices)}
 
         def run(choice: Choice, rate: float, seed: int) -> Scores:
-            return runs[trial.recipe(choice, rate, seed)].scores()
+            return self.run_of(trial.recipe(choice, rate, seed)).scores()
 
         def measure(rate: float) -> None:
-            pilot = runs[trial.recipe(choices[0], rate, trial.seeds[0])]
+            pilot = self.run_of(trial.recipe(choices[0], rate, trial.seeds[0]))
             self._measure(racing(choices), pilot.last)
 
         decide(self.stage, trial, choices, run, measure)
@@ -133,7 +136,7 @@ def final_stages(grid: Grid) -> list[TrialStageJob]:
         setup = setup.model_copy(update={"data": setup.data.model_copy(update={"source": source})})
     return [
         TrialStageJob(
-            setup=setup, trial=trial, code=grid.code(trial.estimators or ()), stage=Stage.FINAL
+            setup=setup, trial=trial, code=grid.code(trial.estimators or ()), stage=Stage.CLOSE
         )
         for trial in grid.experiment.trials(grid.config.seed)
     ]

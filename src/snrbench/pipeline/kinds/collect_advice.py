@@ -34,8 +34,7 @@ class CollectAdviceJob(ExperimentJob):
         assert section is not None
         trial, setup = stages[0].trial, stages[0].setup
         data = read_data(setup.data.output)
-        last = (run for one in stages if one.awaits for run in one.runs(one.awaits.stored_state()))
-        attributes = [read_attributes(run.output) for run in last]
+        attributes = [read_attributes(run.output) for one in stages for run in one.needs[1:]]
         # The last decision is made again, so a new rule for it needs only this job's revision.
         states = {one.trial: one.decided() for one in stages}
         checkpoints = {one.trial: _best_checkpoint(one, states[one.trial]) for one in stages}
@@ -46,6 +45,9 @@ class CollectAdviceJob(ExperimentJob):
             epochs=trial.epochs,
             short_epochs=trial.short_epochs,
             batch_size=trial.batch_size,
+            schedule=trial.schedule,
+            weight_decay=trial.weight_decay or 0,
+            clip_norm=trial.clip_norm or 0,
             learning_rates=list(trial.learning_rates),
             evaluation_samples=trial.score_samples,
             evaluation_points=len(data.test[: trial.score_points]),
@@ -57,7 +59,8 @@ class CollectAdviceJob(ExperimentJob):
 
 def _best_checkpoint(final: TrialStageJob, choices: list[Choice]) -> str:
     """That of the recommended choice's seed with the best validation score."""
-    runs = final.runs([replace(one, outcome="") for one in choices if one.outcome == "recommended"])
+    (best,) = (one for one in choices if one.outcome == "recommended")
+    runs = final.runs([replace(best, outcome="")])[: int(best.values["seeds"])]
     return max(runs, key=lambda run: run.scores().validation).last.path.as_posix()
 
 
@@ -67,7 +70,7 @@ def _density_counts(stages: Iterable[TrialStageJob]) -> tuple[int, int]:
     for stage in stages:
         while earlier := stage.awaits:
             for run in stage.runs(earlier.stored_state()):
-                if -math.inf in run.scores():
+                if -math.inf in run.scores()[:2]:
                     unscored.add(run.training.digest)
                 if run.last.path.exists():  # a user may delete the losing runs, to save space
                     stored = read_dataset(run.last.path)

@@ -31,15 +31,19 @@ class TrialRunJob(TrainJob):
         loaded, seed = self.runs_on.load(), self.training.recipe.seed
         parameters = finish_training(self, loaded).state.parameters
         evaluator, data = Evaluator(loaded.backend, loaded.model, seed), loaded.data
-        splits = {"validation_log_likelihood": data.validation[: self.points]}
-        splits["log_likelihood"] = data.test[: self.points if self.test else 0]
+        splits = data.validation[: self.points], data.test[: self.points if self.test else 0]
+        held, test = (evaluator.score(parameters, x, self.samples).log_likelihood for x in splits)
         scores = {
-            name: mean_and_error(evaluator.score(parameters, x, self.samples).log_likelihood)[0]
-            for name, x in splits.items()
+            "validation_log_likelihood": mean_and_error(held)[0],
+            "log_likelihood": mean_and_error(test)[0],
         }
-        return self.made(describe(xr.Dataset(scores)), seed, loaded.backend)
+        points = {"validation_points": ("held", held), "test_points": ("point", test)}
+        return self.made(describe(xr.Dataset({**scores, **points})), seed, loaded.backend)
 
     def scores(self) -> Scores:
         """Those that it stored."""
         stored = self.read()
-        return Scores(float(stored["validation_log_likelihood"]), float(stored["log_likelihood"]))
+        means = float(stored["validation_log_likelihood"]), float(stored["log_likelihood"])
+        return Scores(
+            *means, points=(stored["validation_points"].values, stored["test_points"].values)
+        )
