@@ -1,6 +1,6 @@
 PYTHON ?= python3
 VENV := .venv
-EXTRAS := torch,tfp,pyro,dev,docs
+EXTRAS := torch,tfp,pyro,tables,anndata,dev,docs
 READY := $(VENV)/.installed
 ACTIVATE := . $(VENV)/bin/activate &&
 PYTEST := $(ACTIVATE) pytest --numprocesses 2 --dist loadgroup

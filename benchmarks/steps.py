@@ -173,7 +173,8 @@ def quality() -> Iterator[str]:
         for sparse in (True, False)
     ]
     gain = lead(*np.array(scores))
-    yield f"L_1000, sparse and plain: {np.mean(scores, 1).round(2)}. Gain: {gain.mean:.2f} ± {gain.half:.2f}"
+    yield f"L_1000, sparse and plain: {np.mean(scores, 1).round(2)}"
+    yield f"The sparse step's gain: {gain.mean:.2f} ± {gain.half:.2f}"
 
 
 if __name__ == "__main__":

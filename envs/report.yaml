@@ -8,6 +8,7 @@ dependencies:
   - pip:
       - altair==6.4.0
       - charset-normalizer==3.5.3
+      - clevercsv==0.8.5
       - filelock==4.7.0
       - jinja2==3.1.6
       - netcdf4==1.7.6

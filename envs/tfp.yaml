@@ -8,6 +8,7 @@ dependencies:
   - pip:
       - arviz-stats==0.8.0
       - charset-normalizer==3.5.3
+      - clevercsv==0.8.5
       - filelock==4.7.0
       - netcdf4==1.7.6
       - pandas==3.1.2

@@ -75,7 +75,7 @@ def test_a_step_that_cannot_be_cut_is_refused_at_once():
 
 
 class Far(nn.Module):
-    """q is far from the posterior, so a few samples carry the weight. Rows have their own shifts."""
+    """q is far from the posterior, so a few samples carry the weight. Each row has a shift."""
 
     def __init__(self):
         super().__init__()

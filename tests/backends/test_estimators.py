@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from helpers import (
     ALL,
+    DRAWING,
     MODELS,
     Estimator,
     Gaussian,
@@ -142,4 +143,4 @@ def test_coefficients_ignore_the_scale_of_the_weights_and_average_theta(log_w, s
 
 
 def test_the_contract_tests_cover_the_registry():
-    assert {Estimator.parse(label).name for label in ALL} == set(BUILT_IN)
+    assert {Estimator.parse(label).name for label in ALL + DRAWING} == set(BUILT_IN)

@@ -24,7 +24,7 @@ def test_each_run_is_made_once_and_validation_picks_each_rate(seed):
     results = race(run, choices, SEEDS)
     assert made == runs_of(choices, SEEDS)
     assert [one.choice for one in results] == [one for one in choices if not one.outcome]
-    for choice, rate, *found in results:
+    for choice, rate, *found, _ in results:
         own = scores[choice.K, : len(choice.rates)]
         np.testing.assert_array_equal(np.stack(found, -1), own)
         means = own[..., 0].mean(1)

@@ -69,7 +69,7 @@ def test_a_file_of_one_kind_replaces_a_default_of_the_other():
 
     assert names("Suite: {Tasks: Gaussian_Near}", "config.yaml") == ["suite-gaussian-near"]
     assert names("experiments: {a: {model: gaussian}}", "suite.yaml") == ["a"]
-    assert len(names("suite:", "config.yaml")) == 9
+    assert len(names("suite:", "config.yaml")) == 10
 
 
 def test_init_makes_the_suite_the_default(capsys):

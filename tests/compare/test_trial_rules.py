@@ -130,7 +130,7 @@ def test_a_lead_must_clear_the_t_interval_of_its_few_seeds(errors, wins):
 
 
 def test_a_noisy_leader_doesnt_save_a_baseline_that_another_finalist_beats():
-    choices, _ = finish([[-6, -6, -6], [-5, -5, -5], [-4.0, -5.9, -4.8]])
+    choices, _ = finish([[-6, -6, -6], [-5, -5, -5], [-2.5, -7.5, -4.7]])
     assert outcomes(choices) == ["behind", "recommended", "tied"]
     assert choices[0].beaten_by == choices[1].name
 

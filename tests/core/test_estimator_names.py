@@ -51,6 +51,7 @@ def test_a_bad_estimator_is_explained(typed, message):
     st.sampled_from([name for name, record in BUILT_IN.items() if record.options]), st.floats(0, 1)
 )
 def test_two_spellings_are_one_estimator_exactly_at_the_default(name, value):
+    value = max(value, BUILT_IN[name].span[0])
     bare, spelt = Estimator.parse(name), Estimator.parse(f"{name}:{value}")
     assert bare.label != spelt.label
     assert (bare.key == spelt.key) == ([value] == [*BUILT_IN[name].options.values()])

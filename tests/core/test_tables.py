@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
-from helpers import ALL, DISCRETE, EVERY_MODEL, MODELS, cell_of, problem_for
+from helpers import ALL, DISCRETE, DRAWING, EVERY_MODEL, MODELS, cell_of, problem_for
 
 from snrbench.backends.tfp.estimators import built_in as tfp_estimators
+from snrbench.backends.tfp.estimators import discrete as tfp_discrete
 from snrbench.backends.tfp.models import built_in as tfp_models
 from snrbench.backends.torch.estimators import built_in as torch_estimators
+from snrbench.backends.torch.estimators import discrete as torch_discrete
 from snrbench.backends.torch.models import built_in as torch_models
 from snrbench.core.estimator_records import BUILT_IN, RECORDS, Record
 from snrbench.core.estimators import Estimator
@@ -16,10 +18,13 @@ from snrbench.theory import THEORIES, gaussian, mixture
 
 
 def test_each_backend_has_every_estimator_and_twin():
-    for table in (torch_estimators.COEFFICIENTS, tfp_estimators.SURROGATES):
+    for table in (
+        torch_estimators.COEFFICIENTS | torch_discrete.OBJECTIVES,
+        tfp_estimators.SURROGATES | tfp_discrete.OBJECTIVES,
+    ):
         assert set(table) == set(RECORDS)
         assert all(isinstance(table[name], type) == one.learns for name, one in RECORDS.items())
-    twins = {Estimator.parse(label).twin.name for label in ALL}
+    twins = {Estimator.parse(label).twin.name for label in ALL + DRAWING}
     assert set(RECORDS) - set(BUILT_IN) <= twins <= set(RECORDS)
 
 

@@ -1,18 +1,19 @@
 """A CSV gives the right values, or a refusal that names the key which settles it."""
 
 import io
+import re
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+import yaml
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from snrbench.core.errors import UserError
-from snrbench.data import text as texts
+from snrbench.data import table
 from snrbench.data.dialect import Dialect
-from snrbench.data.table import Table
 from snrbench.data.table_arrays import table_columns, table_points
 from snrbench.pipeline.config.data import DataSet
 from snrbench.pipeline.config.load import load_study
@@ -110,16 +111,10 @@ TWO_WAYS = [
         ],
     ),
     (
-        "a;b\n0,5;1.200,5\n1,5;1.000.000\n",
-        {},
+        "a;b\n0,5;1.200\n1,5;2.000\n",
+        {"drop": []},
         "line 2, column 2 .* Set thousands",
-        [({"thousands": "."}, [[0.5, 1200.5], [1.5, 1e6]])],
-    ),
-    (
-        "a;b\n0,5;1\xa0200,5\n1,5;2 000,5\n",
-        {},
-        "line 2, column 2 .* Set thousands",
-        [({"thousands": "space"}, [[0.5, 1200.5], [1.5, 2000.5]])],
+        [({"thousands": "."}, [[0.5, 1200], [1.5, 2000]])],
     ),
     (
         "1,05\n2,5\n",
@@ -156,6 +151,92 @@ def test_a_file_that_reads_in_two_ways(text, needed, message, readings):
         splits(text, **needed)
     for keys, expected in readings:
         assert_read(expected, text, **needed, **keys)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'a,b\n0.5,"1,569.20"\n1.5,"2,000"\n',
+        "a;b\n0.5;1,569.20\n1.5;2,000\n",
+        "a;b\n0,5;1.569,20\n1,5;2.000\n",
+        "a;b\n0,5;1\xa0569,2\n1,5;2 000\n",
+        "a;b\n0.5;1'569.2\n1.5;2’000\n",
+        "a;b\n5,0E-01;1,5692E+03\n1,5E+00;2,0E+03\n",
+        "a b\n0,5 1569,2\n1,5 2000\n",
+    ],
+)
+def test_numbers_that_read_in_one_way_need_no_key(text):
+    assert_read([[0.5, 1569.2], [1.5, 2000]], text)
+
+
+@pytest.mark.parametrize("names", [None, [*"abc"], [2019, 2020, 2021]])
+def test_a_header_that_was_appended_again_is_no_point(names):
+    text = pd.DataFrame(X, columns=names).to_csv(index=False) * 2
+    assert_read(X * 2, text, header=True)
+    assert "Line 6 repeats the header and is skipped." in splits(text, header=True).as_read
+
+
+def test_a_row_of_counts_may_be_the_header_or_a_point():
+    text = "0,1,2\n3,1,4\n0,1,2\n2,0,4\n"
+    with pytest.raises(UserError, match=r"line 3 may be the header again.*header: true"):
+        splits(text)
+    assert_read([[3, 1, 4], [0, 1, 2], [2, 0, 4]], text, header=True)
+
+
+def test_a_number_that_names_two_columns():
+    text = pd.DataFrame(X).to_csv(index=False)
+    with pytest.raises(UserError, match="write column 2 or header 2"):
+        splits(text, drop=[2])
+    assert_read(np.delete(X, 1, 1), text, drop=["column 2"])
+    assert_read(np.delete(X, 2, 1), text, drop=["Header 2"])
+    assert_read(X, pd.DataFrame(X).to_csv(), drop=[1])
+
+
+def test_a_row_with_no_values_is_never_skipped_without_a_word():
+    text = pd.DataFrame([*X[:2], [NAN] * 3, *X[2:]]).to_csv(index=False)
+    assert "Line 4 has no values and is skipped." in splits(text).as_read
+    with pytest.raises(UserError, match="line 4 has no values"):
+        splits(text, missing="refuse")
+
+
+def test_a_quote_that_isnt_closed_swallows_no_rows():
+    with pytest.raises(UserError, match=r"line 3 .* a quote isn't closed"):
+        splits('a,name\n0.5,ann\n1.5,"bo\n2.5,cy\n', **NAME)
+
+
+def outcome(text, **keys):
+    """The points, after following one refusal's advice to drop."""
+    try:
+        return splits(text, test=0, **keys).train
+    except UserError as error:
+        if "header: true if the columns have names" in str(error) and not keys:
+            return outcome(text, header=True)
+        advice = re.search(r"with drop: (\[.*?\])", str(error))
+        assert advice and "drop" not in keys, error
+        return outcome(text, drop=yaml.safe_load(advice[1]), **keys)
+
+
+@given(
+    st.sampled_from([(256, 25), (17, 64), (2, 36), (5, 25), (5, 26), (5, 50), (0, 9), (0, 16)]),
+    st.sampled_from(["index", "label", "name", "bare label"]),
+    *[st.booleans()] * 2,
+    st.integers(0, 99),
+)
+def test_following_the_advice_gives_the_clean_files_points(kind, extra, last, numbered, seed):
+    (levels, width), random = kind, np.random.default_rng(seed)
+    x = random.integers(levels, size=(60, width)) if levels else random.random((60, width))
+    frame = pd.DataFrame(x, columns=None if numbered else [f"q{i}" for i in range(width)])
+    assert_read(x, frame.to_csv(index=False))
+    values = np.arange(60) * 7 % 10
+    if extra == "bare label":
+        assume(width in (9, 16, 25, 36, 64))  # beside any other counts, it can't be told
+        frame = pd.DataFrame(np.c_[x, values] if last else np.c_[values, x])
+        text = frame.to_csv(index=False)
+    else:
+        if extra != "index":
+            frame.insert(width * last, extra, values if extra == "label" else [*"ab"] * 30)
+        text = frame.to_csv(index=extra == "index")
+    np.testing.assert_array_equal(outcome(text), np.float32(x))
 
 
 def test_thousands_never_takes_the_point_out_of_a_fraction():
@@ -196,7 +277,7 @@ def test_another_encoding_is_asked_for():
         ({"separator": "x"}, "data.separator: must be one of"),
         ({"decimal": ",", "thousands": "comma"}, "the same mark"),
         ({"encoding": "base64"}, "is no encoding"),
-        ({"path": "x.npy", "decimal": ","}, "decimal is for a CSV"),
+        ({"path": "x.npy", "decimal": ","}, "decimal is for a table"),
         ({"path": None, "name": "digits", "separator": ","}, "separator doesn't apply"),
     ],
 )
@@ -229,9 +310,9 @@ def test_a_wrong_key_is_explained(keys, message):
         ("a,b\n-,-\n0.5,1.5\n2.5,0.25\n1,2\n", "utf-8", None, "2137b144ac5bd7c2"),
     ],
 )
-@pytest.mark.parametrize("block", [8, texts.BLOCK])
+@pytest.mark.parametrize("block", [8, table.BLOCK])
 def test_a_file_keeps_its_released_fingerprint(text, saved, drop, fingerprint, block, monkeypatch):
-    monkeypatch.setattr(texts, "BLOCK", block)
+    monkeypatch.setattr(table, "BLOCK", block)
     assert splits(text, saved, drop=drop).fingerprint == fingerprint
 
 
@@ -262,8 +343,8 @@ def test_blocks_give_what_pandas_gives_for_the_whole_file(rows, block):
     data = pd.DataFrame(rows, columns=["name", "a", "b"]).to_csv(index=False).encode()
     whole = pd.read_csv(io.BytesIO(data), na_values="?")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(texts, "BLOCK", block)
-        one, other = (Table(io.BytesIO(data), Dialect(header=True), True) for _ in range(2))
+        patch.setattr(table, "BLOCK", block)
+        one, other = (table.Csv(io.BytesIO(data), Dialect(header=True), "keep") for _ in range(2))
         points, columns = (
             table_points(one, ["name"], ["a", "b"]),
             table_columns(other, ["name", "b"]),
@@ -285,6 +366,6 @@ def test_blocks_give_what_pandas_gives_for_the_whole_file(rows, block):
 )
 def test_a_fault_in_a_later_block_has_its_line(row, message, monkeypatch):
     for block in range(64, 100, 5):
-        monkeypatch.setattr(texts, "BLOCK", block)
+        monkeypatch.setattr(table, "BLOCK", block)
         with pytest.raises(UserError, match=message):
             splits(f"a,b,c\n{PLAIN * 5}\n{PLAIN * 5}{row}\n{PLAIN}")

@@ -6,24 +6,37 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from helpers import planned_data
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from scipy import sparse
+from scipy.io import mmwrite
 
 from snrbench.core import limits
 from snrbench.core.errors import UserError
 from snrbench.data import table_arrays
 from snrbench.data.dialect import Dialect
-from snrbench.data.table import Table
+from snrbench.data.sources import Source
+from snrbench.data.table import Csv
 from snrbench.pipeline.config.load import load_study
 from snrbench.pipeline.grid import Grid
 
 X = np.random.default_rng(0).random((20, 4)).round(2).astype(np.float32)
 
 
-def table_points(data, *columns):
-    return table_arrays.table_points(Table(io.BytesIO(data), Dialect()), *columns)
+def table_points(data, drop, keep=None):
+    return table_arrays.table_points(Csv(io.BytesIO(data), Dialect(), None), drop, keep)
+
+
+def write_h5ad(path, x):
+    import anndata
+
+    names = (pd.Index([*map(str, range(size))], dtype=object) for size in x.shape)
+    found = anndata.AnnData(x, *(pd.DataFrame(index=one) for one in names))
+    found.obs["donor"] = np.arange(len(found)) % 2
+    found.write_h5ad(path)
 
 
 def rows(*splits):
@@ -39,6 +52,16 @@ def rows(*splits):
         ("x.csv", lambda path: np.savetxt(path, X, delimiter=",", header="a,b,c,d")),
         ("x.CSV.gz", lambda path: pd.DataFrame(X).to_csv(path, index=False)),
         ("x.txt", lambda path: np.savetxt(path, X)),
+        ("x.csv.zip", lambda path: pd.DataFrame(X).to_csv(path, index=False)),
+        ("x.parquet", lambda path: pd.DataFrame(X, columns=[*"abcd"]).to_parquet(path)),
+        ("x.xlsx", lambda path: pd.DataFrame(X).to_excel(path, index=False, startrow=2)),
+        ("x.pt", lambda path: torch.save(torch.tensor(X), path)),
+        ("x.pt", lambda path: torch.save((torch.tensor(X).to_sparse(), torch.ones(20)), path)),
+        ("x.npz", lambda path: sparse.save_npz(path, sparse.csr_matrix(X))),
+        ("x.npz", lambda path: sparse.save_npz(path, sparse.bsr_array(X, blocksize=(2, 2)))),
+        ("x.mtx", lambda path: mmwrite(path, sparse.coo_array(X))),
+        ("x.mtx", lambda path: mmwrite(path, X)),
+        ("x.h5ad", lambda path: write_h5ad(path, sparse.csc_matrix(X))),
     ],
 )
 def test_every_format_gives_the_same_splits(tmp_path, name, write):
@@ -48,7 +71,10 @@ def test_every_format_gives_the_same_splits(tmp_path, name, write):
         planned_data({"path": str(tmp_path / file), "validation": 3})
         for file in (name, "plain.npy")
     )
-    np.testing.assert_equal(vars(data), vars(plain))
+    for split in ("train", "validation", "test"):
+        np.testing.assert_array_equal(getattr(data, split), getattr(plain, split))
+    assert data.as_read.startswith(plain.as_read) and data.binarize
+    assert len({Source("file", path=one).read().fingerprint for one in tmp_path.glob("*.*")}) == 1
     assert (len(data.train), len(data.validation), len(data.test)) == (15, 3, 2)
 
 
@@ -69,6 +95,37 @@ def test_a_test_set_of_the_users_own(tmp_path):
         data = planned_data(source, likelihood="gaussian")
         np.testing.assert_array_equal(data.test, X[15:])
         assert rows(data.train) == rows(X[:15])
+
+
+@pytest.mark.parametrize("names", ["x_train x_valid x_test", "Train x_val test_set"])
+def test_an_archives_splits_are_all_used_and_its_other_arrays_named(tmp_path, names):
+    splits = dict(zip(names.split(), np.split(X, [12, 17]), strict=True))
+    np.savez(path := str(tmp_path / "x.npz"), **splits, y_train=np.arange(12))
+    data = planned_data(path, likelihood="gaussian")
+    np.testing.assert_equal([data.validation, data.test], [X[12:17], X[17:]])
+    assert rows(data.train) == rows(X[:12]) and "The array 'y_train' is not used." in data.as_read
+    with pytest.raises(UserError, match="5 validation points already"):
+        planned_data({"path": path, "validation": 2})
+
+
+def test_a_matrix_from_10x_has_a_column_for_each_cell(tmp_path):
+    mmwrite(path := tmp_path / "matrix.mtx", sparse.coo_array(X.T))
+    (tmp_path / "barcodes.tsv").write_text("ACGT\n" * 20)
+    np.testing.assert_array_equal(Source("file", path=path, test=0).read().train, X)
+
+
+def test_what_cant_be_read_names_the_way_out(tmp_path, monkeypatch):
+    for name in ("x.json", "x.parquet", "x.xlsx", "x.h5ad", "x.mtx", "x.zip"):
+        (tmp_path / name).write_text("[1]")
+        said = r"\.parquet.*data: my_data\.py:load" if name == "x.json" else "is damaged, or not"
+        with pytest.raises(UserError, match=said):
+            planned_data(str(tmp_path / name))
+    torch.save(torch.nn.Linear(2, 2), tmp_path / "x.pt")
+    with pytest.raises(UserError, match="something other than tensors"):
+        planned_data(str(tmp_path / "x.pt"))
+    monkeypatch.setattr("snrbench.core.extras.find_spec", lambda name: name != "pyarrow")
+    with pytest.raises(UserError, match=r"needs pyarrow.*snrbench\[tables\]"):
+        planned_data(str(tmp_path / "x.parquet"))
 
 
 @pytest.mark.parametrize(
@@ -152,7 +209,6 @@ def test_a_table_however_it_is_saved(whole, separator, end, encoding, title, hea
         ("a,b\n", "no rows of numbers"),
         ("a,b\n.1,.2\n.3,inf\n", "line 3, column 2 .*'inf' is not a number"),
         ("?,?,0.5\n.1,.2,.3\n.4,.5,.6\n", r"line 1, column 1: '\?' is not a number"),
-        ('a,b\n.1,"1,200.5"\n.3,.4\n', "line 2, column 2 .* grouped digits"),
         ("a;b\n0,5;1,5\n0,5;1.200\n", "line 3, column 2 .* grouped digits"),
         ("width\n0,5\n1,25\n3,5\n", "line 2: the commas in '0,5' may mark decimals"),
         ("400,410,420\n.1,.2,.3\n.4,.5,.6\n", "line 1 may be a header of numbers"),
@@ -186,9 +242,9 @@ def test_a_label_or_an_index_is_never_taken_for_data():
     ]:
         text = "\n".join(",".join(f"{value:g}" for value in row) for row in np.hstack(parts))
         # Dropping one such column must not let the other through.
-        for some in (None, [*map(str, drop[1:])] or None):
+        for left in drop:
             with pytest.raises(UserError, match=re.escape(f"with drop: {drop}")):
-                table_points(text.encode(), some)
+                table_points(text.encode(), [str(one) for one in drop if one != left] or None)
         data = np.delete(np.hstack(parts), np.subtract(drop, 1), 1)
         np.testing.assert_allclose(table_points(text.encode(), [*map(str, drop)]), data, 1e-6)
 

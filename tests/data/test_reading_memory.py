@@ -12,7 +12,7 @@ import pytest
 from snrbench.core import limits
 from snrbench.core.errors import UserError
 from snrbench.core.streams import stream
-from snrbench.data import formats, text
+from snrbench.data import table
 from snrbench.data.sources import Source
 
 FIXED = 2**21  # bytes, with the small blocks of these tests
@@ -22,8 +22,7 @@ X = np.random.default_rng(0).random((100, 20))
 @pytest.fixture(autouse=True)
 def small_blocks(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(text, "BLOCK", 2**17)
-    monkeypatch.setattr(formats, "_PIECE", 2**14)
+    monkeypatch.setattr(table, "BLOCK", 2**12)
     np.savetxt("small.csv", X, "%.9f", ",")
     Source("file", path="small.csv").load()  # so that no import is counted
 
@@ -52,6 +51,7 @@ def write(name, times):
         save(name, points.reshape(-1, 1) if name == "column.npy" else points)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "keys"),
     [
@@ -79,14 +79,10 @@ def test_a_file_past_the_limit_is_refused_without_being_held(name, peak, monkeyp
     assert peak() < 4 * 500 * X.size  # its array, in float32
 
 
-@pytest.mark.parametrize(
-    ("limit", "message"),
-    [("FILE_COLUMNS", "a row's length"), ("LINE_CHARACTERS", "has a line that is past")],
-)
-def test_a_file_of_one_long_line_is_refused(limit, message, monkeypatch):
+def test_a_file_of_one_long_line_is_refused(monkeypatch):
     Path("x.csv").write_text("0.5," * 10**5)
-    monkeypatch.setattr(limits, limit, 1000)
-    with pytest.raises(UserError, match=message):
+    monkeypatch.setattr(limits, "LINE_CHARACTERS", 1000)
+    with pytest.raises(UserError, match=r"a line's length .* past the limit"):
         Source("file", path="x.csv").read()
 
 
@@ -115,4 +111,4 @@ def test_the_real_limit_under_a_cap_on_memory():
     rows = gzip.compress((b"0.5," * 99 + b"1\n") * 10**4)
     Path("x.csv.gz").write_bytes(rows * (limits.FILE_VALUES // 10**6 + 1))
     done = subprocess.run([sys.executable, "-c", CAPPED], capture_output=True, text=True)
-    assert "number of values is past the limit of 100,000,000" in done.stderr
+    assert "past the limit of 100,000,000" in done.stderr

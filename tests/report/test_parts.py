@@ -121,7 +121,7 @@ def test_every_estimator_is_cited():
     assert entries.isascii()
     assert entries.count("{") == entries.count("}")
     keys = re.findall(r"@\w+\{([a-z]+\d{4}),", entries)
-    assert len(set(keys)) == len({record.paper.short for record in BUILT_IN.values()})
+    assert len(set(keys)) == len({one.paper.short for one in BUILT_IN.values() if one.paper})
     for source, paper in PAPERS.items():
         assert paper.authors.split(", ")[0].endswith(source.split()[0])
     assert list(cited(["=x.py:dreg", "stl"]).values()) == [["the SNR"], ["stl"]]

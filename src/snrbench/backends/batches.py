@@ -19,6 +19,9 @@ _NOTHING = object()
 
 def read_batches(model: Any, data: Any) -> tuple[Backend, list[Data]]:
     """The points, read in the first way that the model takes. Like batches are joined."""
+    if hasattr(data, "tocsr"):  # it stays sparse
+        whole = batch_data(data)
+        return read_batches(model, np.asarray(whole.train[:64]))[0], [whole]
     errors = []
     for batches in _readings(data):
         try:

@@ -16,6 +16,7 @@ from snrbench.core.estimator_records import BUILT_IN
 from snrbench.core.estimators import Estimator
 from snrbench.core.limits import ESTIMATORS, SAMPLES
 from snrbench.data import Data
+from snrbench.data.sparse import as_points
 from snrbench.plugins.code import locate_code
 from snrbench.plugins.estimators import load_estimators, own_name, with_function
 
@@ -44,6 +45,8 @@ def given_weight(kl_weight: Any) -> float:
 
 def batch_data(x: Any) -> Data:
     """A list that holds a tensor is a DataLoader's list of fields, whatever their shapes."""
+    if hasattr(x, "tocsr"):
+        return Data(points := as_points(x), points[:0], binarize=False)
     if isinstance(x, list) and any(hasattr(one, "numpy") for one in x):
         x = tuple(x)
     arrays = named_arrays(batch := as_arrays(x))

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from snrbench.core.errors import UserError
+from snrbench.core.limits import check_size
 from snrbench.core.models import Array
 
 # float32 holds whole numbers only up to 2²⁴, so a larger one is packed as three digits.
@@ -143,8 +144,15 @@ def as_arrays(batch: Any) -> Any:
         return {k: one if isinstance(one, str) else as_arrays(one) for k, one in batch.items()}
     if isinstance(batch, tuple | list) and _holds_fields(batch):
         return getattr(type(batch), "_make", tuple)(map(as_arrays, batch))
-    if hasattr(batch, "detach"):  # PyTorch's, which may be on a GPU or in bfloat16
-        batch = batch.detach().cpu()
+    if hasattr(batch, "tocsr"):  # SciPy's sparse matrix. As in a file, counts become reals
+        check_size(math.prod(batch.shape))
+        return batch.toarray().astype(np.result_type(batch.dtype, np.float32))
+    if hasattr(batch, "select_dtypes"):  # a DataFrame
+        for name in batch.select_dtypes(exclude=["number", "bool"]):
+            raise UserError(f"the column {name!r:.40} does not hold numbers. Leave it out")
+        return batch.to_numpy(np.float32 if (batch.dtypes == "f4").all() else float, True, np.nan)
+    if hasattr(batch, "detach"):  # PyTorch's, which may be on a GPU, sparse or in bfloat16
+        batch = batch.detach().cpu().to_dense()
         return (
             batch.float() if batch.is_floating_point() and batch.itemsize < 4 else batch
         ).numpy()

@@ -1,6 +1,8 @@
-"""Which backends are installed, found without importing them."""
+"""Which of the optional libraries are installed."""
 
+from importlib import import_module
 from importlib.util import find_spec
+from typing import Any
 
 from snrbench.core.errors import UserError
 
@@ -12,6 +14,13 @@ _FRAMEWORKS = {
 
 def installed_backends() -> list[str]:
     return [name for name, modules in _FRAMEWORKS.items() if all(map(find_spec, modules))]
+
+
+def require(module: str, extra: str) -> Any:
+    """The module that reads a kind of file."""
+    if not find_spec(package := module.partition(".")[0]):
+        raise UserError(f"reading it needs {package}. Run: pip install 'snrbench[{extra}]'")
+    return import_module(module)
 
 
 def require_pyro() -> None:

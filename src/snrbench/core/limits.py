@@ -1,5 +1,7 @@
 """The sizes past which input is refused, before any work starts. Each is well above real use."""
 
+from snrbench.core.errors import check_limit
+
 CONFIG_BYTES = 2**20  # of a config file
 CONFIG_VALUES = 100_000  # its keys and values, with aliases expanded
 CONFIG_DEPTH = 32
@@ -18,7 +20,11 @@ STATES = 4096  # of the discrete latents, in a sum over them
 COMPONENTS = 1000  # of the mixture
 DATA_VALUES = 2 * 10**7  # points·dim of the Gaussian model, or points·components of the mixture
 FILE_VALUES = 10**8  # in a data file
-FILE_BYTES = 2**30  # of a data file, unpacked
-FILE_COLUMNS = 500_000  # of a CSV. pandas needs memory and time for each
+SPARSE_VALUES = 2 * 10**8  # that a sparse one stores
+FILE_BYTES = 2**31  # of a data file, unpacked
 LINE_CHARACTERS = 2**24  # of a CSV
 SEED = 2**63 - 1
+
+
+def check_size(values: int) -> None:
+    check_limit("its number of values", values, FILE_VALUES, "Use a part of the data")

@@ -8,12 +8,14 @@ import numpy as np
 from snrbench.core.batches import Layout
 from snrbench.core.models import Array
 from snrbench.core.streams import stream
+from snrbench.data.sparse import stored
 
 
 @dataclass(frozen=True)
 class Data:
     """Each split is [points, features]. `test` and `validation` are used as they are.
 
+    A split may be `SparseRows`, so code that computes takes some rows and calls `np.asarray`.
     If `binarize`, `train` holds intensities in [0, 1], from which each batch draws its own pixels.
     """
 
@@ -33,8 +35,9 @@ class Data:
     def is_whole(self) -> bool:
         """Whether `train` is all of the data, just as the user has it."""
         return not self.binarize and all(
-            not len(held) or np.array_equal(held, self.train, equal_nan=True)
+            len(held) == len(self.train) and np.array_equal(held, self.train, equal_nan=True)
             for held in (self.test, self.validation)
+            if len(held) and held is not self.train
         )
 
     def batches(self, size: int, seed: int, epoch: int, skip: int = 0) -> Iterator[Array]:
@@ -70,20 +73,21 @@ class Data:
         return rows
 
     def _points(self, chosen: Array, pixels: np.random.Generator) -> Array:
-        points = self.train[chosen]
+        points = np.asarray(self.train[chosen])
         return draw_pixels(points, self.layout, pixels) if self.binarize else points
 
 
 def is_grey(layout: Layout, points: Array) -> bool:
     """Whether `draw_pixels` would change them."""
     pairs = zip(layout.fields, layout.columns, strict=True)
-    pixels = (points[:, columns] for one, columns in pairs if one.pixels)
+    whole = len(layout.fields) == 1
+    pixels = (stored(points) if whole else points[:, own] for one, own in pairs if one.pixels)
     return any(((values > 0) & (values < 1)).any() for values in pixels)
 
 
 def draw_pixels(points: Array, layout: Layout, random: np.random.Generator) -> Array:
     """`points` with binary pixels in place of intensities. A missing one stays missing."""
-    drawn, rows = points.copy(), 1 + 2**20 // points.shape[1]
+    drawn, rows = np.asarray(points).copy(), 1 + 2**20 // points.shape[1]
     for part in np.split(drawn, range(rows, len(drawn), rows)):  # the float64 draws are large
         on = random.random(part.shape) < part
         for one, columns in zip(layout.fields, layout.columns, strict=True):

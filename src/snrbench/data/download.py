@@ -9,7 +9,7 @@ from uuid import uuid4
 import pooch
 
 from snrbench.core.errors import UserError
-from snrbench.data import formats
+from snrbench.data import formats, images
 from snrbench.data.published import PUBLISHED, File, checksum
 
 CACHE_VARIABLE = "SNRBENCH_DATA"
@@ -26,7 +26,7 @@ def download(name: str, mirrors: Sequence[str] | None = None, labels: bool = Fal
 def _verify(file: File, path: Path) -> None:
     # Not pooch's own check, which is of the packed bytes.
     with formats.reading(file.name):
-        if checksum(file, formats.content(path)) != file.checksum:
+        if checksum(file, images.content(path)) != file.checksum:
             raise UserError("its checksum is not the published one")
 
 

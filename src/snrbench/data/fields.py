@@ -9,8 +9,9 @@ import numpy as np
 
 from snrbench.core.batches import Layout, map_arrays, named_arrays, pack
 from snrbench.core.errors import UserError, unknown
+from snrbench.core.limits import check_size
 from snrbench.core.models import Array
-from snrbench.data.formats import check_size
+from snrbench.data.sparse import SparseRows, stored
 
 # Each field's name, and the column or array that it is, or the several that it joins.
 Fields: TypeAlias = Mapping[str, str | Sequence[str]]
@@ -69,9 +70,9 @@ class Values(NamedTuple):
         fields = tuple(one._replace(pixels=one.name in pixels) for one in layout.fields)
         return replace(layout, fields=fields), matrices
 
-    def flat(self, points: Array) -> Array:
+    def flat(self, points: Any) -> Any:
         """Divided and checked. They are a matrix already, so packing would only copy them."""
-        return np.asarray(self._prepared([points])[1][0])
+        return self._prepared([points])[1][0]
 
     def _prepared(self, batches: Sequence[Any]) -> tuple[Sequence[str], list[Any]]:
         """The names of the fields that hold intensities, and the batches."""
@@ -82,21 +83,26 @@ class Values(NamedTuple):
         for name in sorted({*divisors, *pixels}.difference(names)):
             raise unknown("field", name, names)
 
-        def prepared(name: str, x: Array) -> Array:
-            check_size(x.size)
-            if x.dtype.kind in "biuf":  # `pack` refuses the others
-                with np.errstate(over="ignore"):
-                    x = x / np.float32(divisors[name]) if name in divisors else x
+        def prepared(name: str, x: Any) -> Any:
+            if not isinstance(x, SparseRows):
+                check_size(x.size)
+            if (values := stored(x)).dtype.kind in "biuf":  # `pack` refuses the others
+                if name in divisors:
+                    with np.errstate(over="ignore"):
+                        values = values / np.float32(divisors[name])
+                    x = x.with_values(values) if isinstance(x, SparseRows) else values
                 self.check(x, name in pixels, f"{name}: " if len(names) > 1 else "")
             return x
 
         return pixels, [map_arrays(prepared, batch) for batch in batches]
 
-    def check(self, x: Array, binary: bool, prefix: str = "") -> None:
+    def check(self, points: Any, binary: bool, prefix: str = "") -> None:
+        x = stored(points)
+
         def refuse(bad: Array, why: str) -> None:
             if bad.any():
-                point, feature = divmod(int(bad.argmax()), x[:1].size)
-                found = x.flat[bad.argmax()]
+                found, sparse = x.flat[at := int(bad.argmax())], isinstance(points, SparseRows)
+                point, feature = points.place(at) if sparse else divmod(at, x[:1].size)
                 value = "NaN" if np.isnan(found) else f"{found:.8g}"
                 place = f"{prefix}point {point + 1:,}, feature {feature + 1:,}"
                 raise UserError(f"{place} is {value}{why}")

@@ -1,26 +1,40 @@
-"""Reading one data file as points [N, features]."""
+"""Reading a user's data file, by the library that is made for its format."""
 
 import gzip
 import io
 import math
-import struct
+import pickle
+import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, TYPE_CHECKING, Any, TypeAlias, cast
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
 from snrbench.core import limits
-from snrbench.core.errors import UserError, check_limit, unknown
+from snrbench.core.batches import as_arrays
+from snrbench.core.errors import UserError, check_limit, folded
+from snrbench.core.extras import require
+from snrbench.core.limits import check_size
 from snrbench.core.models import Array
+from snrbench.data.dialect import Dialect
 
-SIDE = 28
-_POINTS = ("x", "data", "images")  # what people call the points in an archive
+if TYPE_CHECKING:
+    from snrbench.data.table import Table
+
+Arrays: TypeAlias = Mapping[str, Callable[[], Any]]  # by name. Each is read when it is called
+TEXTS, BOOKS = (".csv", ".tsv", ".txt"), (".xlsx", ".xlsm")
 _SMALLER = "Use a part of the data"
-_PIECE = 2**20  # values that are converted at a time
+_POINTS = "(x|data|images|set|points|features|inputs)*"  # what people call them in an archive
+_SPLITS = {
+    "train": "train|training",
+    "test": "test|testing|heldout|holdout",
+    "validation": "val|valid|validation|dev",
+}
 
 
 @contextmanager
@@ -32,8 +46,6 @@ def reading(path: Path | str) -> Iterator[None]:
         raise UserError(f"{path}: {error}") from None
     except (gzip.BadGzipFile, BadZipFile, zlib.error, EOFError) as error:
         raise UserError(f"{path} is damaged or cut short: {error}") from None
-    except UnicodeError as error:
-        raise UserError(f"{path} has another encoding: {error}") from None
     except OSError as error:
         raise UserError(f"{path} can't be read: {error.strerror or error}") from None
 
@@ -47,153 +59,169 @@ def opened(path: Path) -> Iterator[IO[bytes]]:
         file = cast(IO[bytes], gzip.GzipFile(fileobj=raw)) if packed else raw
         if packed and file.seek(limits.FILE_BYTES + 1) > limits.FILE_BYTES:
             raise UserError(f"unpacks to more than {limits.FILE_BYTES:,} bytes. {_SMALLER}")
-        if not _start(file):
+        if file.seek(0) or not file.read(1):
             raise UserError("is empty")
+        file.seek(0)
         yield file
 
 
-def _start(file: IO[bytes]) -> bytes:
-    file.seek(0)
-    start = file.read(16)
-    file.seek(0)
-    return start
-
-
-def content(path: Path) -> bytes:
-    """The bytes of a published set's file, which has at least a value in every three."""
-    with opened(path) as file:
-        check_limit(
-            "its size in bytes", file.seek(0, io.SEEK_END), 3 * limits.FILE_VALUES, _SMALLER
-        )
-        file.seek(0)
-        return file.read()
-
-
-def check_size(values: int) -> None:
-    check_limit("its number of values", values, limits.FILE_VALUES, _SMALLER)
-
-
-def idx_images(data: bytes) -> Array:
-    magic, count, *shape = struct.unpack(">4I", data[:16].ljust(16, b"\0"))
-    if magic == 2049:
-        raise UserError("holds labels, not images")
-    if magic != 2051:
-        raise UserError(f"is not an IDX file of images: it starts with {data[:16]!r}")
-    if shape != [SIDE, SIDE]:
-        raise UserError(f"holds images of {shape[0]}×{shape[1]}, not {SIDE}×{SIDE}")
-    if len(data) != 16 + count * SIDE**2:
+@contextmanager
+def content_of(
+    path: Path, given: Dialect, missing: str | None, notes: list[str]
+) -> Iterator["Table | Arrays"]:
+    """The file's table, or its arrays. `notes` gets a sentence on anything else that it holds."""
+    kind = Path(path.name.lower().removesuffix(".gz")).suffix
+    if kind not in (kinds := (*TEXTS, *BOOKS, ".zip", ".parquet", *_ARRAYS)):
         raise UserError(
-            f"is damaged or cut short: its {count:,} images need {16 + count * SIDE**2:,} bytes, "
-            f"and it has {len(data):,}"
+            f"is not a file that snrbench reads: {', '.join(kinds)}. Load any other yourself, as "
+            "in data: my_data.py:load. For a folder of a published set, add its name"
         )
-    check_size(count * SIDE**2)
-    return np.frombuffer(data, np.uint8, offset=16).reshape(count, SIDE**2) / np.float32(255)
+    with opened(path) as file:
+        if kind in _ARRAYS:
+            with _parsing(kind):
+                arrays = _ARRAYS[kind](file, path, notes)
+            yield arrays
+            return
+        import pandas as pd
+
+        from snrbench.data.table import Csv, Table
+
+        with _parsing(kind):
+            if kind == ".parquet":
+                about = require("pyarrow.parquet", "tables").read_metadata(file)
+                check_size(about.num_rows * about.num_columns)
+                frame = pd.read_parquet(file)
+            elif kind in BOOKS:
+                require("openpyxl", "tables")
+                _archive(file)
+                book = pd.read_excel(file, None, header=None, dtype=object, keep_default_na=False)
+                sheet, *others = [name for name in book if book[name].size] or book
+                notes += unused("sheet", others)
+                file = io.BytesIO(book[sheet].to_csv(header=False, index=False).encode())
+                given = Dialect(given.header, ",", given.decimal or ".", given.thousands, "utf-8")
+            elif kind == ".zip":
+                names = (archive := _archive(file)).namelist()
+                names = [one for one in names if not re.search(r"(^|/)(\.|__MACOSX|$)", one)]
+                if len(csvs := [one for one in names if one.lower().endswith(TEXTS)]) > 1:
+                    csvs = [one for one in csvs if not one.lower().endswith(".txt")]
+                if len(csvs) != 1:
+                    raise UserError(f"must hold one CSV, but holds {names!s:.200}. Unpack it")
+                notes += unused("file", [one for one in names if one != csvs[0]])
+                file = archive.open(csvs[0])
+        yield Table(frame, missing) if kind == ".parquet" else Csv(file, given, missing)
 
 
-def idx_labels(data: bytes) -> Array:
-    magic, count = struct.unpack(">2I", data[:8].ljust(8, b"\0"))
-    if magic != 2049:
-        raise UserError(f"is not an IDX file of labels: it starts with {data[:16]!r}")
-    if len(data) != 8 + count:
-        raise UserError(f"is damaged or cut short: it has {len(data) - 8:,} of {count:,} labels")
-    return np.frombuffer(data, np.uint8, offset=8).astype(np.int64)
+def unused(thing: str, names: Any) -> list[str]:
+    listed = ", ".join([*(f"{name!r:.40}" for name in names[:8]), *"…" * (len(names) > 8)])
+    said = f"The {thing}s {listed} are" if len(names) > 1 else f"The {thing} {listed} is"
+    return [f"{said} not used"] * bool(names)
 
 
-def amat_images(data: bytes) -> Array:
-    pixels = bytearray()
-    for number, line in enumerate(io.TextIOWrapper(io.BytesIO(data), "latin-1"), 1):
-        digits = line.encode().translate(None, b" \t\n")
-        if digits and (len(digits) != SIDE**2 or digits.translate(None, b"01")):
-            raise UserError(f"line {number:,} is not {SIDE**2} zeros and ones")
-        pixels += digits
-    check_size(len(pixels))
-    return np.subtract(np.frombuffer(pixels, np.uint8), ord("0"), dtype="f4").reshape(-1, SIDE**2)
-
-
-def omniglot_images(data: bytes) -> list[Array]:
-    """The training and the test set. Each image is a column, and is stored transposed."""
-    from scipy.io.matlab import MatReadError, loadmat
-
-    names = ["data", "testdata"]
-    try:
-        arrays = loadmat(io.BytesIO(data), variable_names=names)
-    except (MatReadError, ValueError, TypeError, IndexError, OSError, NotImplementedError) as error:
-        raise UserError(f"is damaged, or not a MATLAB file: {error}") from None
-    for name in names:
-        if name not in arrays or arrays[name].shape[0] != SIDE**2:
-            raise UserError(f"is not Omniglot: it has no {name!r} with {SIDE**2} rows")
-    images = (arrays[name].T.reshape(-1, SIDE, SIDE).transpose(0, 2, 1) for name in names)
-    return [one.astype(np.float32, "C").reshape(-1, SIDE**2) for one in images]
-
-
-def npy_points(file: IO[bytes]) -> Array:
-    """The first axis counts the points, and the others are flattened."""
-    array = _npy_array(file, as_points=True)
-    return array.reshape(len(array), -1)
-
-
-def _npy_array(file: IO[bytes], as_points: bool = False) -> Array:
-    """Its header is checked first, and points become float32 in pieces, to spare memory."""
-    npy = np.lib.format
-    if not (start := _start(file)).startswith(npy.MAGIC_PREFIX):
-        raise UserError(f"is not a .npy file: it starts with {start!r}")
-    try:
-        old = npy.read_magic(file) == (1, 0)
-        shape, fortran, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(
-            file
+def split_names(names: list[str]) -> dict[str, str]:
+    """The name of the array that is each split, for those splits that have one."""
+    found = {
+        split: [one for one in names if re.fullmatch(f"{_POINTS}({words}){_POINTS}", folded(one))]
+        for split, words in _SPLITS.items()
+    }
+    found["train"] = found["train"] or [
+        one for one in names if folded(one) in ("x", "data", "images")
+    ]
+    if len(names) == 1:
+        return {"train": names[0]}
+    if not found["train"] or max(map(len, found.values())) > 1:
+        raise UserError(
+            f"holds the arrays {', '.join(names) or 'none'}. "
+            "Save just one, name them train, validation and test, or pick some with fields"
         )
-    except ValueError as error:
-        raise UserError(f"is damaged: {error}") from None
-    if dtype.hasobject:
-        raise UserError("holds something other than numbers")
-    if as_points and dtype.kind not in "biuf":
-        raise UserError(f"holds {dtype} values, not real numbers")
-    if min(shape, default=0) < 0 or (as_points and (len(shape) < 2 or 0 in shape)):
-        raise UserError(f"has shape {shape}. Give a row for each point")
-    check_size(count := math.prod(shape))
-    check_limit("its size in bytes", count * dtype.itemsize, limits.FILE_BYTES, _SMALLER)
-    values = np.empty(count, np.float32 if as_points else dtype)
-    for piece in np.split(values, range(_PIECE, count, _PIECE)):
-        if len(data := file.read(size := len(piece) * dtype.itemsize)) < size:
-            raise UserError(f"is damaged or cut short: it has fewer than {count:,} values")
-        with np.errstate(over="ignore"):  # refused later, as not finite
-            piece[:] = np.frombuffer(data, dtype)
-    return np.asarray(values.reshape(shape, order="F" if fortran else "C"), order="C")
+    return {split: own[0] for split, own in found.items() if own}
 
 
-def _archive(file: IO[bytes]) -> tuple[ZipFile, dict[str, str]]:
-    """An .npz, and its members by the names of their arrays."""
+@contextmanager
+def _parsing(kind: str) -> Iterator[None]:
+    """Each library has errors of its own for a file that it can't read."""
+    try:
+        yield
+    except (UserError, MemoryError):
+        raise
+    except pickle.UnpicklingError:
+        raise UserError("holds something other than tensors, which is not safe to load") from None
+    except Exception as error:
+        raise UserError(f"is damaged, or not a {kind} file: {error!s:.200}") from None
+
+
+def _archive(file: IO[bytes]) -> ZipFile:
     archive = ZipFile(file)
     size = sum(member.file_size for member in archive.infolist())
     check_limit("its unpacked size in bytes", size, limits.FILE_BYTES, _SMALLER)
-    return archive, {name.removesuffix(".npy"): name for name in archive.namelist()}
+    return archive
 
 
-def npz_arrays(file: IO[bytes], names: Iterable[str]) -> dict[str, Array]:
-    """The named arrays, with their shapes and dtypes."""
-    (archive, members), found = _archive(file), {}
-    spellings = {name.lower(): member for name, member in members.items()} | members
-    for name in names:
-        if (member := spellings.get(name) or spellings.get(name.lower())) is None:
-            raise unknown("array", name, members)
-        found[name] = _npy_array(archive.open(member))
-    return found
+def _npy(start: Callable[[], IO[bytes]]) -> Array:
+    """Its header is checked first, so that an array past the limit is never held."""
+    with _parsing(".npy"):
+        npy, file = np.lib.format, start()
+        old = npy.read_magic(file) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
+        if dtype.hasobject:
+            raise UserError("holds something other than numbers")
+        check_size(count := math.prod(shape))
+        check_limit("its size in bytes", count * dtype.itemsize, limits.FILE_BYTES, _SMALLER)
+        file.seek(0)
+        return npy.read_array(file)
 
 
-def npz_points(file: IO[bytes]) -> list[Array]:
-    """The training set, and the test set if there is one."""
-    archive, members = _archive(file)
+def _npz(file: IO[bytes], *_: object) -> Arrays:
+    names = (archive := _archive(file)).namelist()
+    if {"format.npy", "shape.npy", "data.npy"} <= {*names}:
+        from scipy.sparse import load_npz
 
-    def named(split: str) -> list[str]:
-        spellings = {split, *(f"{x}{split}" for x in _POINTS), *(f"{split}{x}" for x in _POINTS)}
-        return [name for name in members if name.lower().replace("_", "") in spellings]
+        file.seek(0)
+        return _read({"": load_npz(file)})
+    return {one.removesuffix(".npy"): partial(_npy, partial(archive.open, one)) for one in names}
 
-    train, test = named("train") or named(""), named("test")
-    if len(members) == 1:
-        train, test = list(members), []
-    if len(train) != 1 or len(test) > 1:
-        raise UserError(
-            f"holds the arrays {', '.join(members) or 'none'}. "
-            "Save just one, name them train and test, or pick some with fields"
-        )
-    return [npy_points(archive.open(members[name])) for name in train + test]
+
+def _mtx(file: IO[bytes], path: Path, notes: list[str]) -> Arrays:
+    from scipy.io import mminfo, mmread
+
+    check_limit("its number of stored values", mminfo(path)[2], limits.SPARSE_VALUES, _SMALLER)
+    matrix = mmread(path)
+    # 10x Genomics writes a column for each cell, and lists the cells in this file.
+    for barcodes in path.parent.glob(path.name.partition("matrix")[0] + "barcodes.tsv*"):
+        with opened(barcodes) as cells:
+            if sum(1 for _ in cells) == matrix.shape[1]:
+                notes.append(f"Each column is a point, as {barcodes.name} shows")
+                return _read({"": matrix.T})
+    return _read({"": matrix})
+
+
+def _h5ad(file: IO[bytes], *_: object) -> Arrays:
+    found = require("anndata", "anndata").read_h5ad(file)
+    about = {
+        name: one if one.dtype.kind in "biuf" else one.astype("string").fillna("")
+        for name, one in found.obs.items()
+    }
+    return _read({**found.obsm, **about, **found.layers, "X": found.X})
+
+
+def _pt(file: IO[bytes], *_: object) -> Arrays:
+    found = require("torch", "torch").load(file, "cpu", weights_only=True)
+    if isinstance(found, tuple | list):  # the points, and then such things as their labels
+        found = {str(place + 1) if place else "x": one for place, one in enumerate(found)}
+    return _read(found if isinstance(found, Mapping) else {"": found})
+
+
+def _read(arrays: Mapping[Any, Any]) -> Arrays:
+    def converted(one: Any) -> Any:
+        return one if hasattr(one, "tocsr") else np.asarray(as_arrays(one))
+
+    return {str(name): partial(converted, one) for name, one in arrays.items()}
+
+
+_ARRAYS: dict[str, Callable[[IO[bytes], Path, list[str]], Arrays]] = {
+    ".npy": lambda file, *_: {"": partial(_npy, lambda: file)},
+    ".npz": _npz,
+    ".mtx": _mtx,
+    ".h5ad": _h5ad,
+    ".pt": _pt,
+    ".pth": _pt,
+}

@@ -1,6 +1,6 @@
 """What was read from the data, in words, so that a misreading can be seen."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -8,21 +8,24 @@ from snrbench.core.batches import Layout, named_arrays
 from snrbench.core.models import Array
 from snrbench.data import is_grey
 
+_USES = {"validation": "validate", "test": "test"}
 _SHOWN = 8  # values of each field
 
 
-def preview(layout: Layout, splits: Sequence[Array], divided: bool) -> str:
-    """`splits` are the points and any test points, in the order in which the user gave them."""
-    point = named_arrays(layout.unpack(splits[0][:1], np.reshape, np.astype))
+def preview(layout: Layout, splits: Mapping[str, Array], divided: bool) -> str:
+    """Each split has its points in the order in which the user gave them."""
+    train = splits["train"]
+    point = named_arrays(layout.unpack(np.asarray(train[:1]), np.reshape, np.astype))
     values = "; ".join(
         f"{name} = " * (len(point) > 1) + _listed(array.ravel()) for name, array in point.items()
     )
     columns = _counted(sum(array.size for array in point.values()), "column")
-    test = "".join(f", and {_counted(len(one), 'row')} to test on" for one in splits[1:])
+    uses = ((splits[k], use) for k, use in _USES.items() if k in splits)
+    held = "".join(f", and {_counted(len(one), 'row')} to {use} on" for one, use in uses)
     after = ", after divide_by," * divided
     return (
-        f"{_counted(len(splits[0]), 'row')} of {columns}{test}. The first point{after} is {values}."
-    ) + _flips(layout, is_grey(layout, splits[0]))
+        f"{_counted(len(train), 'row')} of {columns}{held}. The first point{after} is {values}."
+    ) + _flips(layout, is_grey(layout, train))
 
 
 def image_preview(layout: Layout, count: int, grey: bool) -> str:

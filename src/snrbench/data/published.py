@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from snrbench.core.errors import UserError
 from snrbench.core.models import Array
-from snrbench.data import formats
+from snrbench.data import images
 
 
 class File(NamedTuple):
@@ -39,7 +39,7 @@ def _idx(checksums: tuple[str, ...], mirrors: tuple[str, ...], *folders: str) ->
         File("train-labels-idx1-ubyte.gz", checksums[2], 60_000, ("train",), "labels"),
         File("t10k-labels-idx1-ubyte.gz", checksums[3], 10_000, ("test",), "labels"),
     )
-    return Published(files, mirrors, lambda data: [formats.idx_images(data)], folders, labels)
+    return Published(files, mirrors, lambda data: [images.idx_images(data)], folders, labels)
 
 
 PUBLISHED = {
@@ -94,7 +94,7 @@ PUBLISHED = {
             "https://github.com/mingzhang-yin/ARM-gradient/raw/"
             "bac893cfcec486bbd00b755b12cf8402053b0e84/",
         ),
-        lambda data: [formats.amat_images(data)],
+        lambda data: [images.amat_images(data)],
         ("mnistfixed", "binarizedmnist", "binarymnist", "mnist"),
     ),
     "omniglot": Published(
@@ -107,7 +107,7 @@ PUBLISHED = {
             ),
         ),
         ("https://github.com/yburda/iwae/raw/master/datasets/OMNIGLOT/",),
-        formats.omniglot_images,
+        images.omniglot_images,
         ("omniglot",),
     ),
 }
@@ -122,13 +122,13 @@ def checksum(file: File, data: bytes) -> str:
 
 def read_file(name: str, file: File, path: Path) -> tuple[list[Array], str]:
     """The arrays and the checksum. A file with another number of images is the user's subset."""
-    data = formats.content(path)
+    data = images.content(path)
     found = checksum(file, data)
     for other, published in PUBLISHED.items():
         for known in published.wanted(labels=True):
             if found == known.checksum != file.checksum:
                 raise UserError(f"is {other}'s {known.name}, not {name}'s {file.name}")
-    arrays = PUBLISHED[name].read(data) if file.content == "images" else [formats.idx_labels(data)]
+    arrays = PUBLISHED[name].read(data) if file.content == "images" else [images.idx_labels(data)]
     if not len(arrays[0]):
         raise UserError(f"holds no {file.content}")
     if len(arrays[0]) == file.points and found != file.checksum:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from snrbench.core import limits
 from snrbench.core.batches import Layout, as_arrays, pack
 from snrbench.core.errors import UserError, unknown
 from snrbench.core.models import Array
@@ -16,13 +17,14 @@ from snrbench.core.streams import stream
 from snrbench.data import Data, draw_pixels, formats, is_grey
 from snrbench.data.dialect import Dialect
 from snrbench.data.fields import Fields, Values, chosen_fields, source_names
+from snrbench.data.images import SIDE
 from snrbench.data.preview import image_preview, preview
 from snrbench.data.published import PUBLISHED, locate, read_file
+from snrbench.data.sparse import SparseRows, as_points
 
 DIGITS, OWN, NONE = "digits", "file", "none"
 IMAGES = (DIGITS, *PUBLISHED)
 _DIGITS_TRAIN, _DIGITS_SIDE = 1500, 8  # the other 297 images are the test set
-_TABLES = (".csv", ".tsv", ".txt")
 
 
 class Summary(NamedTuple):
@@ -31,6 +33,7 @@ class Summary(NamedTuple):
     fingerprint: str | None
     fields: int = 1
     as_read: str = ""
+    validation: int = 0  # how many of those points the data themselves hold out
 
 
 # By source and fingerprint. Planning asks several times, and a large CSV is slow to read.
@@ -43,6 +46,7 @@ class Splits(NamedTuple):
     fingerprint: str | None
     layout: Layout
     as_read: str = ""
+    validation: int = 0  # how many of the last training points the data themselves hold out
 
 
 def fingerprint(checksums: Iterable[str]) -> str:
@@ -85,13 +89,13 @@ class Source:
         if known and (repr(self), known) in _SUMMARIES:
             return _SUMMARIES[repr(self), known]
         if self.path is not None or self.name not in IMAGES:
-            train, _, found, layout, as_read = self.read()
-            summary = Summary(train.shape[1], len(train), found, len(layout.fields), as_read)
+            train, _, found, layout, *more = self.read()
+            summary = Summary(train.shape[1], len(train), found, len(layout.fields), *more)
             _SUMMARIES[repr(self), found] = summary
             return summary
         side, count, found = _DIGITS_SIDE, _DIGITS_TRAIN, None
         if self.name in PUBLISHED:
-            side, found = formats.SIDE, _published_fingerprint(self.name, self._labelled)
+            side, found = SIDE, _published_fingerprint(self.name, self._labelled)
             count = sum(one.points for one in PUBLISHED[self.name].files if "train" in one.splits)
         blank: dict[str, Array] = {
             "images": np.zeros((1, side**2), np.float32),
@@ -102,7 +106,7 @@ class Source:
 
     def load(self, validation: int = 0, expected: str | None = None) -> Data:
         """The last `validation` training points are held out."""
-        train, test, found, layout, as_read = self.read()
+        train, test, found, layout, as_read, own = self.read()
         if expected not in (None, found):
             seeded = ". Its function must give the same points each time" if self.function else ""
             raise UserError(
@@ -110,11 +114,12 @@ class Source:
             )
         if self.name == NONE:
             return Data(train, train, False, train, layout)
-        if self.test == 0 and validation:
+        if self.test == 0 and validation and not own:
             train = _shuffled(train)
-        train, held = np.split(train, [len(train) - validation])
+        count = len(train) - (own or validation)
+        train, held = train[:count], train[count:]
         test = test if len(test) else train
-        if any(one.pixels for one in layout.fields):
+        if is_grey(layout, test) or is_grey(layout, held):
             test = draw_pixels(test, layout, stream(0, "test binarization"))
             held = draw_pixels(held, layout, stream(0, "validation binarization"))
         fields = layout if self.fields or self.function else None
@@ -184,92 +189,110 @@ class Source:
         return Splits(train, test, fingerprint(checksums), layout, self._said(layout, len(train)))
 
     def _own(self) -> Splits:
-        where = self.name if self.function else self.path
-        layout, arrays = self._called() if self.function else self._files()
-        found = fingerprint(_content_hash(x) + str(x.shape) for x in arrays)
+        where, notes = self.name if self.function else self.path, list[str]()
+        layout, splits = self._called() if self.function else self._files(notes)
+        found = fingerprint(_content_hash(x) + str(x.shape) for x in splits.values())
         if self.fields or self.function:
             found = fingerprint([found, layout.to_json()])
-        if len(arrays) + (self.test is not None) > 2:
-            raise UserError(f"{where} has a test set already. Remove test and test_path")
-        as_read = preview(layout, arrays, bool(self.divide_by))
-        if self.test == 0:
-            return Splits(arrays[0], arrays[0][:0], found, layout, as_read)
-        train = _shuffled(arrays[0])
-        if len(arrays) == 2:
-            return Splits(train, arrays[1], found, layout, as_read)
-        count = self.test or max(1, len(train) // 10)
-        if count >= len(train):
-            raise UserError(f"{where} has {len(train)} points, too few to test on {count}")
-        return Splits(train[:-count], train[-count:], found, layout, as_read)
+        if "test" in splits and self.test is not None:
+            raise UserError(f"{where} has a test set already. Remove test")
+        said = preview(layout, splits, bool(self.divide_by)) + "".join(f" {one}." for one in notes)
+        train = splits["train"] if self.test == 0 else _shuffled(splits["train"])
+        if (test := splits.get("test")) is None:
+            count = max(1, len(train) // 10) if self.test is None else self.test
+            if count >= len(train):
+                raise UserError(f"{where} has {len(train)} points, too few to test on {count}")
+            train, test = train[: len(train) - count], train[len(train) - count :]
+        if own := len(splits.get("validation", ())):
+            train = np.concatenate([train, splits["validation"]])
+        return Splits(train, test, found, layout, said, own)
 
-    def _called(self) -> tuple[Layout, list[Array]]:
+    def _called(self) -> tuple[Layout, dict[str, Array]]:
         assert self.function is not None
-        found = self.function()
+        found, names = self.function(), ("train", "test", "validation")
         with formats.reading(self.name):
-            split = isinstance(found, Mapping) and "train" in found
-            if split and (others := sorted(map(str, found.keys() - {"train", "test"}))):
-                raise UserError(f"returns {others[0]}, but a split is called train or test")
-            batches = [found[k] for k in ("train", "test") if k in found] if split else [found]
-            if any(batch is None for batch in batches):
+            if not (isinstance(found, Mapping) and "train" in found):
+                found = {"train": found}
+            for other in sorted(map(str, found.keys() - names)):
+                raise UserError(f"returns {other}, but a split is train, validation or test")
+            found = {name: found[name] for name in names if name in found}
+            if any(one is None for one in found.values()):
                 raise UserError("returns None. For a model with no data, write data: none")
-            return self._values.packed([*map(as_arrays, batches)])
+            if all(hasattr(one, "tocsr") for one in found.values()):
+                return self._flat({k: self._values.flat(as_points(found[k])) for k in found})
+            layout, arrays = self._values.packed([*map(as_arrays, found.values())])
+        return layout, dict(zip(found, arrays, strict=True))
 
-    def _files(self) -> tuple[Layout, list[Array]]:
-        paths, splits = [*map(Path, filter(None, (self.path, self.test_path)))], list[Any]()
+    def _files(self, notes: list[str]) -> tuple[Layout, dict[str, Array]]:
+        paths, splits = [*map(Path, filter(None, (self.path, self.test_path)))], dict[str, Any]()
         for path in paths:
             with formats.reading(path):
-                # Flat points are checked here, so that a message names their own file.
-                splits += (
-                    self._parse(path) if self.fields else map(self._values.flat, self._parse(path))
+                found = self._parse(path, notes)
+                if splits and (len(found) > 1 or "test" in splits):
+                    raise UserError("there is a test set already. Remove test_path")
+                splits |= {"test": found.pop("train")} if splits else found
+        del found
+        with formats.reading(" and ".join(map(str, paths))):
+            if not self.fields:
+                return self._flat(splits)
+            names = [*splits]
+            batches = chosen_fields(self.fields, [*map(splits.pop, names)])  # to free the columns
+            layout, arrays = self._values.packed(batches)
+        return layout, dict(zip(names, arrays, strict=True))
+
+    def _flat(self, splits: dict[str, Array]) -> tuple[Layout, dict[str, Array]]:
+        width = splits["train"].shape[1]
+        for name, x in splits.items():
+            if x.shape[1] != width:
+                raise UserError(
+                    f"the {name} points have {x.shape[1]} features, and the training points {width}"
                 )
-        if self.fields:
-            with formats.reading(" and ".join(map(str, paths))):
-                splits = chosen_fields(self.fields, splits)  # which frees the columns
-                return self._values.packed(splits)
-        return Layout.flat(self._width(splits), bool(self.binary)), splits
+        return Layout.flat(width, bool(self.binary)), splits
 
-    def _width(self, splits: list[Array]) -> int:
-        if (test := splits[-1].shape[1]) != (train := splits[0].shape[1]):
-            raise UserError(
-                f"{self.test_path or self.path}: the test points have {test} features, and the "
-                f"training points {train}"
-            )
-        return int(train)
-
-    def _parse(self, path: Path) -> list[Any]:
-        """Flat points for each split in the file, or with `fields` the arrays that they name."""
-        kind = Path(path.name.lower().removesuffix(".gz")).suffix
+    def _parse(self, path: Path, notes: list[str]) -> dict[str, Any]:
+        """Each split in the file: its flat points, or with `fields` the arrays that they name."""
         names = source_names(self.fields or {})
-        if kind not in (".npy", ".npz", *_TABLES):
-            raise UserError(
-                "is not a .npy, .npz or .csv file. "
-                f"For a folder of a published set, add its name: {', '.join(PUBLISHED)}"
-            )
-        with formats.opened(path) as file:
-            if kind in _TABLES:
-                from snrbench.data.table import Table
+        with formats.content_of(path, self.dialect, self.missing, notes) as found:
+            if not isinstance(found, Mapping):
                 from snrbench.data.table_arrays import table_columns, table_points
 
-                table = Table(file, self.dialect, self.missing == "keep")
-                if names:
-                    return [table_columns(table, names)]
-                return [table_points(table, self.drop, self.keep)]
+                points = (
+                    table_columns(found, names)
+                    if names
+                    else self._values.flat(table_points(found, self.drop, self.keep))
+                )
+                notes += found.notes + formats.unused("column", found.unused)
+                return {"train": points}
             keys = {"drop": self.drop or None, "keep": self.keep or None} | self.dialect._asdict()
             for key in (key for key, value in keys.items() if value is not None):
-                raise UserError(f"{key} is for a CSV. Remove it")
-            if kind == ".npz":
-                return [formats.npz_arrays(file, names)] if names else formats.npz_points(file)
-            if names:
+                raise UserError(f"{key} is for a table, such as a CSV. Remove it")
+            if names and "" in found:
                 raise UserError("holds one array with no name. For fields, save an .npz")
-            return [formats.npy_points(file)]
+            spelt = {one.lower(): one for one in found} | {one: one for one in found}
+            used = {name: spelt.get(name) or spelt.get(name.lower(), "") for name in names}
+            for name in (name for name in used if not used[name]):
+                raise unknown("array", name, found)
+            used = used or formats.split_names([*found])
+            notes += formats.unused("array", [one for one in found if one not in used.values()])
+            if names:
+                return {"train": {name: as_arrays(found[one]()) for name, one in used.items()}}
+            return {k: self._values.flat(as_points(found[one]())) for k, one in used.items()}
 
 
-def _content_hash(points: Array) -> str:
-    return hashlib.sha256(np.ascontiguousarray(points).data).hexdigest()
+def _content_hash(points: Any) -> str:
+    """Sparse points that a dense file could hold have that file's hash."""
+    parts, found = [points], hashlib.sha256()
+    if isinstance(points, SparseRows) and math.prod(points.shape) > limits.FILE_VALUES:
+        parts = [points.matrix.indptr, points.matrix.indices, points.matrix.data]
+    for part in parts:
+        found.update(np.ascontiguousarray(part).data)
+    return found.hexdigest()
 
 
-def _shuffled(points: Array) -> Array:
+def _shuffled(points: Any) -> Any:
     """Files are often sorted, and the held-out points should be like the rest."""
+    if isinstance(points, SparseRows):
+        return points[stream(0, "split").permutation(len(points))]
     points = np.ascontiguousarray(points)
     # In place, with each row as one item: a permutation may be larger than the points.
     stream(0, "split").shuffle(points.view(f"V{points[0].nbytes}")[:, 0])

@@ -5,142 +5,111 @@ import sys
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-import pandas as pd
 
 from snrbench.core.errors import UserError
 from snrbench.core.models import Array
-from snrbench.data.columns import Profile, doubtful_columns, find_column
+from snrbench.data import table as tables
+from snrbench.data.columns import doubtful_column, find_column, referring
 from snrbench.data.dialect import GROUPED, SEPARATORS, is_number
 from snrbench.data.table import Table
-from snrbench.data.text import Block
+
+_MISSING = {"", "?", "NA", "Na", "na", "N/A", "n/a", "#N/A", "#NA", "<NA>", "None", "NULL", "null"}
+_MISSING |= {"NaN", "NAN", "nan", "-NaN", "-nan", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"}
 
 
-def table_points(
-    table: Table, drop: Sequence[str] | None, keep: Sequence[str] | None = None
-) -> Array:
-    """`drop` names or numbers the columns to leave out, and `keep` those that only look like a
-    label or an index. An empty `drop` keeps them all.
+def table_points(table: Table, drop: Sequence[str] | None, keep: Sequence[str] | None) -> Array:
+    """Without the columns in `drop`. Those in `keep` only look like a label or an index, and an
+    empty `drop` keeps them all.
     """
-    dropped, kept = (
-        {find_column(name, table.headers, table.width) for name in names or ()}
-        for names in (drop, keep)
-    )
+    dropped, kept = ({find_column(name, table) for name in names or ()} for names in (drop, keep))
     if dropped & kept:
         raise UserError(f"{table.column(min(dropped & kept))} is in drop and in keep. Choose one")
-    points, profile = _read_points(table, dropped)
-    if drop is None or drop:
-        doubtful = [i for i in doubtful_columns(profile, table.headers) if i not in kept]
-        if doubtful:
-            more = f", as do {len(doubtful) - 1} more" if doubtful[2:] else ""
-            more = f", as does {table.column(doubtful[1])}" if len(doubtful) == 2 else more
-            raise UserError(
-                f"{table.column(doubtful[0])} looks like a label or an index{more}. Leave it out "
-                f"with {_added('drop', dropped, *doubtful[:9])}, or if it is data, add "
-                + _added("keep", kept, *doubtful[:9])
-            )
-    return points
-
-
-def _added(key: str, given: set[int], *indices: int) -> str:
-    return f"{key}: {[index + 1 for index in sorted({*given, *indices})]}"
-
-
-def _read_points(table: Table, dropped: set[int]) -> tuple[Array, Profile]:
-    wanted = [index for index in range(table.width) if index not in dropped]
-    table.check_header(wanted)
-    # A separator at the end of each line leaves an empty column.
-    first = table.cells(table.first)
-    blank = {i for i in wanted if not first[i] and not table.name(i)}
-    for _, frame in table.frames() if blank else ():
-        blank = {i for i in blank if frame[i].isna().all()}
-    columns = [index for index in wanted if index not in blank]
-    if not columns:
-        raise UserError("has no column left. Drop fewer")
-
-    points, profile = np.empty((table.most_rows, len(columns)), np.float32), Profile(columns)
-    integers = np.ones(len(columns), bool)
-    for block, frame in table.frames():
-        kinds = np.array([dtype.kind for dtype in frame.dtypes])[columns]
-        integers &= kinds == "i"
-        if "i" in kinds and re.search(r"-0+\b(?!\.\d)", block.rows):
-            frame = table.parse(block, dict.fromkeys(np.compress(kinds == "i", columns), float))
-        values = frame[columns].to_numpy(float) if set(kinds) <= set("biuf") else None
-        if values is None or not _usable(table, values):
-            for index in columns:
-                if _numbers(table, frame[index]) is None:
-                    raise UserError(
-                        f"{_bad_value(table, block, frame[index], index)}, or leave the column out "
-                        f"with {_added('drop', dropped, index)}"
-                    )
-            values = frame[columns].to_numpy(float)
+    table.check_header(wanted := [i for i in range(table.width) if i not in dropped])
+    if not (columns := [i for i in wanted if i not in table.blank]) or not table.count:
+        raise UserError("has no values left. Drop fewer columns")
+    points, done = np.empty((table.count, len(columns)), np.float32), 0
+    # float32 would round a large index, so the columns are judged on a sample of exact rows.
+    every = 1 + table.count // max(64, tables.BLOCK // len(columns))
+    sample, whole = [], np.ones(len(columns), bool)
+    for numbers, cells in table.blocks():
+        # A fraction among them keeps the sign of -0, which a fingerprint has.
+        values = table.numbers(np.append(cells := cells[:, columns], "0.5"))[:-1]
+        for row, place in np.argwhere(_bad(table, cells, values := values.reshape(cells.shape)))[
+            :1
+        ]:
+            said = _bad_value(table, numbers[row], columns[place], cells[row, place])
+            if np.isnan(values[:, place]).all():
+                more = referring(table, dropped, columns[place])
+                said += f", or leave the column out with drop: {more}"
+            raise UserError(said)
         with np.errstate(over="ignore"):  # refused later, as not finite
-            points[profile.rows : profile.rows + len(values)] = values
-        profile.add(values)
-    # pandas reads -0 as 0 only among integers. A fingerprint has the sign, so whole columns decide.
-    points = points[: profile.rows]
-    return np.add(points, 0, out=points, where=integers), profile
+            points[done : done + len(values)] = values
+        sample.append(values[-done % every :: every].copy())
+        done, whole = done + len(values), whole & (values == np.floor(values)).all(0)
+    judged = table, columns, np.concatenate(sample), whole, kept
+    if (drop is None or drop) and (index := doubtful_column(*judged)) is not None:
+        raise UserError(
+            f"{table.column(index)} looks like a label or an index. Leave it out with drop: "
+            f"{referring(table, dropped, index)}, or if it is data, add keep: "
+            f"{referring(table, kept, index)}"
+        )
+    signed = np.flatnonzero(whole & ((points == 0) & np.signbit(points)).any(0))
+    for place, column in zip(signed, _columns(table, [columns[i] for i in signed]), strict=True):
+        points[:, place] = column  # in a column that is written as integers, -0 is 0
+    return points
 
 
 def table_columns(table: Table, names: Iterable[str]) -> dict[str, Array]:
     """The named columns, each with its own dtype. One with no number in it is text."""
-    places = {name: find_column(name, table.headers, table.width) for name in names}
+    places = {name: find_column(name, table) for name in names}
     table.check_header(range(table.width))
-    found, rows = dict[int, Array](), 0
-    numeric, first_word = set[int](), dict[int, str]()
-    for block, frame in table.frames():
-        for index in dict.fromkeys(places.values()):
-            if (part := _numbers(table, values := frame[index])) is None:
-                part = _words(table, block, values, index)
-                if index not in first_word:
-                    first_word[index] = _bad_value(table, block, values, index)
-            elif values.notna().any():
-                numeric.add(index)
+    unused = sorted(set(range(table.width)) - table.blank - {*places.values()})
+    found = dict(zip(places, _columns(table, [*places.values()]), strict=True))
+    table.unused = [table.name(i) or table.column(i) for i in unused]
+    return found
+
+
+def _columns(table: Table, indices: list[int]) -> list[Array]:
+    parts, first_word, numeric = [list[Array]() for _ in indices], dict[int, str](), set[int]()
+    for numbers, block in table.blocks() if indices else ():
+        for own, index in zip(parts, indices, strict=True):
+            part = table.numbers(cells := block[:, index])
+            numeric |= set() if np.isnan(part).all() else {index}
+            if (bad := np.flatnonzero(_bad(table, cells, part))).size:
+                gaps = np.array([str(cell) in _MISSING for cell in cells])
+                wrong = [i for i in bad if gaps[i] or is_number(str(cells[i]))]
+                row = (bad if index in numeric else wrong or bad)[0]
+                said = _bad_value(table, numbers[row], index, cells[row])
+                if wrong:
+                    raise UserError(said)
+                first_word.setdefault(index, said)
+                part = np.array([*map(sys.intern, map(str, np.where(gaps, "", cells)))], object)
             if index in numeric and index in first_word:
                 raise UserError(first_word[index])
-            column = found[index] if rows else np.zeros(table.most_rows, part.dtype)
-            dtype = np.result_type(column, part)
-            found[index] = column.astype(np.float32 if dtype.kind == "f" else dtype, copy=False)
-            found[index][rows : rows + len(part)] = part
-        rows += len(frame)
-    for index in first_word:
-        found[index][pd.isna(found[index])] = ""
-    return {name: found[index][:rows] for name, index in places.items()}
+            own.append(part.astype(np.float32) if part.dtype.kind == "f" else part)
+    found = []
+    for index in indices:
+        if (column := np.concatenate(parts.pop(0))).dtype.kind == "f":
+            column = column.astype(np.float32, copy=False)
+        found.append(np.where(column == column, column, "") if index in first_word else column)
+    return found
 
 
-def _usable(table: Table, values: Array) -> bool:
-    return bool((np.isfinite(values) | (table.missing & np.isnan(values))).all())
+def _bad(table: Table, cells: Array, values: Array) -> Array:
+    bad = ~np.isfinite(values)
+    if table.missing == "keep":
+        bad[bad] = [str(cell) not in _MISSING for cell in cells[bad]]
+    return np.asarray(bad)
 
 
-def _numbers(table: Table, values: pd.Series) -> Array | None:
-    """A column as numbers, or None if it holds something else."""
-    gapped = pd.api.types.infer_dtype(values) == "boolean" and values.hasnans
-    array = values.to_numpy(float if gapped else None)
-    return array if array.dtype.kind in "biuf" and _usable(table, array) else None
-
-
-def _words(table: Table, block: Block, values: pd.Series, index: int) -> Array:
-    words = values.astype("string").fillna("").str.strip()
-    numeric = any(map(is_number, words.unique()))
-    if numeric or (values.hasnans and not table.missing):
-        odd = values if numeric else values.notna().map({True: 0})
-        raise UserError(_bad_value(table, block, odd, index))
-    return np.fromiter(map(sys.intern, words), object, len(words))
-
-
-def _bad_value(table: Table, block: Block, values: pd.Series, index: int) -> str:
-    spelt = values.astype(str)
-    if table.decimal == "," and values.dtype.kind not in "biuf":
-        spelt = spelt.str.replace(".", "?").str.replace(",", ".")
-    usable = np.isfinite(pd.to_numeric(spelt, errors="coerce")) | (table.missing & values.isna())
-    line = table.row(block, place := int(np.argmin(usable)))
-    cell = [*table.cells(line), *[""] * table.width][index]
-    if re.fullmatch(rf"{GROUPED}|-?\d*[.,]\d+", cell):
+def _bad_value(table: Table, row: int, index: int, value: object) -> str:
+    if re.fullmatch(rf"{GROUPED}|-?\d*[.,]\d+", cell := str(value)):
         cause = (
             f"{cell!r:.40} has grouped digits, or another decimal mark than the rest. "
             "Set thousands or decimal"
         )
     else:
         cause = f"{cell!r:.40} is not a number. Mend it" if cell else "a value is missing. Mend it"
-        cause += ", set missing: keep" if pd.isna(values.iloc[place]) else ""
-        cause += ", set separator" if set(cell) & set(SEPARATORS.values()) else ""
-    return f"line {line.number:,}, {table.column(index)}: {cause}"
+        cause += ", set missing: keep" * (cell in _MISSING)
+        cause += ", set separator" * bool(table.row == "line" and {*cell} & {*SEPARATORS.values()})
+    return f"{table.row} {row:,}, {table.column(index)}: {cause}"

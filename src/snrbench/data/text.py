@@ -1,97 +1,105 @@
-"""The lines of a text file, read in blocks so that the file is never held whole."""
+"""The rows of a text file, read one by one so that the file is never held whole."""
 
+import csv
 import io
 import re
-from collections.abc import Iterator
-from itertools import islice
-from typing import IO, NamedTuple
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import IO, TypeVar
 
 from charset_normalizer import from_bytes
+from clevercsv import Detector
 
 from snrbench.core import limits
-from snrbench.core.errors import UserError
+from snrbench.core.errors import UserError, check_limit
+from snrbench.data.dialect import SEPARATORS, Dialect, Row
 
-BLOCK = 2**21  # characters
+T = TypeVar("T")
 # Not UTF-16 without its byte-order mark: the library would take some cp1252 files for that.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
-_START = 2**20  # bytes, from which the encoding is found
-_BLANK = r'(?:[^\S\n]|[,;|"])*+'
-_COMMENT = r"#(?!(?i:n/a|[a-z/0]+[!?])).*"  # but #N/A and #DIV/0! are a spreadsheet's cells
-# A line, and the next ones if a quoted cell runs on into them.
-_RECORD = re.compile(r'(#[^\n]*+|(?:[^\n"]++|(?<![^\n\t;|, ])"[^"]*+"|")*+)\n')
-_QUOTED_LINES = 100  # the most that one cell is expected to span
-
-
-class Line(NamedTuple):
-    number: int
-    text: str
-
-
-class Block(NamedTuple):
-    number: int  # of its first line
-    text: str
-    rows: str  # the text without its blank lines and comments
-
-    def line(self, place: int) -> Line:
-        """The line that `place` in `rows` is on."""
-        row = self.rows[self.rows.rfind("\n", 0, place) + 1 :].partition("\n")[0]
-        return Line(self.number + self.text.split("\n").index(row), row)
+_COMMENT = re.compile(r"#(?!(?i:n/a|[a-z/0]+[!?]))")  # #N/A and #DIV/0! are a spreadsheet's cells
+_BLANK = re.compile(r'[\s,;|"]*')
+_UNFAMILIAR = (
+    r"(?<=\d)(?:[eE][-+]?\d+|[ \u00a0\u202f'’]\d{3}(?!\d))"  # parts of numbers, to clevercsv
+)
 
 
 class Text:
-    def __init__(self, file: IO[bytes], encoding: str | None, comments: bool):
+    def __init__(self, file: IO[bytes], given: Dialect):
+        start = file.read(2**20).rstrip(bytes(range(128, 256)))  # it may end within a character
+        # A table of numbers is like no language, so judge as little of it as the library allows.
+        found = from_bytes(start, 1, 1, threshold=100, cp_isolation=_ENCODINGS).best()
+        if not (encoding := given.encoding or (found and found.encoding)):
+            raise _not_text()
         # A stray byte in a column of names must not stop the numbers from being read.
-        self._file = io.TextIOWrapper(file, encoding or _encoding(file), "backslashreplace")
-        self._comment = re.compile(_COMMENT if comments else "(?!)")
-        self._skipped = re.compile(rf"\n(?:{_BLANK}|{self._comment.pattern})(?=\n)")
+        self._file = io.TextIOWrapper(file, encoding, "backslashreplace")
+        self._comments = given.comments is not False
+        self.separator = given.separator or self._separator(given)
 
-    def is_comment(self, line: Line) -> bool:
-        return bool(self._comment.match(line.text))
+    def _separator(self, given: Dialect) -> str:
+        lines = (one for one in self._lines() if not (_BLANK.fullmatch(one) or self._skips(one)))
+        head = first(((line, len(line)) for line in lines), 2**20, 2000)
+        # A title or a footer may be punctuated otherwise.
+        middle = first(((line, len(line)) for line in head[len(head) // 2 :]), 2**14, 20, 1)
+        sample = re.sub(_UNFAMILIAR, "", "".join(middle)[: 2**16])
+        taken = () if '"' in sample else (given.decimal, given.thousands)
+        marks = [mark for mark in SEPARATORS.values() if mark not in taken]
+        found = Detector().detect(sample, marks, method="consistency")
+        return (found and found.delimiter) or " "
 
-    def lines(self, block: Block) -> Iterator[Line]:
-        """Those that aren't blank."""
-        number = block.number
-        for record in _RECORD.finditer(block.text):
-            if not re.fullmatch(_BLANK, record[1]):
-                yield Line(number, record[1])
-            number += record[0].count("\n")
+    def _skips(self, line: str) -> bool:
+        return self._comments and bool(_COMMENT.match(line))
 
-    def rows(self, block: Block) -> Iterator[Line]:
-        return (line for line in self.lines(block) if not self.is_comment(line))
-
-    def blocks(self, start: int = 1, size: int | None = None) -> Iterator[Block]:
-        """From the line numbered `start`. One pass must end before the next begins."""
+    def _lines(self) -> Iterator[str]:
         self._file.seek(0)
-        number = start
-        for _ in range(start - 1):
-            self._line()
-        while text := self._file.read(size or BLOCK) + self._line():
-            quotes = text.count('"')
-            for line in islice(iter(self._line, ""), _QUOTED_LINES * (quotes % 2)):
-                text, quotes = text + line, quotes + line.count('"')
-                if not quotes % 2 or len(text) > limits.LINE_CHARACTERS:
-                    break
-            text = text.removeprefix("\ufeff").removesuffix("\n").replace("−", "-") + "\n"
-            yield Block(number, text, self._skipped.sub("", "\n" + text)[1:])
-            number += text.count("\n")
+        for line in iter(partial(self._file.readline, limits.LINE_CHARACTERS + 1), ""):
+            check_limit("a line's length", len(line), limits.LINE_CHARACTERS, "Save a .npy file")
+            if "\0" in line:
+                raise _not_text()
+            yield line.removeprefix("\ufeff").replace("−", "-")
 
-    def _line(self) -> str:
-        line = self._file.readline(limits.LINE_CHARACTERS + 1)
-        if len(line) > limits.LINE_CHARACTERS:
-            raise UserError(
-                f"has a line that is past the limit of {limits.LINE_CHARACTERS:,} characters. "
-                "Give a row for each point, or save a .npy file"
-            )
-        return line
+    def counts(self) -> Iterator[int]:
+        """How many lines that aren't empty there are so far, quickly."""
+        self._file.seek(0)
+        count = 0
+        while text := self._file.read(2**16):
+            yield (count := count + sum(map(bool, text.split("\n")[:-1])))
+
+    def rows(self) -> Iterator[Row]:
+        """All but the blank lines. One pass must end before the next begins."""
+        lines, number, spaced = self._lines(), 0, self.separator == " "
+
+        def continued(line: str) -> Iterator[str]:
+            """The reader asks for more lines only while it is within a quoted cell."""
+            nonlocal number
+            yield line.expandtabs().strip() + "\n" if spaced else line
+            for more in () if self._skips(line) else lines:
+                number += 1
+                yield more
+            if not self._skips(line):
+                raise csv.Error("a quote isn't closed")
+
+        for line in lines:
+            start = number = number + 1
+            reader = csv.reader(continued(line), delimiter=self.separator, skipinitialspace=True)
+            try:
+                cells = [] if _BLANK.fullmatch(line) else [*map(str.strip, next(reader))]
+            except csv.Error as error:
+                raise UserError(f"line {start:,} is not a row of a table: {error}") from None
+            if cells or line.strip(" \n"):
+                yield Row(start, cells, self._skips(line))
 
 
-def _encoding(file: IO[bytes]) -> str:
-    """Whichever of `_ENCODINGS` the file's start is in."""
-    start = file.read(_START)
-    while len(start) > _START - 1000 and start[-1] > 127:  # it may end within a character
-        start = start[:-4]
-    # A table of numbers is like no language, so judge as little of it as the library allows.
-    found = from_bytes(start, steps=1, chunk_size=1, threshold=100, cp_isolation=_ENCODINGS).best()
-    if found is None:
-        raise UserError("is not text. Save it as CSV, or set encoding")
-    return found.encoding
+def first(sized: Iterable[tuple[T, int]], size: int, count: int, least: int = 5) -> list[T]:
+    """The first items, until their sizes add up to `size` or there are `count` of them."""
+    found = []
+    for item, own in sized:
+        found.append(item)
+        size -= own
+        if len(found) == count or (size <= 0 and len(found) >= least):
+            break
+    return found
+
+
+def _not_text() -> UserError:
+    return UserError("is not text. Save it as CSV, or set encoding")

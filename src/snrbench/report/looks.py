@@ -26,7 +26,7 @@ SHAPES = [
     *("circle", "square", _UP, "diamond", "cross", _DOWN, _STAR, _LEFT, _RIGHT),
     *("M-.4,-1.2H.4V1.2H-.4Z", "M-1.2,-.4H1.2V.4H-1.2Z", "M-1,-1H1L-1,1H1Z", "M-1,-1V1L1,-1V1Z"),
 ]
-# The first six colours are Okabe and Ito's. The last is as far from them as they are from each
+# The first six colours are Okabe and Ito's. The others are as far from them as they are from each
 # other, with each of three kinds of colour blindness.
 FAMILIES = {
     "the ELBO": Family("#0072B2", {"vae": "square", "vargrad": _STAR}),
@@ -41,9 +41,9 @@ FAMILIES = {
     ),
     "score, with a control variate": Family("#551177", {"ovis": _STAR, "vr_vimco": "square"}),
     "relaxed": Family(
-        "#999933", {"st": "square", "gumbel": "circle", "gumbel_st": _UP, "reinmax": _STAR}
+        "#7700FF", {"st": "square", "gumbel": "circle", "gumbel_st": _UP, "reinmax": _STAR}
     ),
-    "opposed or summed": Family("#444444", {"disarm": _LEFT, "arms": _RIGHT, "exact": "diamond"}),
+    "opposed or summed": Family("#772211", {"disarm": _LEFT, "arms": _RIGHT, "exact": "diamond"}),
 }
 FIXED = {
     name: Look(family.colour, shape)

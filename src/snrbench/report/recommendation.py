@@ -138,7 +138,8 @@ def _sentence(rows: pd.DataFrame, winner: Any, baseline: Any) -> str:
             f"On points that had no say in the choice, it gains {gain} nats on {plain_name} {over}"
             + ("." if winner["gain_low"] > 0 else ", which may be none.")
         )
-    said += [f"It ties with {listed(tied)}, and is the safest of those."] * bool(tied)
+    if tied:
+        said.append(f"It ties with {listed(tied)}, and is the safest of those.")
     said += [f"Its gradient is biased at K = {K}."] * labelled(label).is_biased(K)
     return " ".join(said)
 
@@ -157,7 +158,7 @@ def _cautions(winner: Any, told: dict[str, Any]) -> list[str]:
     if end := edges.get(winner["learning_rate"]):
         key = "learning_rates" if "own_loop" in told else "--learning-rate, or trial.learning_rate"
         found.append(f"That is the {end} rate that was tried. To try others, set {key}.")
-    return found + [f"A run failed: {told['failure']}"] if "failure" in told else found
+    return [*found, f"A run failed: {told['failure']}"] if "failure" in told else found
 
 
 def _reason(row: Any, rows: pd.DataFrame) -> str:

@@ -217,7 +217,7 @@ def describe(dataset: "Dataset", known: Mapping[str, tuple[str, str]] = VARIABLE
         name = str(key)
         stem, _, end = name.rpartition("_")
         if name in known:
-            variable.attrs = dict(zip(("long_name", "units"), known[name], strict=True))
+            variable.attrs |= dict(zip(("long_name", "units"), known[name], strict=True))
         elif end in _ENDS:
             meaning = f"{_ENDS[end]} end of the 95% interval of {stem}"
             variable.attrs = {"long_name": meaning, "units": known[stem][1]}

@@ -48,12 +48,11 @@ class Evaluator:
     ) -> Iterator[tuple[slice, Array]]:
         """Some points of `x` at a time, and their log weights [n, samples]."""
         self.scorer.load(parameters)
-        points = self._tensor(x)
 
         def weigh(block: Block) -> tuple[slice, Array]:
-            log_w = np.empty((block.shape[1], samples))
+            log_w, points = np.empty((block.shape[1], samples)), self._tensor(x[block.points])
             for piece, eps in block:
-                log_w[:, piece] = self.scorer.log_weights(points[block.points], eps)[0]
+                log_w[:, piece] = self.scorer.log_weights(points, eps)[0]
             return block.points, log_w
 
         return self._blocks(len(x), samples).map_points(weigh)
@@ -93,10 +92,10 @@ class Evaluator:
         """
         self.scorer.load(parameters)
         means, blocks = np.zeros((2, len(x), 0)), self._blocks(len(x), _MEAN_SAMPLES)
-        points = self._tensor(x)
 
         def summed(block: Block) -> tuple[slice, Array]:
-            pieces = (self.scorer.posterior_means(points[block.points], eps) for _, eps in block)
+            points = self._tensor(x[block.points])
+            pieces = (self.scorer.posterior_means(points, eps) for _, eps in block)
             return block.points, np.asarray(sum(one[0].sum(1, np.float64) for one in pieces))
 
         for i in range(2):
@@ -113,13 +112,13 @@ class Evaluator:
         self.scorer.load(parameters)
         random, rounds = stream(self.noise.key, "kl"), list[Array]()
         size = len(x) if self.model.traits.whole_batch else max(1, 2**23 // self.model.units)
-        parts = [self._tensor(x[some]) for some in spans(len(x), size)]
+        parts = [x[some] for some in spans(len(x), size)]
         while len(rounds) < min(max(_KL_ROWS // len(x), 4), _KL_ROUNDS):
             noise = [
                 random.standard_normal((1, len(one), 1, self.model.noise_units)) for one in parts
             ]
             for sign in (1, -1):  # the two errors largely cancel
-                pairs = zip(parts, noise, strict=True)
+                pairs = zip(map(self._tensor, parts), noise, strict=True)
                 found = (self.scorer.unit_kl(one, self._tensor(sign * eps)) for one, eps in pairs)
                 rounds.append(np.asarray(sum(one.sum(0) for one in found)) / len(x))
             if np.array_equal(rounds[0], rounds[1], equal_nan=True):  # it came from a formula

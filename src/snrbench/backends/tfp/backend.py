@@ -112,7 +112,7 @@ class TfpBackend:
         return tf.concat([*head, *(draw(seed=tf.constant([s, 0], tf.int64)) for s in seeds)], 0)
 
     def tensor(self, values: Array) -> tf.Tensor:
-        return tf.constant(values.astype(self._dtype.as_numpy_dtype))
+        return tf.constant(np.array(values, self._dtype.as_numpy_dtype))
 
     def split(self, values: Array, sizes: list[int]) -> Sequence[tf.Tensor]:
         return list(tf.split(self.tensor(values), sizes))

@@ -115,7 +115,7 @@ class TorchBackend:
         return chunks.view(-1)
 
     def tensor(self, values: Array) -> Tensor:
-        return torch.tensor(values, dtype=self._dtype, device=self._device)
+        return torch.tensor(np.asarray(values), dtype=self._dtype, device=self._device)
 
     def split(self, values: Array, sizes: list[int]) -> Sequence[Tensor]:
         return self.tensor(values).split(sizes)

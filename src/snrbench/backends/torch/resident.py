@@ -13,7 +13,8 @@ from snrbench.data import Data
 class ResidentData:
     def __init__(self, data: Data, device: torch.device, dtype: torch.dtype):
         self.data, self._dtype = data, dtype
-        self._train = torch.tensor(data.train, device=device)  # unrounded, as NumPy compares it
+        # Unrounded, as NumPy compares it.
+        self._train = torch.tensor(np.asarray(data.train), device=device)
         is_pixel = np.zeros(data.train.shape[1], bool)
         for field, columns in zip(data.layout.fields, data.layout.columns, strict=True):
             is_pixel[columns] = field.pixels

@@ -29,6 +29,7 @@ from snrbench.core.errors import UserError
 from snrbench.core.models import Array
 from snrbench.core.progress import progress
 from snrbench.data import Data
+from snrbench.data.sparse import stored
 from snrbench.measurement.problem import Problem
 from snrbench.store.files import atomic
 from snrbench.store.provenance import provenance
@@ -90,7 +91,7 @@ class OwnLoop:
         with suppress(OSError, TypeError):  # as for a function that was typed at a prompt
             found.update(inspect.getsource(self._train).encode())
         for data in (data for some in self._sets for data in some):
-            found.update(data.train.tobytes())
+            found.update(stored(data.train).tobytes())
         return found.hexdigest()[:12]
 
     def advice(self) -> xr.Dataset:
@@ -156,7 +157,7 @@ class OwnLoop:
                 model = self._train(loss, rate, epochs, seed)
                 held, test = self._scored(model, self._trial.samples_before(stage), seed)
                 if file:
-                    with atomic(file) as temporary, open(temporary, "wb") as opened:
+                    with atomic(file) as temporary, temporary.open("wb") as opened:
                         np.savez(opened, held, test)
             found = Scores(mean_and_error(held)[0], mean_and_error(test)[0], points=(held, test))
         except _NoModel:

@@ -88,7 +88,7 @@ def of_gradients(found: Verdicts) -> xr.Dataset:
     theirs = series(found.theirs, found.scale)
     ours = {one: series(moments) for one, moments in found.ours.items()}
     target = [ours[one] for one in compared]
-    same_mean = target + [*map(series, found.sharp)]
+    same_mean = [*target, *map(series, found.sharp)]
     for part, gap in found.gaps[TARGET].items():
         role, matches = found.role_of[part], found.match(part, found.tolerance)
         row: dict[str, Any] = {"verdict": found.verdict(part), "role": role, "term": terms[role]}

@@ -116,16 +116,17 @@ class _Search:
             layouts = []
         first, n, model = self.subject.call(0), len(self.problem.x), self.problem.model
         found, (kind, *others) = [*readings(first.drawn, n, model.noise_units)], model.kinds
-        if not (others or unfit(model, _GUMBELS[0], 1) or start.value_only):
-            for reading, one in product(gumbel_readings(first.drawn, n, kind), _GUMBELS):
-                h = replace(start, reading=reading, grouping=Grouping(reading.samples, 1))
-                yield replace(h, closed=True).having(name=one.name)
         for reading in [other.reading] if other else found or [Reading(self._decoded())]:
             for grouping in groupings(reading.samples)[: None if reading.chosen else 2]:
                 h = replace(start, reading=reading, grouping=grouping)
                 if self._fitted(h, self.few, not other, steps=0).misfit <= _LOOSE:
                     yield h
                 self.ranked.append((self._correlation(h), h))
+        # These come second, since at a temperature near 0 they give θ what hard samples do.
+        if not (others or unfit(model, _GUMBELS[0], 1) or start.value_only):
+            for reading, one in product(gumbel_readings(first.drawn, n, kind), _GUMBELS):
+                h = replace(start, reading=reading, grouping=Grouping(reading.samples, 1))
+                yield replace(h, closed=True).having(name=one.name)
         self.ranked.sort(key=lambda pair: -pair[0])
         best = [h for _, h in self.ranked[:2]]
         if self.noisy and not found:
@@ -190,6 +191,9 @@ class _Search:
 
         first, ours = best, _ = at(numbers := start)
         free = np.eye(len(start))[: None if h.estimator.record.kl_form else -1]
+        stalled = (
+            False  # where one sample has the weight, a step may overshoot and the next recover
+        )
         for _ in range(steps * bool(len(free))):
             if best.misfit <= self._rounding(h):
                 break
@@ -207,9 +211,12 @@ class _Search:
                 new[:-1].clip(numbers[:-1] / 3, 3 * numbers[:-1] + 0.1).clip(least, most - 1e-3)
             )
             fit, ours = at(numbers := new.clip(-1e6, 1e6))
-            if not fit.misfit < 0.9 * best.misfit:
+            if fit.misfit < 0.9 * best.misfit:
+                best, stalled = fit, False
+            elif stalled or best is first:
                 break
-            best = fit
+            else:
+                stalled = True
         return best if best.misfit * (2 if pooled else _CLEARLY) < first.misfit else first
 
     def _mean(self, h: Hypothesis, calls: range) -> Array:

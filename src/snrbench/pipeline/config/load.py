@@ -168,7 +168,12 @@ def _with_data(experiment: Experiment, summarise: Callable[[Source], Summary]) -
         features, points = drawn.features, drawn.points
     else:
         data = experiment.data or DataSet()
-        features, points, found, fields, _ = summarise(data.source(model.binary(data)))
+        features, points, found, fields, _, own = summarise(data.source(model.binary(data)))
+        if own and data.validation not in (0, own):
+            raise UserError(
+                f"the data have {own} validation points already. Remove data.validation"
+            )
+        data = data.model_copy(update={"validation": own or data.validation})
         if not model.record.users_code and (fields != 1 or data.missing == "keep"):
             raise UserError(
                 f"the {model.name} model takes one array of points, with no missing values. "

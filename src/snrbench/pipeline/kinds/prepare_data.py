@@ -3,10 +3,12 @@
 import sys
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from snrbench.core.batches import Layout
 from snrbench.data import Data
 from snrbench.data.sources import NONE, stands_in
+from snrbench.data.sparse import SparseRows
 from snrbench.pipeline.config.data import DataSet
 from snrbench.pipeline.config.points import DrawnPoints
 from snrbench.pipeline.job import Dataset, Job
@@ -15,7 +17,7 @@ from snrbench.pipeline.sizes import Sizes
 from snrbench.store.files import read_dataset
 from snrbench.store.layout import describe
 
-_SPLITS = ("train", "test", "validation")
+_SPLITS, _CSR = ("train", "test", "validation"), ("data", "indices", "indptr")
 
 
 class DataJob(Job):
@@ -38,16 +40,26 @@ class DataJob(Job):
         if isinstance(source, DataSet) and stands_in(source.name, source.fingerprint):
             note = f"Note: {source.path} has fewer or more images than {source.name}"
             print(note, file=sys.stderr)
-        packed = {"zlib": True, "complevel": 1, "shuffle": False}
-        splits = {
-            name: xr.Variable((f"{name}_point", "feature"), getattr(data, name), encoding=packed)
-            for name in _SPLITS
-        }
+        splits = {}
+        for name in _SPLITS:
+            splits |= _variables(name, getattr(data, name), data)
         seed = 0 if isinstance(source, DataSet) else source.seed
         attributes: dict[str, object] = {"binarize": int(data.binarize)}
         attributes |= {"layout": data.fields.to_json()} if data.fields else {}
         attributes |= {"as_read": data.as_read} if data.as_read else {}
         return self.made(describe(xr.Dataset(splits, attrs=attributes)), seed)
+
+
+def _variables(name: str, points: Any, data: Data) -> dict[str, Any]:
+    """A sparse split is its rows of a CSR matrix, which the splits of one file share."""
+    packed = {"zlib": True, "complevel": 1, "shuffle": False}
+    if not isinstance(points, SparseRows):
+        return {name: ((f"{name}_point", "feature"), points, {}, packed)}
+    owner = "train" if points.matrix is getattr(data.train, "matrix", None) else name
+    about = {"matrix": owner, "features": points.shape[1]}
+    parts = {f"{owner}_{part}": getattr(points.matrix, part) for part in _CSR}
+    found = {key: (f"{key}_entry", part, {}, packed) for key, part in parts.items()}
+    return found | {name: (f"{name}_point", points.rows, about)}
 
 
 def make_data(job: DataJob) -> Data:
@@ -57,7 +69,16 @@ def make_data(job: DataJob) -> Data:
 
 def read_data(path: Path) -> Data:
     stored = read_dataset(path)
-    train, test, validation = (stored[name].values for name in _SPLITS)
+
+    def split(name: str) -> Any:
+        if not (owner := (one := stored[name]).attrs.get("matrix")):
+            return one.values
+        from scipy.sparse import csr_array  # slow to import
+
+        parts = tuple(stored[f"{owner}_{part}"].values for part in _CSR)
+        return SparseRows(csr_array(parts, (len(parts[2]) - 1, one.attrs["features"])), one.values)
+
+    train, test, validation = map(split, _SPLITS)
     fields = Layout.from_json(stored.attrs["layout"]) if "layout" in stored.attrs else None
     binarize, text = bool(stored.attrs["binarize"]), stored.attrs.get("as_read", "")
     return Data(train, test, binarize, validation, fields, text)

@@ -53,7 +53,7 @@ class Stepper(NamedTuple):
 
     def step(self, eps: tf.Tensor) -> Step:
         """With eps [1, n, M·K, L]. An estimator that learns takes its own step afterwards."""
-        model, adapter, estimator, points, M, K, x, sparsity = self
+        model, adapter, estimator, points, M, K, x, _ = self
         if estimator.surrogate:
             gradients, _ = objective_gradients(model, adapter, estimator, points[0], eps[0])
             with restored(adapter.buffers.values()):
