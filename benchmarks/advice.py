@@ -1,190 +1,165 @@
-"""Does the advice hold? python -m benchmarks.advice [problems] [--mnist FOLDER]
+"""Does the advice hold? python -m benchmarks.advice [problems] [command] [--mnist FOLDER]
 
-For each problem it runs the default trial at 16 samples a point. It then trains the whole field,
-every choice at every rate, with fresh seeds, and prints the tables of docs/advice.md.
+On each problem it calls `snrbench.advise` with a plain training loop. It then trains every choice
+at every rate with a fresh seed, and the leaders with more. `command` times `snrbench advise`.
 """
 
 import argparse
-import os
+import subprocess
+import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import chdir
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
-from multiprocessing import get_context
-from pathlib import Path
+from itertools import product
 from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from sklearn import datasets
+from torch import Tensor
 
-from benchmarks.race import duration, table
-from snrbench.compare.race import racing
-from snrbench.compare.trial.decisions import DECIDING
-from snrbench.compare.trial.state import Stage
+import snrbench
+from benchmarks.race import duration, seconds, table
+from examples.conv_vae import ConvVae
+from snrbench.backends.torch.models.built_in import Categorical, Sbn, Vae
+from snrbench.compare.trial.state import RATES
 from snrbench.data.sources import Source
-from snrbench.pipeline.config.load import load_study
-from snrbench.pipeline.grid import Grid
-from snrbench.pipeline.job import Job
-from snrbench.pipeline.kinds.advance_trial import final_stages
-from snrbench.pipeline.kinds.train_trial_run import TrialRunJob
-from snrbench.pipeline.running.run import run_job
-from snrbench.store.files import read_dataset
 
-FRESH_SEEDS = 100, 101, 102
+LEADERS, FRESH_SEEDS = 6, (101, 102, 103)  # how many train again, and with which seeds
 TOLERANCE = 0.05  # nats
-_CONV = str(Path(__file__).parents[1] / "examples" / "conv_vae.py:ConvVae")
-_REAL = {"name": "vae", "latent": 4, "hidden": [32], "likelihood": "gaussian"}
-_LIGHT = {"epochs": 16, "score_samples": 200}
-# The model, the data, and the trial's keys that are not the default.
+
+
+class Problem(NamedTuple):
+    model: Callable[[], torch.nn.Module]
+    data: str
+    sizes: tuple[int, int, int]  # of the training, validation and test points
+    epochs: int
+    batch: int = 20
+    cosine: bool = False  # AdamW, with clipping and a cosine schedule
+
+
+_REAL = partial(Vae, likelihood="gaussian")
+# The trial's rules were tuned on the first five. The others were fixed before they were run.
 PROBLEMS = {
-    "cancer": (_REAL, {"path": "cancer.npy", "test": 120}, {}),
-    "digits": ({"name": "vae", "latent": 8, "hidden": [64]}, "digits", {}),
-    "mnist": ({"name": "vae", "latent": 16, "hidden": [64]}, "subset.npz", _LIGHT),
-    "conv": (
-        {"name": _CONV, "latent": 4, "channels": 4},
-        {"path": "subset.npz", "binarize": True},
-        _LIGHT,
+    "cancer": Problem(partial(_REAL, 30, 4, [32]), "cancer", (381, 68, 120), 40),
+    "digits": Problem(partial(Vae, 64, 8, [64]), "digits", (1275, 225, 297), 40, 50),
+    "mnist": Problem(partial(Vae, 784, 16, [64]), "mnist", (680, 120, 200), 16),
+    "conv": Problem(partial(ConvVae, 64, 4, 4), "digits", (340, 60, 200), 16),
+    "belief": Problem(partial(Sbn, 64, [16]), "digits", (1275, 225, 297), 24, 50),
+    "diabetes": Problem(partial(_REAL, 10, 3, [24]), "diabetes", (260, 90, 92), 30, 32, True),
+    "two layers": Problem(
+        partial(Vae, 64, 6, [32], 3, [12]), "digits", (800, 300, 300), 20, 50, True
     ),
-    "belief": ({"name": "sbn", "layers": [16]}, "digits", {"epochs": 24, "batch_size": 50}),
+    "categorical": Problem(partial(Categorical, 64, 4, 6, [32]), "digits", (800, 300, 300), 20, 50),
 }
 
 
-def write_data(name: str, mnist: str | None) -> None:
-    if name == "mnist":
-        train, test, *_ = Source("mnist", path=mnist).read()
-        np.savez("subset.npz", train=train[:800], test=test[:200])
-    elif name == "conv":
-        train, test, *_ = Source("digits").read()
-        np.savez("subset.npz", train=train[:400], test=test[:200])
-    elif name == "cancer":
-        x = datasets.load_breast_cancer().data
-        np.save("cancer.npy", (x - x.mean(0)) / x.std(0))
+def splits(problem: Problem, mnist: str | None) -> list[Tensor]:
+    random = np.random.default_rng(0)
+    if problem.data in ("digits", "mnist"):
+        grey = np.concatenate(
+            Source(problem.data, path=mnist if problem.data == "mnist" else None).read()[:2]
+        )[:2000]
+        x = random.random(grey.shape) < grey
+    else:
+        x = (
+            datasets.load_diabetes if problem.data == "diabetes" else datasets.load_breast_cancer
+        )().data
+        x = (x - x.mean(0)) / x.std(0)
+    points = torch.tensor(random.permutation(x)[: sum(problem.sizes)], dtype=torch.float32)
+    return [*points.split([*problem.sizes])]
 
 
-def make(job: Job) -> int:
-    """Run the job and what it needs, in this process. Gives the number of jobs that ran."""
-    if job.output.exists():
-        return 0
-    count = make(job.awaits) if job.awaits else 0
-    count += sum(map(make, job.needs))
-    run_job(job.rule, job.to_json())
-    return count + 1
+def train(problem: Problem, x: Tensor, loss: Any, rate: float, epochs: int, seed: int) -> Any:
+    torch.manual_seed(seed)
+    parameters = [*(model := problem.model()).parameters()]
+    optimiser = torch.optim.AdamW(parameters, rate, weight_decay=0.01 * problem.cosine, fused=True)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, epochs)
+    for _ in range(epochs):
+        for rows in torch.randperm(len(x)).split(problem.batch):
+            optimiser.zero_grad()
+            loss(model, x[rows]).backward()
+            if problem.cosine:
+                torch.nn.utils.clip_grad_norm_(parameters, 5)
+            optimiser.step()
+        if problem.cosine:
+            schedule.step()
+    return model
 
 
-def run_problem(name: str, mnist: str | None) -> tuple[list[str], list[str]]:
-    """The problem's row of regrets, and its row of costs."""
-    model, data, keys = PROBLEMS[name]
-    with TemporaryDirectory() as folder, chdir(folder):
-        write_data(name, mnist)
-        experiment = {"model": model, "data": data, "advice": {"samples": 16, "trial": keys}}
-        study = load_study(
-            {"backends": "torch", "device": "cpu", "experiments": {name: experiment}}
-        )
-        (final,) = final_stages(Grid(study.config))
-        first = final.model_copy(update={"stage": Stage.FORM})
-        import torch  # noqa: F401, so that neither side's time has the import
+def run_problem(name: str, mnist: str | None) -> list[str]:
+    x, validation, test = splits(problem := PROBLEMS[name], mnist)
+    start, fit = time.process_time(), partial(train, problem, x)
+    advice = snrbench.advise(fit, validation, 16, problem.epochs, test=test).isel(budget=0)
+    middle, rows = time.process_time(), advice.to_dataframe()
+    choices = [*rows[["estimator", "M", "K"]].itertuples(index=False, name=None)]
+    followed = (
+        choices[rows["recommended"].argmax()],
+        rows["learning_rate"][rows["recommended"]].item(),
+    )
 
-        start = time.process_time()
-        trial_jobs = make(final)
-        middle, choices = time.process_time(), final.stored_state()
+    def score(run: Any, seed: int, points: Tensor) -> float:
+        (label, M, K), rate = run
+        try:
+            model = fit(
+                partial(snrbench.loss, estimator=label, M=M, K=K), rate, problem.epochs, seed
+            )
+            return float(snrbench.evaluate(model, points, 1000).log_p)
+        except ValueError:  # it diverged
+            return -np.inf
 
-        # The last stage's runs, had every choice got there with all its rates.
-        fresh = final.model_copy(update={"trial": replace(final.trial, seeds=FRESH_SEEDS)})
-        runs: list[TrialRunJob] = fresh.runs(racing(first.stored_state()))
-        field_jobs, field_seconds = sum(map(make, runs)), time.process_time() - middle
-        scores: dict[tuple[str, float], list[list[float]]] = {}
-        for run in runs:
-            found, recipe = read_dataset(run.output), run.training.recipe
-            both = [float(found[key]) for key in ("validation_log_likelihood", "log_likelihood")]
-            scores.setdefault(
-                (f"{recipe.estimator}-M{recipe.M}-K{recipe.K}", recipe.learning_rate), []
-            ).append(both)
-        # A longer run goes on from a shorter one, so each counts once, at its most epochs.
-        stages = (final.model_copy(update={"stage": stage}) for stage in DECIDING)
-        tried = (run for one in stages for run in one.runs(one.awaits.stored_state()))
-        trial_epochs = sum({run.training.recipe: run.epochs[-1] for run in tried}.values())
-        early = final.model_copy(update={"stage": Stage.EARLY}).stored_state()
+    field = {run: score(run, 100, validation) for run in product(choices, RATES)}
+    share = (middle - start) / (time.process_time() - middle)
+    baseline = max(product(choices[:1], RATES), key=field.__getitem__)
+    leaders = {*sorted(field, key=field.__getitem__)[-LEADERS:], followed, baseline}
+    scores = {run: np.array([score(run, seed, test) for seed in FRESH_SEEDS]) for run in leaders}
+    best = max(scores, key=lambda run: scores[run].mean())
 
-    means = {key: np.nan_to_num(np.mean(values, 0), nan=-np.inf) for key, values in scores.items()}
-
-    def tuned(choice: str) -> tuple[str, float]:
-        return max((key for key in scores if key[0] == choice), key=lambda key: means[key][0])
-
-    best = max((tuned(choice) for choice, _ in scores), key=lambda key: means[key][1])
-
-    def regret(key: tuple[str, float]) -> tuple[float, float]:
-        gaps = np.subtract(scores[best], scores[key])[:, 1]
+    def regret(run: Any) -> tuple[float, float]:
+        gaps = scores[best] - scores[run]
         return gaps.mean(), gaps.std(ddof=1) / len(gaps) ** 0.5
 
-    def shown(key: tuple[str, float]) -> str:
-        return "{:.3f} ± {:.3f} ({}, {:g})".format(*regret(key), *key)
-
-    (winner,) = (one for one in choices if one.outcome == "recommended")
-    followed = winner.name, winner.rates[0]
-    leader = max(racing(early), key=lambda one: one.values["validation_log_likelihood"])
     gap, error = regret(followed)
-    regrets = [
+    return [
         name,
-        "{}, {:g}".format(*best),
-        shown(followed),
-        "yes" if gap <= max(TOLERANCE, 2 * error) else "**no**",
-    ]
-    regrets += [
-        shown(tuned(choices[0].name)),
-        shown((leader.name, leader.rates[-1])),
-    ]
-    dropped = [one for one in choices if one.outcome in ("dominated", "behind early")]
-    nearest = min((regret(tuned(one.name))[0] for one in dropped), default=np.nan)
-    share = (middle - start) / field_seconds
-    costs = [
-        name,
-        f"{len(dropped)} of {len(choices)}",
-        f"{nearest:.3f}",
-        f"{trial_epochs / (len(runs) * final.trial.epochs):.2f}",
+        *("`{}`, K = {}, {:g}".format(*run[0][::2], run[1]) for run in (best, followed)),
+        *("{:.3f} ± {:.3f}".format(*regret(run)) for run in (followed, baseline)),
+        "yes" if gap <= max(TOLERANCE, 2 * error) else "no",
         duration(middle - start),
-        duration(field_seconds),
         f"{share:.2f}",
-        f"{trial_jobs} and {field_jobs}",
     ]
-    print(*regrets, *costs[1:], sep=" | ", flush=True)
-    return regrets, costs
+
+
+def command() -> str:
+    """Both train the convolutional example on the digits, in batches of 20."""
+    problem = Problem(partial(ConvVae, 64), "digits", (1275, 225, 297), 10)
+    x, validation, test = splits(problem, None)
+    call = seconds(
+        partial(snrbench.advise, partial(train, problem, x), validation, 16, 10, test=test)
+    )
+    with TemporaryDirectory() as folder:
+        words = "advise examples/conv_vae.py:ConvVae --data digits --samples 16 --epochs 10"
+        whole = [sys.executable, "-m", "snrbench", *words.split(), "--directory", folder]
+        taken = seconds(partial(subprocess.run, whole, check=True))
+    return f"The call takes {duration(call)} on one core, and the command {duration(taken)} on all"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.advice", description=__doc__)
-    parser.add_argument("problems", nargs="*", help=f"any of {', '.join(PROBLEMS)}. Default: all")
-    parser.add_argument(
-        "--mnist", type=os.path.abspath, help="a folder with MNIST. Default: download it"
-    )
+    parser.add_argument("parts", nargs="*", default=[*PROBLEMS, "command"])
+    parser.add_argument("--mnist", help="a folder with MNIST. Default: download it")
     given = parser.parse_args()
-    if unknown := set(given.problems).difference(PROBLEMS):
+    if unknown := set(given.parts) - {*PROBLEMS, "command"}:
         parser.error(f"there is no problem {min(unknown)!r}. Choose from {', '.join(PROBLEMS)}")
-    for library in ("OMP", "MKL", "OPENBLAS"):
-        os.environ[f"{library}_NUM_THREADS"] = "1"
-    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
-        rows = list(pool.map(partial(run_problem, mnist=given.mnist), given.problems or PROBLEMS))
-    regrets, costs = zip(*rows, strict=True)
-    header = [
-        "problem",
-        "the best",
-        "recommendation",
-        "met",
-        "always the baseline",
-        "early leader",
-    ]
-    print("", table(header, regrets), sep="\n")
-    header = [
-        "problem",
-        "dropped before a full run",
-        "least regret of those",
-        "share of the epochs",
-        "trial",
-        "whole field",
-        "share of the time",
-        "jobs",
-    ]
-    print("", table(header, costs), sep="\n")
+    torch.set_num_threads(1)
+    header = ["problem", "the best", "advised", "regret", "baseline's", "met", "time", "share"]
+    print(table(header, []))
+    for name in given.parts:
+        row = (
+            command() if name == "command" else f"| {' | '.join(run_problem(name, given.mnist))} |"
+        )
+        print(row, flush=True)
 
 
 if __name__ == "__main__":
