@@ -9,7 +9,6 @@ PYTEST := $(ACTIVATE) pytest --numprocesses 2 --dist loadgroup
 
 run: $(READY)
 	$(ACTIVATE) snakemake --cores all
-	@echo "Open reports/index.html"
 
 test: $(READY)
 	$(PYTEST) -m "not (slow or slurm or wheel or conda)"

@@ -180,7 +180,7 @@ def test_an_upgrade_that_corrects_the_snr_measures_again_and_trains_nothing(stud
     with (package / "store/revision.py").open("a") as file:
         file.write('KINDS["measure_snr"] = (1 + KINDS["measure_snr"][0], KINDS["measure_snr"][1])')
     before, old = contents("results/toy/runs"), Path("results/toy/snr.nc").read_bytes()
-    line = [sys.executable, "-m", "snakemake", "reports/toy.html", *study.options()]
+    line = [sys.executable, "-m", "snakemake", "reports/toy.html", "-p", *study.options()]
     upgraded = os.environ | {"PYTHONPATH": str(package.parent)}
     done = subprocess.run(line, env=upgraded, capture_output=True, text=True, check=True)
     ran = set(re.findall(r"^(?:local)?rule (\w+):", done.stdout + done.stderr, re.MULTILINE))

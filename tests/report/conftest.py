@@ -24,6 +24,7 @@ def visit(browser, reports):
 
         def visit(name, folder=reports):
             page.goto((folder / f"{name}.html").as_uri())
+            page.evaluate("document.querySelectorAll('.more').forEach(it => { it.open = true })")
             return settled(page)
 
         yield visit

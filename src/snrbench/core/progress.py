@@ -8,12 +8,12 @@ from tqdm import tqdm
 
 
 def progress(description: str, total: int, unit: str, initial: int = 0) -> Any:
-    """A bar on a terminal. Elsewhere, as under Snakemake, a line every ten seconds."""
+    """A bar on a terminal. Elsewhere, as under Snakemake, a line each minute."""
     common = {"desc": description, "total": total, "unit": unit, "initial": initial}
     if sys.stderr.isatty():
         return tqdm(**common, delay=1)
     line = "{desc}: {percentage:.0f}% after {elapsed}, {remaining} to go"
-    return tqdm(**common, file=_Lines(), delay=10, mininterval=10, miniters=1, bar_format=line)
+    return tqdm(**common, file=_Lines(), delay=60, mininterval=60, miniters=1, bar_format=line)
 
 
 class _Lines:

@@ -51,8 +51,7 @@ class Plan:
         for name, members in study.sweeps.items():
             sweep = SweepPageJob(name=name, members=members, datasets=datasets[next(iter(members))])
             pages[name] = self._add(sweep, [pages[member] for member in members])
-        sweeps = {name: list(members) for name, members in study.sweeps.items()}
-        index = IndexJob(datasets=datasets, sweeps=sweeps)
+        index = IndexJob(datasets=datasets, sweeps=study.sweeps)
         checked = tuple(name for name, kinds in datasets.items() if "crosscheck" in kinds)
         self._add(VerdictJob(experiments=checked), [self._add(index, list(pages.values()))])
 

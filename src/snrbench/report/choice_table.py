@@ -106,7 +106,7 @@ def _table(rows: pd.DataFrame, name: str) -> Table:
     }
     if "log_likelihood" in rows:
         columns["trained\nlog p(x)"] = shown("log_likelihood", ".2f")
-    return with_warnings(table_of(rows, columns, 3), rows["warning"])
+    return with_warnings(table_of(rows, columns, 3)._replace(paper=(4, 5, 7)), rows["warning"])
 
 
 def _gap(row: Any) -> Entry:

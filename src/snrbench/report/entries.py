@@ -13,6 +13,9 @@ class Table(NamedTuple):
     header: list[str]
     rows: list[list[str]]
     names: int = 1  # how many of the first columns name a row
+    paper: tuple[int, ...] | None = (
+        None  # the other columns that LaTeX has. By default, those that fit
+    )
 
 
 class Entry(str):
@@ -94,7 +97,8 @@ def with_warnings(table: Table, warnings: Iterable[object]) -> Table:
         return table
     marks = (Entry(one, value=one, state="warning") if one else BLANK for one in said)
     rows = [[*row, mark] for row, mark in zip(table.rows, marks, strict=True)]
-    return table._replace(header=[*table.header, "warning"], rows=rows)
+    paper = table.paper and (*table.paper, len(table.header))
+    return table._replace(header=[*table.header, "warning"], rows=rows, paper=paper)
 
 
 def snr_entry(value: float, low: float, high: float) -> Entry:

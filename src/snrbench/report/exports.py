@@ -43,6 +43,9 @@ class Exports:
             self.text(f"tables/{name}.tex", as_latex(tables)),
         ]
 
+    def latex(self, name: str, table: Table) -> str:
+        return self.text(f"tables/{name}.tex", as_latex({"": table}))
+
     def files(self) -> Iterator[tuple[str, bytes]]:
         """The last is a script with copies of the others, for the page's links to save.
 

@@ -9,12 +9,15 @@ import xarray as xr
 
 from snrbench.core.estimators import IWAE, format_number
 from snrbench.report import frames
+from snrbench.report.doubts import COLLAPSED, flags, warned
 from snrbench.report.entries import number, to_error, with_error
 from snrbench.report.recommendation import Recommendation
 from snrbench.report.tables import slope
+from snrbench.report.training_charts import own_gradients
 from snrbench.report.training_tables import role_distances, score_name
 from snrbench.report.words import SYMBOLS, choice_words, listed
 from snrbench.stats import laws
+from snrbench.stats.paired import beats
 from snrbench.stats.tidy import tidy, with_interval
 
 _VERDICTS = {
@@ -23,6 +26,7 @@ _VERDICTS = {
     laws.EARLY: "The theory's {} has not set in.",
     laws.UNRESOLVED: "That is too uncertain to compare with the theory's {}.",
 }
+_PAPERS = [(IWAE.label, "phi"), (IWAE.label, "theta")]
 _ROLE_ORDER = {"phi": 0, "theta": 1, "shared": 2}  # the paper's finding is about φ
 
 
@@ -31,7 +35,7 @@ class Answer(NamedTuple):
 
     lead: str
     rest: str = ""
-    topic: str = ""  # advice, distance, scores, K or M: which chart shows it
+    topic: str = ""  # paper, advice, distance, scores, K or M: which chart shows it
     best: str = ""  # the choice that won, in words
     fit: Any = None  # the row of `frames.law_frame` that it gives
 
@@ -47,15 +51,25 @@ def advised(found: Sequence[Recommendation]) -> Answer:
     return Answer(f"Within {first.budget}, {_continued(use)}.", why + more, "advice", first.choice)
 
 
-def _fits(snr: xr.Dataset, axis: str) -> dict[str, pd.DataFrame]:
-    """Each model's exponents of the SNR, on the first backend where the lead estimator has any."""
+def _fits(snr: xr.Dataset, axis: str) -> pd.DataFrame:
+    """The exponents of the SNR, on each model and backend where the lead estimator has any."""
     fits = frames.law_frame(snr.isel({frames.OTHER_AXIS[axis]: [0]}), axis)
-    fits = fits[fits["quantity"] == "snr"]
+    fits = (
+        fits[fits["quantity"] == "snr"]
+        .assign(warning=fits.get("warning", ""))
+        .fillna({"warning": ""})
+    )
     where = fits.loc[fits["estimator"] == frames.lead_estimator(snr), ["model", "backend"]]
-    return {
-        model: own.sort_values("part", key=lambda parts: parts.map(_ROLE_ORDER), kind="stable")
-        for model, own in fits.merge(where.drop_duplicates("model")).groupby("model", sort=False)
-    }
+    fits = fits.merge(where.drop_duplicates())
+    return fits.sort_values("part", key=lambda parts: parts.map(_ROLE_ORDER), kind="stable")
+
+
+def _unsound(warning: str) -> str:
+    return "the weights collapse" if COLLAPSED in warning else "the weights are heavy-tailed"
+
+
+def _power(fit: Any) -> str:
+    return slope(fit.value, fit.high - fit.value)
 
 
 def _whose(snr: xr.Dataset, part: str) -> str:
@@ -65,41 +79,63 @@ def _whose(snr: xr.Dataset, part: str) -> str:
 
 def _law(snr: xr.Dataset, fit: Any, axis: str) -> Answer:
     subject = f"With {fit.estimator}, the SNR of {_whose(snr, fit.part)}"
+    if fit.warning:
+        lead = f"{subject} has no power of {axis} to quote: {_unsound(fit.warning)}."
+        return Answer(lead, "The theory doesn't apply there.", axis, fit=fit)
     if not np.isfinite(fit.high - fit.low):
         lead = f"{subject} is too uncertain to give its power of {axis}."
         return Answer(lead, "More replicates would help.", axis, fit=fit)
     moves = "falls" if fit.high < 0 else "rises" if fit.low > 0 else "goes"
-    lead = f"{subject} {moves} as {axis} to the power {slope(fit.value, fit.high - fit.value)}."
+    lead = f"{subject} {moves} as {axis} to the power {_power(fit)}."
     verdict = "The theory has no prediction for it."
     if np.isfinite(fit.theory):
         verdict = _VERDICTS[fit.verdict].format(number(fit.theory, "+g"))
     return Answer(lead, verdict, axis, fit=fit)
 
 
-def model_laws(snr: xr.Dataset, axis: str) -> dict[str, tuple[list[Answer], str]]:
-    """For each model, the lead estimator's law in each role, and who else gains by a larger K."""
-    lead, found = frames.lead_estimator(snr), {}
-    for model, fits in _fits(snr, axis).items():
+def model_laws(snr: xr.Dataset, axis: str) -> dict[str, dict[str, tuple[list[Answer], str]]]:
+    """By model and backend: the lead estimator's law in each role, and who else gains by K."""
+    lead, found = frames.lead_estimator(snr), dict[str, Any]()
+    for (model, backend), fits in _fits(snr, axis).groupby(["model", "backend"], sort=False):
         own = [_law(snr, fit, axis) for fit in fits[fits["estimator"] == lead].itertuples()]
-        up = fits["estimator"][(fits["part"] == "phi") & (fits["low"] > 0)]
+        up = fits["estimator"][
+            (fits["part"] == "phi") & (fits["low"] > 0) & (fits["warning"] == "")
+        ]
         others = [label for label in up if label != lead and axis == "K"]
         said = others and f"The SNR of {_whose(snr, 'phi')} rises with K under {listed(others)}."
-        found[model] = own, said or ""
+        found.setdefault(model, {})[backend] = own, said or ""
     return found
 
 
-def law_answers(snr: xr.Dataset, axis: str) -> list[Answer]:
-    """Those of the first model."""
-    return next((own for own, _ in model_laws(snr, axis).values()), [])
+def _paper(snr: xr.Dataset, by_backend: list[list[Answer]]) -> Answer | None:
+    """Rainforth et al.'s finding, if every backend shows it in both roles."""
+    fits = [one.fit for own in by_backend for one in own]
+    shown = all(one.verdict == laws.AGREES and not one.warning for one in fits)
+    if not shown or [(one.estimator, one.part) for one in fits[:2]] != _PAPERS:
+        return None
+    phi, theta, *_ = fits
+    rest = (
+        f"With iwae, the SNR goes as K to the power {_power(theta)} for {_whose(snr, 'theta')}, "
+        f"and {_power(phi)} for {_whose(snr, 'phi')}. The theory has +0.5 and −0.5."
+    )
+    cells = frames.snr_frame(snr.sel(estimator=[IWAE.label]), "K")
+    if "exact" in cells and len(cells := cells.dropna(subset=["exact", "low"])):
+        held = cells["exact"].between(cells["low"], cells["high"]).sum()
+        both = ", on both backends" * (len(by_backend) > 1)
+        rest += f" The exact SNR is within {held} of {len(cells)} intervals{both}."
+    return Answer("More importance samples help θ and starve φ.", rest, "paper", fit=phi)
 
 
 def measured(snr: xr.Dataset) -> Answer:
     """A law if one was fitted, and else the SNR in the largest cell."""
-    if found := law_answers(snr, "K") or law_answers(snr, "M"):
-        first, *_ = found
-        on = f" It is measured on the run {first.fit.model}." if first.fit.model else ""
-        return first._replace(rest=first.rest + on)
-    cells = tidy(with_interval(snr.sel(estimator=[frames.lead_estimator(snr)]), "snr_mean"))
+    for axis in "KM":
+        for of_model in [*model_laws(snr, axis).values()][:1]:
+            by_backend = [own for own, _ in of_model.values()]
+            first = (axis == "K" and _paper(snr, by_backend)) or by_backend[0][0]
+            on = f" It is measured on the run {first.fit.model}." if first.fit.model else ""
+            return first._replace(rest=first.rest + on)
+    own = snr.sel(estimator=[frames.lead_estimator(snr)])
+    cells = tidy(warned(with_interval(own, "snr_mean"), flags(own)))
     if ((snr["declined"] != "") | (snr["replicates"] == 0)).all():
         return Answer("There is no SNR to draw: every estimator was declined.")
     if cells[cells["value"] > 0].empty:
@@ -107,6 +143,9 @@ def measured(snr: xr.Dataset) -> Answer:
             "There is no SNR to draw: no gradient had a finite mean and a spread above zero."
         )
     cells = cells.merge(cells[["model", "backend", "M", "K"]][:1])
+    if warning := cells.iloc[0].get("warning"):
+        lead = f"There is no SNR of {choice_words(cells.iloc[0])} to quote: {_unsound(warning)}."
+        return Answer(lead, topic="K")
     said = (
         f"{to_error(one.value, one.high - one.value)} for {_whose(snr, one.part)}"
         for one in cells.itertuples()
@@ -148,22 +187,49 @@ def best_run(training: xr.Dataset) -> Answer:
     best, second, *_ = *(words[run] for run in ranked.index), None
     if second is None:
         return Answer(f"Training {best} gave a test {name} of {score} nats.", "", "scores", best)
-    pair = own.sel(baseline=ranked.index[1])
-    lead, error, high = (float(pair[f"log_likelihood_difference{e}"]) for e in ("", "_se", "_high"))
-    seeds = int(pair["paired_seeds"])
-    if np.isnan(lead):
-        rest = f"It shares no seed with the next, {second}."
-    elif np.isnan(high):
-        rest = f"It leads {second} by {to_error(lead, error)} nats, with one seed."
+    pair, runs = own.sel(baseline=ranked.index[1]), f"Of the train section's {len(ranked)} runs"
+    lead, high = (float(pair[f"log_likelihood_difference{end}"]) for end in ("", "_high"))
+    first, *others = (
+        training["log_likelihood"]
+        .sel(backend=backend, run=ranked.index)
+        .transpose("run", "seed")
+        .values
+    )
+    seeds, where = (
+        int(pair["paired_seeds"]),
+        f"On the test points{f', on {backend}' * (training.sizes['backend'] > 1)}",
+    )
+    if seeds < 2:
+        rest = (
+            f"{where}, {best} has the highest {name}: {score} nats. That takes two seeds to trust."
+        )
     else:
-        rest = f"It leads {second} by {with_error(lead, high - lead)} nats over {seeds} seeds"
-        if lead <= high - lead:
-            ahead = f"The highest test {name} is {score} nats, with {best}."
-            text = f"Of {len(ranked)} runs, none trained clearly best."
-            return Answer(text, f"{ahead} {rest}, which may be chance.", "scores")
-        rest += "."
-    text = f"Of {len(ranked)} runs, {best} trained best, to a test {name} of {score} nats."
-    return Answer(text, rest, "scores", best)
+        rest = (
+            f"{where}, {best} has the highest {name}: {score} nats. It leads {second} by "
+            f"{with_error(lead, high - lead)} over {seeds} seeds."
+        )
+    if np.isnan(first).any():
+        rest += " But some of its seeds have no score."
+    elif all(beats(first, other) for other in others):
+        return Answer(f"{runs}, {best} trained best.", rest.replace(best, "it", 1), "scores", best)
+    return Answer(f"{runs}, none trained clearly best.", rest, "scores")
+
+
+def encoders(snr: xr.Dataset) -> str:
+    """How the runs' own gradients for φ compare at their last epoch. Empty for a single run."""
+    rows = own_gradients(frames.layer_frame(snr), snr)
+    rows = rows[(rows["role"] == "phi") & (rows["layer"] == frames.WHOLE) & (rows["low"] > 0)]
+    rows = rows.merge(rows[["epoch", "seed", "backend", "batch"]][:1])
+    if len(rows := rows[rows["warning"] == ""] if "warning" in rows else rows) < 2:
+        return ""
+    said = [
+        f"{with_error(row.value, row.high - row.value)} for {row.estimator} ({row.setting})"
+        for row in rows.sort_values("value").iloc[[0, -1]].itertuples()
+    ]
+    return (
+        f"At epoch {rows['epoch'].iloc[0]:,}, among the runs whose weights are sound, the SNR of "
+        f"{_whose(snr, 'phi')} goes from {said[0]} to {said[1]}."
+    )
 
 
 def nearest_run(training: xr.Dataset) -> Answer | None:
@@ -180,55 +246,50 @@ def nearest_run(training: xr.Dataset) -> Answer | None:
     lead += "it did too." if phi == theta else f"{theta} did."
     said = ("{:.3g} against {:.3g}".format(*ended[role].nsmallest(2)) for role in ("phi", "theta"))
     rest = "Compared with the next run, the distance is {} for φ, and {} for θ.".format(*said)
-    if any(len(set(one.idxmin("run").dropna("seed").values)) > 1 for one in by_seed.values()):
-        rest += " The seeds don't all agree."
-    return Answer(lead, rest, "distance", phi if phi == theta else "")
+    split = any(len(set(one.idxmin("run").dropna("seed").values)) > 1 for one in by_seed.values())
+    if doubt := "with one seed" if by_seed.sizes["seed"] == 1 else "on average" * split:
+        lead = f"{doubt.capitalize()}: {_continued(lead)}"
+    rest += " The seeds don't all agree." * split
+    return Answer(lead, rest, "distance", phi if phi == theta and not doubt else "")
 
 
 def swept(answers: Mapping[str, Answer]) -> Answer:
     """From each setting's own answer."""
-    fits = {setting: one.fit for setting, one in answers.items() if one.fit is not None}
-    if fits:
-        settings = list(fits)
-        ends = {setting: fits[setting] for setting in (settings[0], settings[-1])}
-        said = (f"{slope(f.value, f.high - f.value)} at {setting}" for setting, f in ends.items())
-        fit, axis = fits[settings[0]], answers[settings[0]].topic
-        lead = (
-            f"With {fit.estimator}, the SNR of {SYMBOLS[fit.part]} goes as {axis} to the "
-            f"power {listed(said)}."
-        )
-        if np.isnan(fit.theory):
-            return Answer(lead, topic=axis)
-        agreeing = [setting for setting, one in fits.items() if one.verdict == laws.AGREES]
-        where = (
-            "every setting" if len(agreeing) == len(fits) else listed(agreeing or ["no setting"])
-        )
-        return Answer(lead, f"That agrees with the theory's {number(fit.theory, '+g')} at {where}.")
+    if fits := {setting: one.fit for setting, one in answers.items() if one.fit is not None}:
+        return _swept_law(fits, "M" if answers[next(iter(fits))].topic == "M" else "K")
     winners = list(dict.fromkeys(one.best for one in answers.values() if one.best))
     if len(winners) > 1:
         return Answer(f"The best choice depends on the setting: {listed(winners, 3)}.")
     if winners and all(one.best for one in answers.values()):
         return Answer(f"At every setting, {winners[0]} did best.")
     setting, first = next(iter(answers.items()))
-    return Answer(f"At {setting}, {_continued(first.lead)}")
+    return Answer(f"At {setting}, {_continued(first.lead)}", first.rest)
+
+
+def _swept_law(fits: Mapping[str, Any], axis: str) -> Answer:
+    sound = {setting: one for setting, one in fits.items() if not one.warning}
+    agreeing = [setting for setting, one in sound.items() if one.verdict == laws.AGREES]
+    fit, others = next(iter(fits.values())), [one for one in fits if one not in agreeing]
+    subject, said = f"With {fit.estimator}, the SNR of {SYMBOLS[fit.part]}", []
+    if sound:
+        ends = dict.fromkeys([*sound][:1] + [*sound][-1:])
+        powers = listed(f"{_power(sound[one])} at {one}" for one in ends)
+        said.append(f"{subject} goes as {axis} to the power {powers}.")
+    for warning in dict.fromkeys(_unsound(one.warning) for one in fits.values() if one.warning):
+        where = listed(
+            (k for k, one in fits.items() if one.warning and _unsound(one.warning) == warning), 3
+        )
+        said.append(f"At {where}, {warning}, so there is no power to quote.")
+    if np.isnan(fit.theory):
+        return Answer(said[0], " ".join(said[1:]), axis)
+    law = f"The theory's power of {number(fit.theory, '+g')}"
+    lead = f"{law} holds at {'every' if agreeing else 'no'} setting."
+    if agreeing and others:
+        lead = f"{law} holds at {listed(agreeing, 3)}, but not at {listed(others, 3)}."
+    return Answer(lead, " ".join(said), axis)
 
 
 def leader(answers: Mapping[str, Answer]) -> str:
     """The experiment that the index leads with."""
-    order = ["advice", "K", "M", "scores", "distance", ""]
+    order = ["paper", "advice", "K", "M", "scores", "distance", ""]
     return min(answers, key=lambda name: order.index(answers[name].topic))
-
-
-def overall(answers: Mapping[str, Answer], found: Sequence[Answer]) -> Answer:
-    """What the index says of all the experiments. `found` has all their `law_answers` for K."""
-    first = answers[name := leader(answers)]
-    if len(answers) == 1:
-        return first
-    tested = [one.fit for one in found if (one.fit.estimator, one.fit.part) == (IWAE.label, "phi")]
-    agreeing, rest = sum(fit.verdict == laws.AGREES for fit in tested), first.rest
-    if len(tested) > 1:
-        rest = (
-            "By the theory, iwae's SNR for φ falls as K to the power −0.5. "
-            f"That agrees with {agreeing} of the {len(tested)} experiments that measure it."
-        )
-    return Answer(f"On {name}, {_continued(first.lead)}", rest)

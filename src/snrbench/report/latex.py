@@ -1,7 +1,7 @@
 """Tables as LaTeX that fits the page of an `article`, and needs only booktabs.
 
-Long text is wrapped. A table that is still too wide or too tall is cut into several, each with the
-header and the rows' names.
+A table has the columns that a paper needs, and its CSV has the rest. Long text is wrapped. Only a
+table with more rows than a page holds is cut.
 """
 
 import re
@@ -28,12 +28,13 @@ _TEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
     "[": "{[}",
     "*": "{*}",
     "–": "--",
+    "†": r"\dag{}",
 }
 _ESCAPES = str.maketrans(_TEX | {character: f"${name}$" for character, name in _MATH.items()})
 
 _PAGE, _GAP, _LINES = 345, 8, 50  # points across the page and between columns, and lines down it
-_WIDEST_CELLS = (330, 220, 160, 125, 100)  # points. Each is tried before the table is cut
-_NAMES = 215  # points for the rows' names in a table that is cut
+_WIDEST_CELLS = (330, 220, 160, 125, 100)  # points. Each is tried before columns are left out
+_NAMES = 215  # points for the rows' names where columns are left out
 
 
 def _width(text: str) -> float:
@@ -65,8 +66,8 @@ def _tex(cell: Cell) -> str:
     return stacked if len(lines) > 1 else "".join(lines)
 
 
-def _column_sets(table: Table) -> Iterator[list[list[Cell]]]:
-    """The header and the rows, with as many columns at a time as fit across the page."""
+def _columns(table: Table) -> list[list[Cell]]:
+    """The header and the rows, in as many columns as fit across the page."""
 
     def wrapped(columns: Sequence[Sequence[str]], points: float) -> list[list[Cell]]:
         return [[_wrapped(str(text), points) for text in column] for column in columns]
@@ -78,18 +79,18 @@ def _column_sets(table: Table) -> Iterator[list[list[Cell]]]:
         )
 
     columns = list(zip(table.header, *table.rows, strict=True))
+    if table.paper is not None:
+        kept = [*range(table.names), *table.paper]
+        columns = [tuple(text.replace("\n±", " ±") for text in columns[i]) for i in kept]
     for points in _WIDEST_CELLS:
         if across(whole := wrapped(columns, points)) <= _PAGE:
-            yield whole
-            return
+            return whole
     attempts = (wrapped(columns[: table.names], points) for points in range(150, 0, -10))
-    names = part = next(one for one in attempts if across(one) <= _NAMES)
-    for column in wrapped(columns[table.names :], _PAGE - _NAMES - _GAP):
-        if across([*part, column]) > _PAGE:
-            yield part
-            part = names
-        part = [*part, column]
-    yield part
+    found = next(one for one in attempts if across(one) <= _NAMES)
+    found += wrapped(columns[table.names :], _PAGE - _NAMES - _GAP)
+    while across(found) > _PAGE:
+        found.pop(-2 if columns[-1][0] == "warning" else -1)  # a figure keeps its caveat
+    return found
 
 
 def _row_sets(rows: Sequence[Sequence[Cell]], room: int) -> Iterator[list[list[Cell]]]:
@@ -106,18 +107,17 @@ def _row_sets(rows: Sequence[Sequence[Cell]], room: int) -> Iterator[list[list[C
 
 
 def as_latex(tables: Mapping[str, Table]) -> str:
-    """One or more tabulars for each, under its title."""
+    """A tabular for each, under its title."""
     blocks = []
     for title, table in tables.items():
         heading = _wrapped(title, _PAGE - _GAP)
-        for columns in _column_sets(table):
-            header, *rows = zip(*columns, strict=True)
-            above = [rf"\multicolumn{{{len(header)}}}{{l}}{{{_tex(heading)}}} \\"] if title else []
-            for part in _row_sets(rows, max(1, _LINES - len(heading) - max(map(len, header)))):
-                head, *body = (" & ".join(map(_tex, row)) + r" \\" for row in [header, *part])
-                lines = [rf"\noindent\begin{{tabular}}{{{'l' * len(header)}}}", *above, r"\toprule"]
-                lines += [head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
-                blocks.append("\n".join(lines))
+        header, *rows = zip(*_columns(table), strict=True)
+        above = [rf"\multicolumn{{{len(header)}}}{{l}}{{{_tex(heading)}}} \\"] if title else []
+        for part in _row_sets(rows, max(1, _LINES - len(heading) - max(map(len, header)))):
+            head, *body = (" & ".join(map(_tex, row)) + r" \\" for row in [header, *part])
+            lines = [rf"\noindent\begin{{tabular}}{{{'l' * len(header)}}}", *above, r"\toprule"]
+            lines += [head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
+            blocks.append("\n".join(lines))
     start = rf"{{\footnotesize\setlength{{\tabcolsep}}{{{_GAP // 2}pt}}"
     body_text = "\n\n\\medskip\n".join(blocks)
     return "\n".join([r"% Needs \usepackage{booktabs}", start, body_text, r"\par}", ""])

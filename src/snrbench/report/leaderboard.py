@@ -1,6 +1,7 @@
 """The leaderboard's page: what it says first, how far to trust that, and its chart."""
 
 import json
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,8 +20,11 @@ from snrbench.compare.suite.board import (
     UNSTABLE,
     WIDEST_TIE,
 )
+from snrbench.compare.suite.tasks import SIZES
 from snrbench.report import leaderboard_tables, tables
+from snrbench.report.about import described
 from snrbench.report.citations import cited
+from snrbench.report.entries import number
 from snrbench.report.menus import Chart
 from snrbench.report.pages import Page, render
 from snrbench.stats.paired import NEGLIGIBLE
@@ -34,14 +38,14 @@ _LOOKS = {
     DECLINED: ("declined", "#ffffff"),
 }
 _SIGNS = {DECLINED: "–", DIVERGED: "×"}
-_ROW_HEIGHT, _COLUMN_WIDTH = 17, 64
+_ROW_HEIGHT, _COLUMN_WIDTH = 17, 60
 
 
 def _order(best: pd.DataFrame) -> list[str]:
-    """Yours first, and then by first places, wins over the baseline, and losses."""
+    """Yours first, and then by how often it is unbeaten, beats the baseline, and loses to it."""
     keys = {
         "yours": best["yours"],
-        "first": best["place"] == 1,
+        "first": best["unbeaten"],
         "ahead": best["standing"] == AHEAD,
         "kept up": ~best["standing"].isin([BEHIND, UNSTABLE, DIVERGED]),
     }
@@ -55,11 +59,26 @@ def _record(own: pd.DataFrame) -> dict[str, Any]:
     return {
         "name": own["estimator"].iloc[0],
         "ran": len(ran),
-        "first": int((own["place"] == 1).sum()),
-        "standings": {one: int((own["standing"] == one).sum()) for one in _LOOKS},
+        "first": int(own["unbeaten"].sum()),
+        "standings": {one: list(own["task"][own["standing"] == one]) for one in _LOOKS},
         "reason": own["declined"].iloc[0],
         # An edge is no worry where the estimator is first all the same.
-        "edges": list(ran["task"][ran["at_edge"] & (ran["place"] != 1)]),
+        "edges": list(ran["task"][ran["at_edge"] & ~ran["unbeaten"]]),
+    }
+
+
+def _gain(value: float) -> str:
+    return "" if math.isnan(value) else number(value, "+z.2f" if abs(value) < 10 else "+.0f")
+
+
+def _task(own: pd.DataFrame, size: str) -> dict[str, Any]:
+    """What a task is, and who beats each of yours on it."""
+    task = SIZES[size][own["task"].iloc[0]]
+    rivals = {one: leaderboard_tables.rivals(own, one) for one in own["estimator"][own["yours"]]}
+    return {
+        "about": described(task.model, task.data),
+        "unbeaten": list(own["estimator"][own["unbeaten"]]),
+        "rivals": {one: [k for k in of if of[k] == "beats"] for one, of in rivals.items() if of},
     }
 
 
@@ -67,8 +86,8 @@ def _chart(best: pd.DataFrame, order: list[str]) -> Chart:
     tasks = list(best["task"].unique())
     cells = best[["task", "estimator"]].assign(
         standing=best["standing"].map(lambda one: _LOOKS[one][0]),
-        place=best["standing"].map(_SIGNS).fillna(best["place_text"]).astype(str) + " ",
-        first=(best["place"] == 1).astype(int),
+        said=best["standing"].map(_SIGNS).fillna(best["gain"].map(_gain)).astype(str) + " ",
+        first=best["unbeaten"].astype(int),
         gain=best["gain"],
     )
     shown = [look for one, look in _LOOKS.items() if (best["standing"] == one).any()]
@@ -89,10 +108,10 @@ def _chart(best: pd.DataFrame, order: list[str]) -> Chart:
     heavy = alt.ExprRef("datum.first ? 'bold' : 'normal'")
     panel = alt.layer(
         grid.mark_rect(stroke="#fff").encode(fill=fill),
-        grid.mark_text(fontSize=11, fontWeight=heavy).encode(text="place:N"),
+        grid.mark_text(fontSize=11, fontWeight=heavy).encode(text="said:N"),
     ).properties(width=_COLUMN_WIDTH * len(tasks), height=_ROW_HEIGHT * len(order))
     title = alt.TitleParams(
-        alt.ExprRef("'Place by trained likelihood'"), fontSize=12, anchor="start"
+        alt.ExprRef("'Gain over the baseline, in nats'"), fontSize=12, anchor="start"
     )
     config = alt.Config(view={"stroke": None}, legend=alt.LegendConfig(labelFontSize=12))
     return alt.HConcatChart(hconcat=[panel], title=title, config=config)
@@ -137,6 +156,7 @@ def leaderboard_page(
         widest_tie=WIDEST_TIE,
         chart=_chart(best, order),
         gains=leaderboard_tables.gains_table(best, order),
+        about={k: _task(own, suite["size"]) for k, own in best.groupby("task", sort=False)},
         by_task=leaderboard_tables.task_tables(best, seeds),
         by_split=leaderboard_tables.task_tables(rows, seeds),
         settings=leaderboard_tables.tasks_table(board),

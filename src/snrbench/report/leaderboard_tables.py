@@ -4,10 +4,11 @@ import math
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
-from snrbench.compare.suite.board import DECLINED, DIVERGED
+from snrbench.compare.suite.board import AHEAD, BEHIND, DECLINED, DIVERGED, LEVEL
 from snrbench.core.estimators import format_number
 from snrbench.core.models import ROLES
 from snrbench.report.entries import (
@@ -23,6 +24,7 @@ from snrbench.report.entries import (
     with_error,
 )
 from snrbench.report.words import SYMBOLS
+from snrbench.stats.paired import beats
 from snrbench.stats.tidy import ends
 
 
@@ -38,8 +40,39 @@ def entries(board: xr.Dataset) -> pd.DataFrame:
     rows["state"] = ""
     rows.loc[rows["log_likelihood"].isna(), "state"] = DIVERGED
     rows.loc[rows["declined"] != "", "state"] = DECLINED
-    rows["place_text"] = rows["tied"].map({True: "=", False: ""}) + rows["place"].astype(str)
+    beaters = {task: _beaters(board.sel(task=task)) for task in board["task"].values}
+    keys = zip(rows["task"], rows["estimator"], strict=True)
+    rows["beaters"] = [beaters[task][one] for task, one in keys]
+    rows["unbeaten"] = ~rows["beaters"].map(bool) & rows["standing"].isin([AHEAD, LEVEL])
     return rows
+
+
+def _beaters(task: xr.Dataset) -> dict[str, list[str]]:
+    """Who beats each estimator. Against the baseline that is its standing, so the two agree."""
+    seeds = task["seed_log_likelihood"].isel(split=task["chosen"].argmax("split"))
+    labels, base = task["estimator"].values.tolist(), task["baseline"].item()
+    scores = dict(zip(labels, seeds.transpose("estimator", "seed").values, strict=True))
+    standing = dict(zip(labels, task["standing"].values, strict=True))
+
+    def wins(one: str, other: str) -> bool:
+        if base in (one, other):
+            return bool(standing[one] == AHEAD or standing[other] == BEHIND)
+        return not np.isnan([scores[one], scores[other]]).any() and beats(
+            scores[one], scores[other]
+        )
+
+    return {other: [one for one in labels if wins(one, other)] for other in labels}
+
+
+def rivals(rows: pd.DataFrame, own: str) -> dict[str, str]:
+    """How each estimator that has a score does against that one, on one task's chosen splits."""
+    scored = rows[rows["state"] == ""]
+    beaters = dict(zip(scored["estimator"], scored["beaters"], strict=True))
+    return {
+        one: "beats" if one in beaters[own] else "loses" if own in theirs else "ties"
+        for one, theirs in (beaters.items() if own in beaters else ())
+        if one != own
+    }
 
 
 def _stacked(value: float, low: float, high: float, sign: str = "") -> Entry:
@@ -86,8 +119,17 @@ def _note(row: Any, seeds: int) -> str:
     return "; ".join(notes)
 
 
-def _place(row: Any) -> Entry:
-    return Entry(row["place_text"], value=row["place"]) if row["chosen"] and row["place"] else BLANK
+def _name(row: Any) -> Entry:
+    whose = "yours" if row["yours"] else "baseline" * (row["estimator"] == row["baseline"])
+    text = row["estimator"] + f" ({whose})" * bool(whose) + "†" * row["stored"]
+    return Entry(text, value=row["estimator"], whose=whose, stored=row["stored"])
+
+
+def _beaten(row: Any) -> Entry:
+    if not row["chosen"] or row["state"]:
+        return BLANK
+    count, more = len(row["beaters"]), {key: row[key] for key in ("place", "tied", "standing")}
+    return Entry(str(count or "none"), value=count, **more)
 
 
 def _rate(row: Any) -> Entry:
@@ -97,13 +139,23 @@ def _rate(row: Any) -> Entry:
 
 def task_tables(rows: pd.DataFrame, seeds: int) -> dict[str, Table]:
     """One for each task, with the best row first."""
+    best, yours = rows[rows["chosen"]], rows["estimator"][rows["yours"]].unique()
+    verdicts = {(k, own): rivals(one, own) for k, one in best.groupby("task") for own in yours}
+
+    def against(row: Any, own: str) -> str:
+        return (row["chosen"] and verdicts[row["task"], own].get(row["estimator"])) or BLANK
+
     columns: Columns = {
-        "estimator": lambda row: row["estimator"],
-        "place": _place,
+        "estimator": _name,
         "M": shown("M"),
         "K": shown("K"),
         "test log p(x)": lambda row: _nats(row, "log_likelihood"),
         "gain": lambda row: BLANK if row["state"] else _nats(row, "gain", "+"),
+        "beaten by": _beaten,
+        **{
+            f"against\n{one if len(yours) > 1 else 'yours'}": partial(against, own=one)
+            for one in yours
+        },
         "rate": _rate,
         **{f"SNR {SYMBOLS[role]}": partial(_snr, role=role) for role in ROLES},
         **{f"bias {SYMBOLS[role]}": partial(_bias, role=role) for role in ROLES},
@@ -111,13 +163,21 @@ def task_tables(rows: pd.DataFrame, seeds: int) -> dict[str, Table]:
         "note": partial(_note, seeds=seeds),
     }
     ordered = rows.sort_values(["log_likelihood", "state"], ascending=False, kind="stable")
-    return {k: table_of(ordered[ordered["task"] == k], columns) for k in rows["task"].unique()}
+    paper = (2, 3, 4, [*columns].index("SNR φ"))
+    return {
+        task: table_of(ordered[ordered["task"] == task], columns)._replace(paper=paper)
+        for task in rows["task"].unique()
+    }
 
 
 def gains_table(rows: pd.DataFrame, order: list[str]) -> Table:
     """Of the chosen splits: a row for each estimator, and a column for each task."""
     tasks, found = list(rows["task"].unique()), rows.set_index(["estimator", "task"])
-    cells = [[one, *(_nats(found.loc[one, task], "gain", "+") for task in tasks)] for one in order]
+
+    def gain(row: Any) -> Entry:
+        return Entry(entry := _nats(row, "gain", "+"), **entry.fields, verdict=row["standing"])
+
+    cells = [[one, *(gain(found.loc[one, task]) for task in tasks)] for one in order]
     return Table(["estimator", *tasks], cells)
 
 

@@ -104,6 +104,10 @@ class Menus:
             key |= {"symbolStrokeColor": "#333"} if column else {}
             scales = ({"domain": backends, "range": ends} for ends in ([1, 0], [36, 110]))
             marker["fillOpacity"] = alt.FillOpacity("backend:O", scale=next(scales), legend=None)
+            # The outline is drawn first, or it would catch the pointer over the filled marker too.
+            marker["order"] = alt.Order(
+                "backend:O", sort="descending" if backends[0] < backends[1] else "ascending"
+            )
             marker["size"] = alt.Size("backend:O", scale=next(scales), legend=key)
         if column is None:
             return alt.ColorValue("#333"), marker | {"fill": alt.FillValue(_GREY)}

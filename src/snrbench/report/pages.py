@@ -1,7 +1,7 @@
 """The pages: which charts and tables each has. The templates hold the words."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -33,7 +33,6 @@ from snrbench.report.engine import engine_runs
 from snrbench.report.evaluation_text import details, headline
 from snrbench.report.exports import Exports, as_csv
 from snrbench.report.looks import looks_of
-from snrbench.report.menus import Chart
 from snrbench.report.recommendation import recommendations
 from snrbench.report.results import Results
 from snrbench.report.summary import first_chart, summary
@@ -42,6 +41,7 @@ from snrbench.stats import laws
 from snrbench.store.files import write_text
 
 CONFIG = "config.yaml"
+_MOST_DRAWN = 4  # experiments that have their charts on the index
 _HEADING = re.compile(r'<h2 id="([^"]+)">(.*?)</h2>')
 
 
@@ -73,6 +73,7 @@ def _templates() -> Environment:
     templates.globals.update(meanings={name: one.meaning for name, one in BUILT_IN.items()})
     templates.globals.update(trust=trust, rules=laws)
     templates.filters.update(bibtex=bibtex, csv=as_csv, headings=_HEADING.findall)
+    templates.filters.update(extract=lambda key, found: found[key])
     return templates
 
 
@@ -102,6 +103,7 @@ def experiment_page(results: Results, sweep: str | None = None) -> Page:
         sections["remedy"] = doubts.remedy(snr, results.experiment) if found else None
         if "epoch" in snr.dims:
             sections["checkpoints"] = training_sections.checkpoints(snr, looks, layers)
+            sections["checkpoints"]["sentence"] = findings.encoders(snr)
     if (training := datasets.get("training")) is not None:
         sections["training"] = training_sections.headline(training)
         sections["training"] |= training_sections.details(training, looks)
@@ -119,6 +121,7 @@ def experiment_page(results: Results, sweep: str | None = None) -> Page:
         "experiment",
         name=results.name,
         sweep=sweep,
+        reading=snr is not None,
         first=first_chart(results, sections["answer"].topic),
         experiment=sections,
         summaries=[sections],
@@ -165,6 +168,7 @@ def sweep_page(name: str, config: str, members: Iterable[tuple[str, Results]]) -
         first=first,
         summaries=summaries,
         charts=drawn,
+        reading=bool(drawn),
         weights=charts.side_by_side(joined),
         leading=leading,
         laws=tables.law_tables(pd.concat(fits)) if fits else {},
@@ -175,17 +179,37 @@ def sweep_page(name: str, config: str, members: Iterable[tuple[str, Results]]) -
 
 
 @debug_mode(False)
-def index_page(experiments: Iterable[Results], sweeps: Mapping[str, Collection[str]]) -> str:
-    """The index repeats one experiment's first chart, and links to that page's files of it."""
-    summaries, answers, found = [], {}, []
-    first: tuple[str, Chart | None] = "", None
+def index_page(experiments: Iterable[Results], sweeps: Mapping[str, Mapping[str, str]]) -> str:
+    """`sweeps` has each member's swept values. The charts link to their own pages' files."""
+    summaries, drawn, alone = dict[str, Any](), dict[str, Any](), dict[str, findings.Answer]()
+    curves = {name: list[pd.DataFrame]() for name in sweeps}
     for results in experiments:  # one at a time, since their datasets may be large
-        summaries.append(summary(results))
-        answers[results.name] = answer = summaries[-1]["answer"]
-        found += [] if (snr := results.snr) is None else findings.law_answers(snr, "K")
-        if findings.leader(answers) == results.name:
-            first = first_chart(results, answer.topic)
-    shown = {"leader": findings.leader(answers), "answer": findings.overall(answers, found)}
-    return render(
-        "index", name="index", summaries=summaries, sweeps=sweeps, first=first, **shown
-    ).html
+        own = summaries[name := results.name] = summary(results)
+        sweep, snr = next((k for k in sweeps if name in sweeps[k]), None), results.snr
+        if not sweep:
+            alone[name] = own["answer"]
+        if not sweep and (len(drawn) < _MOST_DRAWN or findings.leader(alone) == name):
+            drawn[name] = [first_chart(results, own["answer"].topic)]
+        if sweep and snr is not None:
+            curves[sweep].append(frames.snr_frame(snr, "K").assign(setting=sweeps[sweep][name]))
+            titles, lead = frames.role_titles(snr), frames.lead_estimator(snr)
+            if len(curves[sweep]) == len(sweeps[sweep]):
+                frame = pd.concat(curves.pop(sweep))
+                drawn[sweep] = [
+                    ("snr_K", charts.by_role(frame, {}, titles, "K", charts.SNR_TITLE, lead))
+                ]
+        elif name in drawn and snr is not None and snr.sizes.get("epoch", 0) > 1:
+            layers, looks = frames.layer_frame(snr), looks_of(results.estimators)
+            drawn[name].append(("training_own", training_sections.own_chart(snr, looks, layers)))
+            own["encoders"] = findings.encoders(snr)
+    answers = {
+        name: findings.swept({values: summaries[one]["answer"] for one, values in members.items()})
+        for name, members in sweeps.items()
+    }
+    shown = {
+        "leader": findings.leader(alone or answers),
+        "answers": alone | answers,
+        "drawn": drawn,
+    }
+    named = {"summaries": [*summaries.values()], "by_name": summaries}
+    return render("index", name="index", sweeps=sweeps, **named, **shown).html

@@ -26,6 +26,7 @@ from snrbench.report.words import budget_words, choice_words, listed
 from snrbench.stats.tidy import ends
 
 _PLACES = ("recommended", "tied", "behind", "behind early", "unfinished", "dominated")
+AT_AN_EDGE = "That is the"  # how the caution about a rate starts
 _UNSURE = 0.1  # nats
 _COUNTS = dict(enumerate(["two", "three", "four", "five", "six", "seven", "eight", "nine"], 2))
 
@@ -157,7 +158,7 @@ def _cautions(winner: Any, told: dict[str, Any]) -> list[str]:
     edges = {rates[0]: "lowest", rates[-1]: "highest"} if len(rates) > 1 else {}
     if end := edges.get(winner["learning_rate"]):
         key = "learning_rates" if "own_loop" in told else "--learning-rate, or trial.learning_rate"
-        found.append(f"That is the {end} rate that was tried. To try others, set {key}.")
+        found.append(f"{AT_AN_EDGE} {end} rate that was tried. To try others, set {key}.")
     return [*found, f"A run failed: {told['failure']}"] if "failure" in told else found
 
 
@@ -192,7 +193,7 @@ def _table(rows: pd.DataFrame) -> Table:
         "bias\nof φ": shown("bias_phi", ".3g"),
         **STEP_COLUMN,
     }
-    return table_of(ordered, columns, 3)
+    return table_of(ordered, columns, 3)._replace(paper=(3, 5, 6, 8))
 
 
 def _gain(row: Any) -> Entry:

@@ -1,12 +1,17 @@
 """What a page is made from."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import xarray as xr
 
+from snrbench.report.doubts import flags
 
-class Results(NamedTuple):
+
+@dataclass(frozen=True)
+class Results:
     """All that there is of one experiment."""
 
     name: str
@@ -16,11 +21,18 @@ class Results(NamedTuple):
     datasets: Mapping[str, xr.Dataset]  # by kind: the file's name
     unfinished: Sequence[tuple[str, str, str]] = ()  # what each job is, its state and its log
 
-    @property
+    @cached_property
     def snr(self) -> xr.Dataset | None:
         """snr.nc, unless nothing was measured, as when every run diverged."""
         snr = self.datasets.get("snr")
-        return snr if snr is not None and snr["replicates"].any() else None
+        if snr is None or not snr["replicates"].any():
+            return None
+        if "run" not in snr.dims:
+            return snr
+        # A page opens on its first run, so the soundest goes first.
+        last = flags(snr).to_array().sel(epoch=snr["epoch"].max())
+        unsound = last.any([dim for dim in last.dims if dim != "run"]).values
+        return snr.isel(run=unsound.argsort(kind="stable")) if unsound.any() else snr
 
     @property
     def estimators(self) -> list[str]:

@@ -87,7 +87,16 @@ def _mechanism(snr: xr.Dataset) -> dict[str, Any]:
         fitted = laws.fit(resolved.isel(M=0, drop=True), name, "K").rename(exponent="value")
         fitted = doubts.warned(fitted, flags.isel(M=0, drop=True) & (snr["K"] >= fitted["first"]))
         fits.append(tidy(fitted).assign(quantity=title, theory=power))
-    return {"chart": charts.side_by_side(panels), "fits": tables.mechanism_tables(pd.concat(fits))}
+    found = pd.concat(fits)
+    of_bias = found[(found["quantity"] == "The bias") & (found.get("part") == "phi")]
+    near = (of_bias["value"] - of_bias["theory"]).abs() <= of_bias["half"].clip(
+        upper=0.2
+    ) + laws.TOLERANCE
+    return {
+        "chart": charts.side_by_side(panels),
+        "fits": tables.mechanism_tables(found),
+        "holds": len(near) and near.all(),
+    }
 
 
 def weight_frames(snr: xr.Dataset) -> dict[tuple[str, str], pd.DataFrame]:

@@ -5,6 +5,7 @@ from typing import Any
 from snrbench.data.sources import NONE
 from snrbench.measurement.crosscheck.compare import disagreements
 from snrbench.report import findings, gaps, snr_sections, training_sections, trust
+from snrbench.report.about import described
 from snrbench.report.evaluation_text import headline
 from snrbench.report.findings import Answer
 from snrbench.report.looks import looks_of
@@ -51,7 +52,10 @@ def _answer(results: Results) -> Answer:
 
 def _gain_chart(results: Results) -> Chart | None:
     first, *_ = recommendations(results.datasets["advice"])
-    title, x_title = f"The finalists within {first.budget}", f"gain over {first.baseline}, nats"
+    title, x_title = (
+        f"The trial's finalists within {first.budget}",
+        f"gain over {first.baseline}, nats",
+    )
     gains = first.gains.assign(backend=results.datasets["advice"].attrs["backend"])
     return standings_chart(gains, looks_of(results.estimators), title, x_title)
 
@@ -61,6 +65,9 @@ def first_chart(results: Results, topic: str) -> tuple[str, Chart | None]:
     looks, snr = looks_of(results.estimators), results.snr
     if topic == "advice":
         return "gains", _gain_chart(results)
+    if topic == "paper" and snr is not None:
+        theirs = [one for one in ("iwae", "vae") if one in snr["estimator"]]
+        return "paper", snr_sections.snr_chart(snr.sel(estimator=theirs), looks, "K")
     if topic in ("K", "M") and snr is not None:
         return f"snr_{topic}", snr_sections.snr_chart(snr, looks, topic)
     if (training := results.datasets.get("training")) is None:
@@ -79,6 +86,7 @@ def summary(results: Results) -> dict[str, Any]:
         "name": results.name,
         "kinds": list(results.datasets),
         "model": results.experiment["model"]["name"],
+        "about": described(results.experiment["model"], results.experiment.get("data")),
         "answer": answer,
         "checks": trust.checks(results, answer),
         "notes": _notes(results),

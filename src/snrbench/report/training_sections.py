@@ -43,8 +43,8 @@ def score_chart(training: xr.Dataset, looks: Looks) -> Chart | None:
             rows.append((words[run], pair["estimator"].item(), backend, *gap))
     frame = pd.DataFrame(rows, columns=["choice", "estimator", "backend", "value", "low", "high"])
     title, x_title = (
-        "Behind the best run",
-        f"test {training_tables.score_name(training)} less the best run's, nats",
+        "The train section's runs",
+        f"test {training_tables.score_name(training)} less the highest, nats",
     )
     return standings_chart(frame, looks, title, x_title) if rows else None
 
@@ -78,13 +78,16 @@ def details(training: xr.Dataset, looks: Looks) -> dict[str, Any]:
     }
 
 
+def own_chart(snr: xr.Dataset, looks: Looks, layers: pd.DataFrame) -> Chart | None:
+    own = training_charts.own_gradients(layers, snr)
+    return training_charts.snr_over_epochs(own, looks, frames.role_titles(snr))
+
+
 def checkpoints(snr: xr.Dataset, looks: Looks, layers: pd.DataFrame) -> dict[str, Any]:
     ratio = ((snr["noise"] / snr["noise_total"]) ** 2).to_dataset(name="value")
     share, titles = tidy(frames.with_state(ratio, snr)), frames.role_titles(snr)
     return {
-        "own": training_charts.snr_over_epochs(
-            training_charts.own_gradients(layers, snr), looks, titles
-        ),
+        "own": own_chart(snr, looks, layers),
         "epochs": training_charts.snr_over_epochs(layers, looks, titles),
         "layers": training_charts.snr_by_layer(layers, looks, titles),
         "share": charts.by_role(share, looks, titles, "K", "sampling's share of the variance"),

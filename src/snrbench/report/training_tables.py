@@ -20,6 +20,7 @@ _TITLES = {
     "active_units": "active\nunits",
     "top_active_units": "of them in\nthe top layer",
 }
+_IN_A_PAPER = ("log_likelihood", "elbo", "active_units")
 _MOST_BASELINES = 20
 
 
@@ -94,7 +95,8 @@ def score_table(training: xr.Dataset) -> Table:
                 score, chosen = _score(run, "validation_log_likelihood"), bool(run["selected"])
                 rows[-1].append(Entry(score + "\nchosen" * chosen, **score.fields, chosen=chosen))
     extra = [f"validation\n{score_name(training)}"] if choosing else []
-    return Table(["run", "backend", *(titles[name] for name in names), *extra], rows, 2)
+    paper = tuple(2 + i for i, name in enumerate(names) if name in _IN_A_PAPER)
+    return Table(["run", "backend", *(titles[name] for name in names), *extra], rows, 2, paper)
 
 
 def pair_tables(training: xr.Dataset) -> dict[str, Table]:

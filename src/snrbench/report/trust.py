@@ -11,6 +11,7 @@ from snrbench.measurement.crosscheck import AGREE, DISAGREE
 from snrbench.report.doubts import doubts
 from snrbench.report.findings import Answer
 from snrbench.report.published import stand_in
+from snrbench.report.recommendation import AT_AN_EDGE, recommendations
 from snrbench.report.results import Results
 from snrbench.report.training_tables import score_name
 from snrbench.report.words import counted
@@ -75,6 +76,11 @@ def _cautions(results: Results, answer: Answer) -> Iterator[tuple[str, str, str]
     for kind in ("advice", "training"):
         for said in density_cautions(results.datasets[kind]) if kind in results.datasets else ():
             yield "rows with no density", said, kind
+    for found in (
+        recommendations(results.datasets["advice"]) if "advice" in results.datasets else ()
+    ):
+        for said in (one for one in found.cautions if not one.startswith(AT_AN_EDGE)):
+            yield "not resolved", said, "advice"
     if (training := results.datasets.get("training")) is not None:
         if count := int((training["diverged_step"] > 0).sum()):
             said = f"{counted(count, 'run')} diverged, which every mean leaves out."

@@ -1,7 +1,12 @@
 """The symbols and phrases that several parts of a page share."""
 
+import re
+import textwrap
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
+
+from markupsafe import Markup
 
 SYMBOLS = {"theta": "θ", "phi": "φ", "shared": "shared"}
 
@@ -26,3 +31,11 @@ def budget_words(unit: str, amount: float) -> str:
 def choice_words(row: Any) -> str:
     groups = f"M = {row['M']:,} and " if row["M"] > 1 else ""
     return f"{row['estimator']} with {groups}K = {row['K']:,}"
+
+
+def findings_of(page: Path) -> str:
+    """The paragraphs that a page has marked for the console."""
+    marked = re.findall(r"<p [^>]*data-console>(.*?)</p>", page.read_text("utf-8"), re.DOTALL)
+    return "\n".join(
+        textwrap.fill(Markup(one).striptags(), 120, subsequent_indent="  ") for one in marked
+    )

@@ -27,13 +27,13 @@ KINDS: dict[str, tuple[int, list[str]]] = {
     "tune_rates": (1, ["train_model"]),
     "train_tuned": (1, ["tune_rates"]),
     "collect_leaderboard": (1, ["measure_gradients", "train_tuned"]),
-    "render_leaderboard": (1, []),
+    "render_leaderboard": (2, []),
     "probe_backend": (1, ["prepare_data"]),
     "compare_backends": (1, ["probe_backend", "collect_snr"]),
     "check_agreement": (1, []),
-    "render_page": (1, []),
-    "render_sweep": (1, []),
-    "render_index": (1, []),
+    "render_page": (2, []),
+    "render_sweep": (2, []),
+    "render_index": (2, []),
 }
 
 

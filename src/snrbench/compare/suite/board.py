@@ -36,7 +36,11 @@ def _over_seeds(name: str, seeds: xr.DataArray) -> dict[str, xr.DataArray]:
 
 
 def ranked(task: xr.Dataset) -> xr.Dataset:
-    """One task's results, with all that follows from them."""
+    """One task's results, with all that follows from them.
+
+    If the baseline ran `again` here, the results that aren't `stored` are paired with that run.
+    Another processor's rounding grows like another seed, which would widen their intervals.
+    """
     seeds, runs = task["seed_log_likelihood"], task["declined"] == ""
     held = task["seed_validation_log_likelihood"].where(seeds.notnull()).mean("seed", skipna=False)
     # Failing any score, a split that diverged tells more than one that was declined.
@@ -45,23 +49,34 @@ def ranked(task: xr.Dataset) -> xr.Dataset:
     assert isinstance(chosen, xr.DataArray)
     best = seeds.isel(split=chosen).reset_coords(drop=True).transpose("estimator", "seed")
     baseline = best.sel(estimator=task["baseline"].item(), drop=True)
+    if "again" in task:
+        again = task["again"].isel(split=chosen.sel(estimator=task["baseline"].item()).item())
+        baseline = xr.where(task["stored"], baseline, again.reset_coords(drop=True))
+    baseline = baseline.broadcast_like(best).transpose("estimator", "seed")
 
-    def standing(scores: Array, ran: bool) -> str:
+    def standing(scores: Array, base: Array, ran: bool) -> str:
         if np.isnan(scores).any():
             return DIVERGED if ran else DECLINED
-        if baseline.isnull().any() or beats(scores, baseline.values):
+        if np.isnan(base).any() or beats(scores, base):
             return AHEAD
-        if beats(baseline.values, scores):
+        if beats(base, scores):
             return BEHIND
-        return UNSTABLE if lead(scores, baseline.values).half > WIDEST_TIE else LEVEL
+        return UNSTABLE if lead(scores, base).half > WIDEST_TIE else LEVEL
 
     rate, grid = task["learning_rate"], task["learning_rates"]
     means = _over_seeds("log_likelihood", seeds) | _over_seeds("gain", seeds - baseline)
-    return task.assign(means).assign(
-        elbo_gap=task["seed_elbo_gap"].mean("seed", skipna=False),
-        diverged_seeds=(seeds.isnull() & runs).sum("seed"),
-        at_edge=(rate == grid.min()) | (rate == grid.max()),
-        chosen=chosen == xr.DataArray(np.arange(task.sizes["split"]), dims="split"),
-        place=("estimator", places(best.values)),
-        standing=("estimator", [*map(standing, best.values, runs.any("split").values)]),
+    return (
+        task.drop_vars("again", errors="ignore")
+        .assign(means)
+        .assign(
+            elbo_gap=task["seed_elbo_gap"].mean("seed", skipna=False),
+            diverged_seeds=(seeds.isnull() & runs).sum("seed"),
+            at_edge=(rate == grid.min()) | (rate == grid.max()),
+            chosen=chosen == xr.DataArray(np.arange(task.sizes["split"]), dims="split"),
+            place=("estimator", places(best.values)),
+            standing=(
+                "estimator",
+                [*map(standing, best.values, baseline.values, runs.any("split").values)],
+            ),
+        )
     )

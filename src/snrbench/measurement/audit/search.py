@@ -135,6 +135,8 @@ class _Search:
         layouts = [*dict.fromkeys(layouts + best + whole)]
         for h in layouts[bool(other) :]:
             yield from self._estimators(h)
+        if layouts[0].grouping.K > 1:  # a large KL weight picks other samples, and is far from 1
+            yield from (layouts[0].having(kl_weight=weight) for weight in (4.0, 16.0))
         normal = len(form := self.problem.model.traits.form) == 1 and form[0].startswith(_NORMALS)
         normal &= hasattr(self.problem.model.adapter, "model")  # a Pyro guide has no q to change
         for h, slip in product(layouts, SLIPS.values()):
@@ -191,9 +193,6 @@ class _Search:
 
         first, ours = best, _ = at(numbers := start)
         free = np.eye(len(start))[: None if h.estimator.record.kl_form else -1]
-        stalled = (
-            False  # where one sample has the weight, a step may overshoot and the next recover
-        )
         for _ in range(steps * bool(len(free))):
             if best.misfit <= self._rounding(h):
                 break
@@ -211,12 +210,9 @@ class _Search:
                 new[:-1].clip(numbers[:-1] / 3, 3 * numbers[:-1] + 0.1).clip(least, most - 1e-3)
             )
             fit, ours = at(numbers := new.clip(-1e6, 1e6))
-            if fit.misfit < 0.9 * best.misfit:
-                best, stalled = fit, False
-            elif stalled or best is first:
+            if not fit.misfit < 0.9 * best.misfit:
                 break
-            else:
-                stalled = True
+            best = fit
         return best if best.misfit * (2 if pooled else _CLEARLY) < first.misfit else first
 
     def _mean(self, h: Hypothesis, calls: range) -> Array:

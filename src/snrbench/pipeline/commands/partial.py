@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import xarray as xr
@@ -71,7 +72,7 @@ def write_partial(
     for name in study.config.experiments:
         settings[name] = json.loads(study.config.only(name).to_json())
         results = results_of(name, settings[name], datasets.get(name, {}))
-        found[name] = results._replace(unfinished=missing.get(name, ()))
+        found[name] = replace(results, unfinished=missing.get(name, ()))
         page = pages.experiment_page(found[name], study.sweep_of(name))
         _write(page, folder / f"{name}.html", results.datasets)
     for name, members in study.sweeps.items():

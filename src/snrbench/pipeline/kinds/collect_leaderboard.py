@@ -231,7 +231,7 @@ def _results(plan: TaskPlan, stored: Dataset) -> Dataset:
     from snrbench.compare.suite.board import with_rates
     from snrbench.compare.suite.check import checked_shift
 
-    parts, shift, task = [], math.nan, plan.task
+    parts, shift, task, again = [], math.nan, plan.task, {}
     if computed := [one for one in plan.labels if one not in plan.reused]:
         jobs = [one for one in plan.jobs if one not in (*plan.checks, plan.cost)]
         parts.append(with_rates(_collected(plan, jobs, computed)))
@@ -239,6 +239,7 @@ def _results(plan: TaskPlan, stored: Dataset) -> Dataset:
         kept = stored.sel(task=plan.name, drop=True).reset_coords(drop=True)
         fresh = _collected(plan, plan.checks, [task.baseline])
         shift = checked_shift(plan.name, kept.sel(estimator=task.baseline), fresh.isel(estimator=0))
+        again = {"again": fresh["seed_log_likelihood"].isel(estimator=0, drop=True)}
         names = [*fresh, "declined", "learning_rate", "tuning_log_likelihood"]
         parts.append(kept[names].sel(estimator=plan.reused))
     found = xr.concat(parts, "estimator", join="exact").sel(estimator=list(plan.labels))
@@ -253,4 +254,5 @@ def _results(plan: TaskPlan, stored: Dataset) -> Dataset:
         epochs=task.epochs,
         replicates=task.replicates,
         check_shift=shift,
+        **again,
     )

@@ -9,7 +9,7 @@ from snrbench.pipeline.kinds.render_page import page_of
 class IndexJob(Job):
     rule, pattern = "render_index", "reports/index.html"
     datasets: dict[str, tuple[str, ...]]  # each experiment's
-    sweeps: dict[str, list[str]]
+    sweeps: dict[str, dict[str, str]]  # each member's swept values
 
     @property
     def sources(self) -> list[Path]:

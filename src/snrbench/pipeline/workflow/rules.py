@@ -26,11 +26,13 @@ from snrbench.pipeline.running.spares import forget_deleted, forget_spares
 from snrbench.pipeline.running.stale import keep_stale, stale_notice
 from snrbench.pipeline.sources import versioned
 from snrbench.pipeline.workflow import conda
-from snrbench.pipeline.workflow.overrides import dag, jobs, mend_executors
+from snrbench.pipeline.workflow.overrides import console, dag, jobs, mend_executors
 from snrbench.pipeline.workflow.requests import Requests
 from snrbench.pipeline.workflow.stacks import Stacks
+from snrbench.report.words import findings_of
 
 Kind = type[Job]
+_FIRST_PAGES = "reports/index.html", "reports/leaderboard.html"
 
 
 def count_gpus(workflow: Any) -> None:
@@ -215,10 +217,17 @@ class Rules:
             forget_spares()
         if self._conda:
             conda.lend_package()
+        said = self.workflow.output_settings
+        if self._runs_here and not (said.quiet or said.verbose or said.printshellcmds):
+            console.quieten()
         self._servers = forks.allow_servers(self._runs_here)
 
     def succeed(self) -> None:
         forget_spares()
+        pages = [Path(one) for one in self.plan.targets if one.endswith(_FIRST_PAGES)]
+        for page in pages if not self.workflow.output_settings.quiet else ():
+            if page.exists() and not self._outdated.__wrapped__(page):
+                print(f"\n{findings_of(page)}\n\nOpen {page.absolute()}", file=sys.stderr)
 
     def fail(self) -> None:
         if limit := named_limit():

@@ -21,7 +21,9 @@ function fitted(spec, leads, width, values) {
 
 // The browser's print dialog, with the figure alone on a sheet of its size.
 function printAlone(svg) {
-  const drawing = new DOMParser().parseFromString(svg, "image/svg+xml").documentElement;
+  // Its gradients and clips need ids of their own, since the page's are hidden in print.
+  const renamed = svg.replaceAll(/( id="|="url\(#)/g, "$1printed-");
+  const drawing = new DOMParser().parseFromString(renamed, "image/svg+xml").documentElement;
   const [width, height] = ["width", "height"].map(side => Math.ceil(drawing.getAttribute(side)) + 1);
   const sheet = Object.assign(document.createElement("div"), {id: "printed"});
   const style = document.createElement("style");
@@ -31,6 +33,13 @@ function printAlone(svg) {
   document.body.append(sheet);
   addEventListener("afterprint", () => sheet.remove(), {once: true});
   print();
+}
+
+// Without the fields that a marker has no value for.
+function formatTooltip(fields, escape) {
+  const known = Object.entries(fields).filter(([, value]) => !/^(null|undefined|NaN|)$/.test(value));
+  const row = ([key, value]) => `<tr><td class="key">${escape(key)}</td><td class="value">${escape(value)}</td></tr>`;
+  return `<table>${known.map(row).join("")}</table>`;
 }
 
 class Figure {
@@ -49,7 +58,10 @@ class Figure {
     // Without autocomplete, Back would restore the menu and not the chart.
     const select = Object.assign(document.createElement("select"), {name: menu.name, autocomplete: "off"});
     select.append(...menu.bind.options.map(option => new Option(option)));
-    select.addEventListener("change", () => choose(keyOf(this.element, menu), select.value));
+    // A menu with no "all" of its own gives the other charts theirs back when it returns to its start.
+    const undone = () => !menu.bind.options.includes("all") && select.value === String(menu.value);
+    const value = () => menu.name === "pick_backend" && undone() ? "all" : select.value;
+    select.addEventListener("change", () => choose(keyOf(this.element, menu), value()));
     const label = document.createElement("label");
     label.append(menu.bind.name, select);
     this.element.querySelector(".menus").append(label);
@@ -58,7 +70,7 @@ class Figure {
 
   // Set the menus, and mark the chart as busy if it shows something else.
   plan() {
-    const width = this.spec.hconcat ? narrowWidth(this.spec, this.element.clientWidth) : 0;
+    const width = this.spec.hconcat ? narrowWidth(this.spec, document.querySelector("main").clientWidth) : 0;
     const values = Object.fromEntries(this.menus.map(menu => [menu.name, chosen(this.element, menu)]));
     this.menus.forEach((menu, i) => { this.selects[i].value = values[menu.name]; });
     this.wanted = JSON.stringify([width, {...values, panel_width: width || undefined}]);
@@ -73,10 +85,13 @@ class Figure {
     } else {
       const chart = this.element.querySelector(".chart");
       const spec = fitted(this.spec, this.element.matches("header *"), width, values);
-      const options = {renderer: "svg", actions: false, logLevel: 1};
+      const options = {renderer: "svg", actions: false, logLevel: 1, tooltip: {formatTooltip}};
       chart.style.minHeight = `${this.drawn ? chart.clientHeight : 0}px`;  // or the page would jump
       this.drawn?.finalize();
       this.drawn = await vegaEmbed(chart, spec, options).catch(console.error);
+      // A finger doesn't hover, so a tap shows the numbers.
+      const view = this.drawn?.view;
+      view?.addEventListener("click", (event, item) => view.tooltip()(view._handler, event, item, item?.tooltip));
       chart.style.minHeight = "";
     }
     this.shown = wanted;

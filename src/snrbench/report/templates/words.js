@@ -31,7 +31,7 @@
 
   const blocks = "p, li:not(:has(li)), figcaption, th, td.warning, td:first-child";
   for (const block of document.querySelectorAll(blocks)) {
-    if (!block.closest("[role=alert]")) link(block);
+    if (!block.closest("[role=alert], .task-header th, .task-rows td")) link(block);
   }
   // The tables' verdicts and the charts' labels use words too, though they have no link.
   for (const block of document.querySelectorAll("td, figure script")) {
