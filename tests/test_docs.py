@@ -208,7 +208,7 @@ def test_a_pages_code_runs_on_the_default_studys_results(page, capsys):
     assert code.count("print(") <= capsys.readouterr().out.count("\n")
 
 
-@pytest.mark.parametrize("name", ["discrete", "mnist-short"])
+@pytest.mark.parametrize("name", ["advice", "discrete", "mnist-short"])
 def test_a_shipped_config_plans(name):
     study = load_study(read_yaml(ROOT / "config" / f"{name}.yaml"))
     assert "reports/index.html" in Plan(study).targets

@@ -53,7 +53,7 @@ def test_a_right_loss_is_named_from_a_few_gradients(loss, numbers, said):
 
 @settings(max_examples=8)
 @given(st.floats(0.02, 20), st.floats(0.01, 100), st.sampled_from([1, 8]), st.floats(-3, 3))
-@example(13, 1, 8, 0)
+@example(16, 1, 8, 0)
 def test_the_weight_the_scale_and_the_constant_are_fitted_together(weight, scale, K, constant):
     def loss(model, x):
         mean = (

@@ -53,6 +53,14 @@ def test_validation_picks_the_split_and_the_seeds_pair_up():
     assert own.log_likelihood_high == pytest.approx(0.1 + 2.776 * (2.5 / 5) ** 0.5, abs=1e-3)
 
 
+def test_your_gain_is_paired_with_the_baseline_that_ran_beside_it():
+    runs = task(base=[(0, 0), (-1, 5)], kept=[(1, 0.1), (0, 0)], yours=[(1, 0.1 + WOBBLE), (0, 0)])
+    again = ("split", "seed"), [LUCK + WOBBLE] * 2  # another processor's rounding
+    board = ranked(runs.assign(again=again, stored=("estimator", [True, True, False])))
+    assert board.standing.values.tolist() == ["level", "ahead", "ahead"]
+    assert board.gain_low.sel(split="whole").values == pytest.approx([0, 0.1, 0.1])
+
+
 def test_a_rate_at_which_a_seed_diverged_cant_win():
     scores = [[[0, 0], [1, 1], [9, NAN]], [[NAN, NAN]] * 3]
     tuning = xr.DataArray(scores, {"rate": [1, 2, 3]}, ("estimator", "rate", "tuning_seed"))

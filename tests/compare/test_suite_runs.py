@@ -12,6 +12,7 @@ import torch
 import xarray as xr
 import yaml
 from helpers import ROOT
+from scipy import stats
 from stored import make, run_study
 from workspace import snakemake
 
@@ -78,6 +79,23 @@ def test_the_leaderboards_page_has_each_estimators_row(monkeypatch):
     assert set(rows) == set(BUILT_IN) and "don&#39;t allow" in page.html
     assert float(rows["rws"]["gain low"]) == own.gain_low
     assert float(rows["rws"]["SNR φ"]) == own.snr.sel(role="phi")
+    assert rows["rws"]["beaten by standing"] == own.standing
+
+
+def test_the_leaderboard_says_who_beats_yours(monkeypatch):
+    monkeypatch.setattr("snrbench.report.pages.engine_runs", bool)
+    board = stored.stored_results().sel(task=["vae"]).assign(seconds=1e-3)
+    page = leaderboard_page("leaderboard", board.assign(yours=board.estimator == "vae"))
+    text = next(text for name, text in page.exports.files() if name == "tables/tasks.csv")
+    rows = [*csv.DictReader(text.decode("utf-8-sig").splitlines())]
+    seeds = board.seed_log_likelihood.isel(split=board.chosen.argmax("split")).squeeze("task")
+    yours, named = seeds.sel(estimator="vae").values, page.html.partition('id="task-vae"')[2]
+    for row in (row for row in rows if row["test log p(x)"] and row["estimator"] != "vae"):
+        theirs = seeds.sel(estimator=row["estimator"]).values
+        wins = stats.ttest_rel(theirs, yours).pvalue < 0.05 and (theirs - yours).mean() > 0.01
+        assert (row["against yours"] == "beats") == wins
+        assert (f"<code>{row['estimator']}</code>" in named.partition("</p>")[0]) == wins
+    assert "beats" in {row["against yours"] for row in rows} and "8×8 handwritten" in named
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ pytestmark = IN_A_BROWSER
 
 
 @pytest.mark.parametrize(
-    ("name", "charts"), [("index", 1), ("toy", 13), ("images", 10), ("sweep", 2), ("narrow", 10)]
+    ("name", "charts"), [("index", 4), ("toy", 13), ("images", 10), ("sweep", 2), ("narrow", 10)]
 )
 def test_every_chart_draws_and_every_link_leads_somewhere(visit, reports, name, charts):
     page = visit(name)
@@ -43,7 +43,7 @@ def test_every_chart_draws_and_every_link_leads_somewhere(visit, reports, name, 
         assert len(chart.locator("figcaption").inner_text()) > 80
         assert not re.search("(?<!state): undefined", chart.locator(".chart").inner_html())
         assert '"tooltip"' in chart.locator("script").text_content()
-        if name != "sweep" and not chart.locator("a[href*=histograms]").count():
+        if not chart.locator("a[href*=histograms], a[href^=sweep]").count():
             rows = [row for row in marks(chart, "symbol") if "estimator" in row]
             assert all(row["fill"] == looks[row["estimator"]].colour for row in rows)
     unseen = """all => all.map(getComputedStyle).filter(
@@ -61,7 +61,8 @@ def test_every_chart_draws_and_every_link_leads_somewhere(visit, reports, name, 
 
 def test_the_index_gives_what_the_datasets_hold(visit, reports):
     page = visit("index")
-    toy, images, narrow, *_ = page.locator(".experiments > li").all_inner_texts()
+    toy, images = page.inner_text("header"), page.inner_text("[data-name=images]")
+    narrow = page.inner_text("[data-name=narrow]")
     fit = xr.load_dataset(reports / "toy/snr.nc").sel(
         backend="torch", estimator="iwae", M=1, part="phi", quantity="snr"
     )
@@ -71,8 +72,9 @@ def test_the_index_gives_what_the_datasets_hold(visit, reports):
     own = xr.load_dataset(reports / "images/snr.nc").sel(backend="torch", train_backend="torch")
     value = float(re.search(r"(\S+) for the encoder \(φ\)", images)[1])
     assert value == pytest.approx(own.snr_mean.sel(estimator="iwae", part="phi").item(), rel=0.02)
-    assert ["the backends agree" in text for text in (toy, images, narrow)] == [True, True, False]
-    assert len(page.inner_text("main").partition("From toy")[0].split("estimator")[0].split()) < 100
+    assert ["backends agree" in text for text in (toy, images, narrow)] == [True, True, False]
+    assert "A VAE with 2 Gaussian latents and a Bernoulli likelihood, on scikit-learn's" in images
+    assert "no power of K to quote" in page.inner_text("[data-name=sweep] li:last-child")
 
 
 def test_a_sentence_links_its_words_to_meanings_on_the_page(visit):
@@ -84,7 +86,10 @@ def test_a_sentence_links_its_words_to_meanings_on_the_page(visit):
     hidden = "all => all.filter(a => document.getElementById(decodeURI(a.hash.slice(1))).hidden)"
     assert page.locator("a.word").evaluate_all(hidden) == []
     assert page.locator("#word-vimco").is_hidden() or "vimco" in page.text_content("main")
-    assert "95% interval comes within 0.05 of the theory's" in page.inner_text(".model .note")
+    assert (
+        "95% interval comes within 0.05 of the theory's"
+        in page.locator(".model .note").first.inner_text()
+    )
 
 
 def test_a_menu_changes_its_chart_and_what_it_exports(visit, reports):
@@ -111,6 +116,28 @@ def test_a_menu_changes_its_chart_and_what_it_exports(visit, reports):
     ((width, height),) = re.findall(rb"/MediaBox \[0 0 ([\d.]+) ([\d.]+)", printed)
     assert float(width) > 1.5 * float(height)
     assert b"/FontName" in printed  # a blank page has no font
+
+
+def test_the_sentences_the_pointer_and_a_tap_follow_the_backend(visit):
+    chart = figure(page := visit("toy"), "snr_K")
+    pick(chart, estimator="iwae")
+    rows, symbols = marks(chart, "symbol"), chart.locator(".role-mark.mark-symbol > *")
+    place = next(i for i, row in enumerate(rows) if (row["backend"], row["K"]) == ("torch", 30))
+    symbols.nth(place).hover(force=True)
+    assert "torch" in (said := page.inner_text("#vg-tooltip-element")) and "null" not in said
+    page.mouse.move(0, 0)
+    symbols.nth(place).dispatch_event("click")
+    assert page.inner_text("#vg-tooltip-element.visible") == said
+    pick(plane := figure(page, "plane"), backend="tfp")
+    assert "measured on tfp" in page.locator(".model .note:visible").first.inner_text()
+    pick(plane, backend="torch")
+    assert {row["backend"] for row in marks(chart, "symbol")} == {"torch", "tfp"}
+    pick(plane, phi_layer="b")
+    page.evaluate("() => { window.print = () => {} }")
+    plane.get_by_role("link", name="PDF").click()
+    bar = page.locator("#printed .role-legend-gradient path")
+    name = re.fullmatch(r"url\((#.*)\)", bar.get_attribute("fill"))[1]
+    assert page.locator(name).count() == page.locator(f"#printed {name}").count() == 1
 
 
 def test_a_link_saves_its_file_from_disk(visit, reports):

@@ -18,19 +18,25 @@ from browsing import (
     pick,
     settled,
 )
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
 from stored import make
 
+from snrbench.compare.suite.stored import stored_results
 from snrbench.pipeline.commands.partial import write_partial
 from snrbench.pipeline.config.load import load_study
 from snrbench.pipeline.kinds import dataset_jobs
-from snrbench.report import exports
+from snrbench.report import exports, findings
 from snrbench.report.entries import Table
 from snrbench.report.latex import as_latex
+from snrbench.report.leaderboard_tables import entries, task_tables
+from snrbench.report.words import findings_of
 
 pytestmark = IN_A_BROWSER
 
 RUNS = [{"estimator": "vae", "M": 4}, {"estimator": "iwae", "K": 4}, {"estimator": "dreg", "K": 4}]
-VAE, IWAE = "vae-M4-K1-lr0.05", "iwae-M1-K4-lr0.05"
+VAE = "vae-M4-K1-lr0.05"
 CELLS = {"M": [1, 2], "K": [1, 10], "grid": "axes", "replicates": 40}
 TRIAL = {"epochs": 2, "seeds": [0, 1], "estimators": ["dreg"], "learning_rate": 0.01}
 EXPERIMENTS = {
@@ -83,7 +89,7 @@ def hard(finished, tmp_path_factory):
 @pytest.mark.parametrize("name", ["index", *EXPERIMENTS])
 def test_each_page_fits_a_desk_and_a_phone(visit, hard, name):
     page = visit(name, hard)
-    assert page.locator(".trust.disagree").count() == (name != "trial")
+    assert page.locator("[role=alert].disagree").count() == (name != "trial")
     assert_the_answer_is_on_the_first_screen(page)
     assert_nothing_is_cut_off(page)
     page.set_viewport_size(PHONE)
@@ -117,7 +123,9 @@ def test_the_page_names_the_nearest_run_and_marks_every_line_at_the_last_epoch(v
     last = xr.load_dataset(hard / "race/training.nc").distance.isel(epoch=-1).squeeze("backend")
     phi = ((last.sel(parameter=["A", "b"]) ** 2).sum("parameter") ** 0.5).mean("seed")
     nearest = phi.idxmin().item().partition("-")[0]
-    assert page.inner_text(".answer").startswith(f"For the inference network (φ), {nearest} with")
+    assert page.inner_text(".answer").startswith(
+        f"On average: for the inference network (φ), {nearest} with"
+    )
     winners = last.sel(parameter="mu").idxmin("run").values
     assert len(set(winners)) > 1 and "The seeds don't all agree" in page.inner_text(".answer")
     ends = [row for row in marks(figure(page, "distance"), "symbol") if row["epoch"] == 24]
@@ -131,7 +139,9 @@ def test_a_warning_names_its_run_and_marks_only_what_rests_on_it(visit, hard):
     assert f"The weights of the run {VAE} are heavy-tailed at K = 10." in warning
     line = page.inner_text(".doubts code")
     assert line == 'snr: {runs: [{estimator: "iwae", M: 1, K: 4}], epochs: [24]}'
-    chart = figure(page, "snr_K")
+    assert "Yellow" not in (chart := figure(page, "snr_K")).inner_text()  # it opens on a sound run
+    pick(chart, run=VAE)
+    assert "no power of K to quote" in page.locator(".findings:visible").first.inner_text()
     assert {(r["estimator"], r["K"]) for r in marks(chart, "symbol") if r["warning"]} == {
         ("iwae", 10)
     }
@@ -144,14 +154,14 @@ def test_a_warning_names_its_run_and_marks_only_what_rests_on_it(visit, hard):
 
 def test_one_choice_of_run_serves_the_whole_page(visit, hard):
     page = visit("race", hard)
-    pick(figure(page, "weights"), run=IWAE)
+    pick(figure(page, "weights"), run=VAE)
     charts = page.locator("figure:has(select[name=pick_run])")
     assert charts.count() > 10
     for chart in charts.all():
-        assert f"run: {IWAE};" in chart.locator(".chart").inner_text()
+        assert f"run: {VAE};" in chart.locator(".chart").inner_text()
     shown = "all => all.filter(it => it.open ?? !it.hidden).map(it => it.dataset.title)"
     titles = page.locator(".model[data-title]").evaluate_all(shown)
-    assert len(titles) > 5 and all(title.startswith(IWAE) for title in titles)
+    assert len(titles) > 5 and all(title.startswith(VAE) for title in titles)
 
 
 def test_the_page_says_what_was_fitted_skipped_and_inconclusive(visit, hard):
@@ -168,16 +178,45 @@ def test_the_page_says_what_was_fitted_skipped_and_inconclusive(visit, hard):
     assert "M: 2\nK: 10" in reasons
 
 
+@given(st.integers(0, 10**6), st.sampled_from([0, 0.005, 0.05, 1]), st.sampled_from([0, 0.2]))
+def test_no_run_is_called_best_without_evidence(hard, seed, spread, lost):
+    """Over ties, diverged seeds and a single seed."""
+    training, random = xr.load_dataset(hard / "race/training.nc"), np.random.default_rng(seed)
+    training = training.isel(seed=slice(1 + seed % 2)).squeeze("backend").expand_dims("backend")
+    scores = spread * random.normal(size=(3, 1)) + 0.002 * random.normal(size=(3, 1 + seed % 2))
+    scores[random.random(scores.shape) < lost] = np.nan
+    training["log_likelihood"] = ("backend", "run", "seed"), scores[None]
+    answer = findings.best_run(training)
+    if len(scored := scores[~np.isnan(scores).all(1)]) > 1:
+        first, *others = scored[np.argsort(-np.nanmean(scored, 1))]
+        leads = [first - one for one in others]
+        sure = all(one.size > 1 and stats.ttest_1samp(one, 0).pvalue < 0.05 for one in leads)
+        claimed = "none trained" not in answer.lead
+        assert claimed == bool(answer.best) == (sure and all(one.mean() > 0.01 for one in leads))
+
+
+@pytest.mark.parametrize("name", ["race", "trial"])
+def test_the_index_repeats_a_headline_whole(visit, hard, name):
+    answer = " ".join(visit(name, hard).inner_text(".answer").split())
+    assert answer in " ".join(visit("index", hard).inner_text("main").split())
+    assert answer in " ".join(findings_of(hard / "index.html").split())
+
+
 @pytest.mark.skipif(not shutil.which("pdflatex") and "CI" not in os.environ, reason="needs LaTeX")
 def test_every_table_compiles_and_fits_an_articles_page(reports, hard, tmp_path):
     tables = [path.read_text("utf-8") for one in (reports, hard) for path in one.glob("*/*/*.tex")]
     cells = ["[*x", "W" * 300, "m_%$#&{}~^\\<>| " * 200, "θ ± ∞ − φ·β × ‖∇L_K‖ ≥ ≤ α é", "0" * 40]
     odd = Table([*cells[:2], *cells[3:]] * 3, [cells[1:] * 3, *[[cells[0]] * 12] * 70], names=2)
     assert len(tables) > 50
+    board = stored_results().assign(seconds=1e-3)
+    tasks = task_tables((rows := entries(board))[rows["chosen"]], 5)
+    papers = [as_latex({"": one}) for one in tasks.values()]
+    assert all(one.count(r"\toprule") == 1 and "gain" in one for one in papers)
+    tables += [rf"\begin{{table}}{one}\end{{table}}\clearpage" for one in papers]
     body = "\n\n".join([*tables, as_latex({"A title " * 30: odd})])
     start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
     (tmp_path / "all.tex").write_text(f"{start}\n{body}\n\\end{{document}}\n", "utf-8")
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "all.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
     assert done.returncode == 0, done.stdout[-2000:]
-    assert re.findall("Overfull.*", done.stdout) == []
+    assert re.findall("Overfull.*|Float too large.*", done.stdout) == []

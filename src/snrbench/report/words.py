@@ -36,6 +36,5 @@ def choice_words(row: Any) -> str:
 def findings_of(page: Path) -> str:
     """The paragraphs that a page has marked for the console."""
     marked = re.findall(r"<p [^>]*data-console>(.*?)</p>", page.read_text("utf-8"), re.DOTALL)
-    return "\n".join(
-        textwrap.fill(Markup(one).striptags(), 120, subsequent_indent="  ") for one in marked
-    )
+    plain = (Markup(re.sub(r">(Details|What to do)</a>\.", ">", one)).striptags() for one in marked)
+    return "\n".join(textwrap.fill(one, 120, subsequent_indent="  ") for one in plain)

@@ -135,8 +135,8 @@ class _Search:
         layouts = [*dict.fromkeys(layouts + best + whole)]
         for h in layouts[bool(other) :]:
             yield from self._estimators(h)
-        if layouts[0].grouping.K > 1:  # a large KL weight picks other samples, and is far from 1
-            yield from (layouts[0].having(kl_weight=weight) for weight in (4.0, 16.0))
+        # A large KL weight favours other samples, so a fit that starts from 1 doesn't reach it.
+        yield from (h.having(kl_weight=w) for h in layouts if h.grouping.K > 1 for w in (4.0, 16.0))
         normal = len(form := self.problem.model.traits.form) == 1 and form[0].startswith(_NORMALS)
         normal &= hasattr(self.problem.model.adapter, "model")  # a Pyro guide has no q to change
         for h, slip in product(layouts, SLIPS.values()):

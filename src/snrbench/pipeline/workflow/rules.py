@@ -113,7 +113,13 @@ class Rules:
         cores = (workflow.resource_settings.cores or 1) if self._runs_here else 0
         self._stacks = Stacks(self.requests, cores, lambda one: not one.exists() or outdated(one))
         executing = workflow.is_main_process and workflow.executor_plugin and not workflow.dryrun
-        targets = map(Path, self.plan.targets)
+        said, targets = workflow.output_settings, map(Path, self.plan.targets)
+        if (
+            executing
+            and self._runs_here
+            and not (said.quiet or said.verbose or said.printshellcmds)
+        ):
+            console.quieten()
         if executing and all(path.exists() and not outdated(path) for path in targets):
             # With nothing to do, Snakemake won't call `start`. `status` must still see this study.
             with suppress(UserError, OSError), lock_directory():
@@ -217,9 +223,6 @@ class Rules:
             forget_spares()
         if self._conda:
             conda.lend_package()
-        said = self.workflow.output_settings
-        if self._runs_here and not (said.quiet or said.verbose or said.printshellcmds):
-            console.quieten()
         self._servers = forks.allow_servers(self._runs_here)
 
     def succeed(self) -> None:

@@ -6,8 +6,17 @@ import sys
 from snakemake.logging import logger
 from tqdm import tqdm
 
-_ROUTINE = ("job_info", "group_info", "job_started", "job_finished")
-_CHATTER = ("Select jobs", "Execute ", "Updating job", "DAG of jobs will", "Finished job")
+_ROUTINE = ("job_info", "group_info", "job_started", "job_finished", "run_info", "resources_info")
+_CHATTER = (
+    "Using shell",
+    "Rules claiming",
+    "Conda env",
+    "Select jobs",
+    "Execute ",
+    "Updating job",
+    "DAG of jobs will",
+    "Finished job",
+)
 _LINES = 5  # of progress, where the console can't redraw a bar
 
 
@@ -32,5 +41,6 @@ class _Progress(logging.Filter):
 def quieten() -> None:
     """Snakemake's --quiet would hide a job's failure too."""
     for handler in logger.handlers:
-        if getattr(handler, "stream", None) in (sys.stdout, sys.stderr):
+        fresh = not any(isinstance(one, _Progress) for one in handler.filters)
+        if fresh and getattr(handler, "stream", None) in (sys.stdout, sys.stderr):
             handler.addFilter(_Progress())
