@@ -139,7 +139,8 @@ def test_a_warning_names_its_run_and_marks_only_what_rests_on_it(visit, hard):
     assert f"The weights of the run {VAE} are heavy-tailed at K = 10." in warning
     line = page.inner_text(".doubts code")
     assert line == 'snr: {runs: [{estimator: "iwae", M: 1, K: 4}], epochs: [24]}'
-    assert "Yellow" not in (chart := figure(page, "snr_K")).inner_text()  # it opens on a sound run
+    chart = figure(page, "snr_K")
+    assert "Yellow" not in chart.inner_text()  # it opens on a sound run
     pick(chart, run=VAE)
     assert "no power of K to quote" in page.locator(".findings:visible").first.inner_text()
     assert {(r["estimator"], r["K"]) for r in marks(chart, "symbol") if r["warning"]} == {

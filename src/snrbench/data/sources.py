@@ -89,8 +89,8 @@ class Source:
         if known and (repr(self), known) in _SUMMARIES:
             return _SUMMARIES[repr(self), known]
         if self.path is not None or self.name not in IMAGES:
-            train, _, found, layout, *more = self.read()
-            summary = Summary(train.shape[1], len(train), found, len(layout.fields), *more)
+            train, _, found, layout, said, own = self.read()
+            summary = Summary(train.shape[1], len(train), found, len(layout.fields), said, own)
             _SUMMARIES[repr(self), found] = summary
             return summary
         side, count, found = _DIGITS_SIDE, _DIGITS_TRAIN, None

@@ -78,7 +78,7 @@ def _columns(table: Table, indices: list[int]) -> list[Array]:
             if (bad := np.flatnonzero(_bad(table, cells, part))).size:
                 gaps = np.array([str(cell) in _MISSING for cell in cells])
                 wrong = [i for i in bad if gaps[i] or is_number(str(cells[i]))]
-                row = (bad if index in numeric else wrong or bad)[0]
+                row = int((bad if index in numeric else wrong or bad)[0])
                 said = _bad_value(table, numbers[row], index, cells[row])
                 if wrong:
                     raise UserError(said)

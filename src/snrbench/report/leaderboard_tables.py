@@ -175,7 +175,8 @@ def gains_table(rows: pd.DataFrame, order: list[str]) -> Table:
     tasks, found = list(rows["task"].unique()), rows.set_index(["estimator", "task"])
 
     def gain(row: Any) -> Entry:
-        return Entry(entry := _nats(row, "gain", "+"), **entry.fields, verdict=row["standing"])
+        entry = _nats(row, "gain", "+")
+        return Entry(entry, **entry.fields, verdict=row["standing"])
 
     cells = [[one, *(gain(found.loc[one, task]) for task in tasks)] for one in order]
     return Table(["estimator", *tasks], cells)

@@ -76,11 +76,11 @@ def _cautions(results: Results, answer: Answer) -> Iterator[tuple[str, str, str]
     for kind in ("advice", "training"):
         for said in density_cautions(results.datasets[kind]) if kind in results.datasets else ():
             yield "rows with no density", said, kind
-    for found in (
-        recommendations(results.datasets["advice"]) if "advice" in results.datasets else ()
-    ):
-        for said in (one for one in found.cautions if not one.startswith(AT_AN_EDGE)):
-            yield "not resolved", said, "advice"
+    if "advice" in results.datasets:
+        cautions = (
+            said for one in recommendations(results.datasets["advice"]) for said in one.cautions
+        )
+        yield from (("not resolved", one, "advice") for one in cautions if AT_AN_EDGE not in one)
     if (training := results.datasets.get("training")) is not None:
         if count := int((training["diverged_step"] > 0).sum()):
             said = f"{counted(count, 'run')} diverged, which every mean leaves out."

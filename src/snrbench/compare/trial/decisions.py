@@ -141,8 +141,8 @@ def conclude(trial: Trial, choices: Sequence[Choice], results: list[Result], las
             one.choice.outcome, one.choice.beaten_by = "tied", winner.choice.name
     if last or not close:
         winner.choice.outcome = "recommended"
-        for one in (one for one in choices if one.outcome == "tied"):
-            one.beaten_by = winner.choice.name
+        for choice in (one for one in choices if one.outcome == "tied"):
+            choice.beaten_by = winner.choice.name
         rivals = [one for one in finalists if one is not winner]
         leads = [lead(one.validation[0], winner.validation[0]) for one in rivals]
         doubts = {"regret_high": max([0.0, *(float(one.mean + one.half) for one in leads)])}

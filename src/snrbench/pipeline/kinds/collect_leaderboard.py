@@ -246,13 +246,16 @@ def _results(plan: TaskPlan, stored: Dataset) -> Dataset:
 
     Ms, Ks = (xr.DataArray(list(one), dims="split") for one in zip(*task.splits, strict=True))
     cost = plan.cost.read()[_TIMES].squeeze("backend", drop=True).sel(M=Ms, K=Ks)
-    return found.assign(cost.sel(estimator=list(plan.labels))).assign(
-        stored=found["estimator"].isin(plan.reused),
-        learning_rates=("rate", list(task.rates)),
-        baseline=task.baseline,
-        settings=task.fingerprint,
-        epochs=task.epochs,
-        replicates=task.replicates,
-        check_shift=shift,
-        **again,
+    return (
+        found.assign(cost.sel(estimator=list(plan.labels)))
+        .assign(
+            stored=found["estimator"].isin(plan.reused),
+            learning_rates=("rate", list(task.rates)),
+            baseline=task.baseline,
+            settings=task.fingerprint,
+            epochs=task.epochs,
+            replicates=task.replicates,
+            check_shift=shift,
+        )
+        .assign(again)
     )

@@ -40,7 +40,7 @@ class DataJob(Job):
         if isinstance(source, DataSet) and stands_in(source.name, source.fingerprint):
             note = f"Note: {source.path} has fewer or more images than {source.name}"
             print(note, file=sys.stderr)
-        splits = {}
+        splits: dict[str, Any] = {}
         for name in _SPLITS:
             splits |= _variables(name, getattr(data, name), data)
         seed = 0 if isinstance(source, DataSet) else source.seed
@@ -58,7 +58,7 @@ def _variables(name: str, points: Any, data: Data) -> dict[str, Any]:
     owner = "train" if points.matrix is getattr(data.train, "matrix", None) else name
     about = {"matrix": owner, "features": points.shape[1]}
     parts = {f"{owner}_{part}": getattr(points.matrix, part) for part in _CSR}
-    found = {key: (f"{key}_entry", part, {}, packed) for key, part in parts.items()}
+    found: dict[str, Any] = {key: (f"{key}_entry", part, {}, packed) for key, part in parts.items()}
     return found | {name: (f"{name}_point", points.rows, about)}
 
 
