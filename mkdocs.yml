@@ -43,7 +43,7 @@ plugins:
 nav:
   - Home: README.md
   - Tutorial:
-      - Your first study: docs/tutorial.md
+      - From a plain VAE script: docs/tutorial.md
   - How-to:
       - Check your loss: docs/audit.md
       - Find your log p(x): docs/evaluate.md

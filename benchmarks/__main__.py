@@ -1,4 +1,4 @@
-"""Print the tables of docs/speed.md. The whole takes about 20 minutes, on Linux."""
+"""Time snrbench against plain loops. The whole takes about 20 minutes, on Linux."""
 
 import argparse
 import os

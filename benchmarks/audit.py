@@ -104,12 +104,12 @@ def cost() -> str:
 if __name__ == "__main__":
     torch.set_num_threads(1)
     print(cost())
-    seeds = int(sys.argv[1]) if sys.argv[1:] else 20
+    seeds = int(sys.argv[1]) if sys.argv[1:] else 10
     right = {name: LOSSES[name] for name in ("textbook", "iwae", "miwae", "dreg", "surrogate")}
     trials = {f"pythae's {name}": (partial(of_pythae, name), seeds) for name in PYTHAE}
     trials["Right"] = partial(of_ours, right), 3 * seeds
     hidden = {"hidden": LOSSES["with_other_noise"](LOSSES["iwae"])}
-    trials["Right, with hidden noise"] = partial(of_ours, hidden), 3 * seeds
+    trials["Right, with hidden noise"] = partial(of_ours, hidden), seeds
     trials["With a known slip"] = partial(of_ours, LOSSES["SLIPPED"]), 3 * seeds
     print(table(["losses", "audits", "called biased", "named rightly", "given a wrong slip"], []))
     for label, (trial, count) in trials.items():

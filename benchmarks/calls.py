@@ -29,6 +29,8 @@ def conv_vae() -> nn.Module:
 CASES = {
     "784-400-50, `iwae`": (Vae, 784, FIVE[:1]),
     "784-400-50, five estimators": (Vae, 784, FIVE),
+    "784-400-50 with softplus, `iwae`": (partial(Vae, nn.Softplus), 784, FIVE[:1]),
+    "784-400-50 with softplus, five estimators": (partial(Vae, nn.Softplus), 784, FIVE),
     "`examples/conv_vae.py`, five estimators": (conv_vae, 64, FIVE),
 }
 

@@ -16,10 +16,10 @@ K, STEPS, ROUNDS = 8, 10, 41
 class Vae(nn.Module):
     """As people write one. Validation is off, which favours the hand-written step."""
 
-    def __init__(self) -> None:
+    def __init__(self, bend: type[nn.Module] = nn.ReLU) -> None:
         super().__init__()
-        self.encoder = nn.Sequential(nn.Linear(784, 400), nn.ReLU(), nn.Linear(400, 100))
-        self.decoder = nn.Sequential(nn.Linear(50, 400), nn.ReLU(), nn.Linear(400, 784))
+        self.encoder = nn.Sequential(nn.Linear(784, 400), bend(), nn.Linear(400, 100))
+        self.decoder = nn.Sequential(nn.Linear(50, 400), bend(), nn.Linear(400, 784))
 
     def q(self, x: Tensor) -> Normal:
         loc, log_scale = self.encoder(x).chunk(2, -1)

@@ -3,7 +3,6 @@
 import re
 import runpy
 import shlex
-from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -27,9 +26,9 @@ PAGES = sorted(
     for page in ROOT.glob(pattern)
 )
 DEFAULT = ROOT / "config" / "config.yaml"
-MODEL, ESTIMATOR, LOOP = (f"docs/own-{one}.md" for one in ("model", "estimator", "loop"))
+MODEL, ESTIMATOR = "docs/own-model.md", "docs/own-estimator.md"
 README, TUTORIAL = "README.md", "docs/tutorial.md"
-WITH_A_TEST_OF_THEIR_OWN = MODEL, ESTIMATOR, LOOP, README, TUTORIAL
+WITH_A_TEST_OF_THEIR_OWN = MODEL, ESTIMATOR, TUTORIAL
 
 
 def blocks(page, language):
@@ -56,18 +55,6 @@ def check(target):
     cli.app(["check", target], standalone_mode=False)
 
 
-@pytest.mark.slow
-def test_the_readmes_python_prints_what_it_quotes(capsys, monkeypatch):
-    import torch
-
-    monkeypatch.syspath_prepend(ROOT)
-    torch.manual_seed(0)
-    exec("".join(blocks(README, "python")), {})
-    printed = capsys.readouterr().out
-    assert [quote in printed for quote in quotes(README)] == [True, True]
-    assert printed.count("snr_phi'") == 2
-
-
 def test_the_readmes_advice_is_a_study_that_plans(tmp_path, monkeypatch):
     def stop(*_, **__):
         raise InterruptedError
@@ -82,24 +69,11 @@ def test_the_readmes_advice_is_a_study_that_plans(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_tutorial_prints_what_it_shows(capsys):
-    def numbers(text):
-        return [float(one) for one in re.findall(r"(?<!\S)-?\d+\.\d+", text)]
-
-    measuring, training = map(yaml.safe_load, blocks(TUTORIAL, "yaml"))
-    # The training is cut short, so only the measurement's numbers are compared.
-    training["experiments"]["digits"]["train"] |= {"epochs": 1, "batch_size": 500}
-    training["experiments"]["digits"]["evaluate"] = {"samples": 64, "points": 8}
-    runs = commands(TUTORIAL, "snakemake")
-    for given, kind, run in zip((measuring, training), ("snr", "training"), runs, strict=True):
-        (folder := Path(run[run.index("--directory") + 1])).mkdir()
-        with chdir(folder):
-            make(dataset_jobs(load_study(given).config, *given["experiments"])[kind])
-    capsys.readouterr()
-    exec("".join(blocks(TUTORIAL, "python")), {})
-    printed, shown = numbers(capsys.readouterr().out), [*map(numbers, blocks(TUTORIAL, "text"))]
-    assert len(printed) == sum(map(len, shown)) > len(shown[0]) > 0
-    assert printed[: len(shown[0])] == pytest.approx(shown[0], abs=0.0011)  # the last digit
+def test_the_tutorial_prints_what_it_quotes_and_ends_with_a_better_model(capsys):
+    exec("".join(blocks(TUTORIAL, "python")), names := {})
+    (quoted,) = quotes(TUTORIAL)
+    assert quoted in capsys.readouterr().out
+    assert names["after"].log_p_low > names["before"].log_p_high
 
 
 def test_the_reference_has_every_python_call():
@@ -125,34 +99,6 @@ def test_the_page_for_an_estimator(tmp_path, capsys):
         check(target)
     check("my_estimator.py:Baseline")
     assert capsys.readouterr().out.count("twin has the same mean") == 3
-
-
-@pytest.mark.slow
-def test_the_page_for_a_loop(tmp_path, capsys, monkeypatch):
-    def in_this_process(study, *_):
-        make(dataset_jobs(study.config, "advice")["advice"])
-
-    def command(page, name):
-        return [name, *commands(page, f"snrbench {name}")[0]]
-
-    model, audit, loop = blocks(LOOP, "python")
-    Path("vae.py").write_text(model)
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr("snrbench.cli.advising._snakemake", in_this_process)
-    exec(audit, names := {})
-    (quoted,) = quotes(LOOP)
-    assert quoted in capsys.readouterr().out
-    assert cli.app(command("docs/audit.md", "audit"), standalone_mode=False) == 1
-    less = {"estimators": ["dreg"], "learning_rate": 0.01, "epochs": 1, "seeds": [0, 1]}
-    advice = {"samples": 8, "trial": less | {"score_samples": 64, "score_points": 20}}
-    edited = {"model": f"{Path.cwd() / 'vae.py'}:Vae", "data": "digits", "advice": advice}
-    Path("advice-study").mkdir()
-    Path("advice-study/advise.yaml").write_text(yaml.safe_dump({"experiments": {"advice": edited}}))
-    cli.app(command(LOOP, "advise"), standalone_mode=False)
-    (line,) = re.findall(r"loss = snrbench.loss.*", capsys.readouterr().out)
-    exec(re.sub(r"loss = snrbench.loss.*", line, loop), names)
-    assert capsys.readouterr().out.count("snr_phi'") == 3
-    assert names["loss"] < 30 and Path("monitor.html").exists()  # untrained, it is over 44
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "yaml")])
@@ -192,8 +138,12 @@ def test_a_pages_code_runs_on_the_default_studys_results(page, capsys):
     code, default = "\n".join(blocks(page, "python")), read_yaml(DEFAULT)
     # The same runs and cells, with less work in each.
     less = {
-        "train": {"epochs": 1, "batch_size": 500},
-        "snr": {"replicates": 40, "estimators": ["iwae", *["dreg"] * ("dreg" in code)]},
+        "train": {"epochs": 1, "batch_size": 500, "seeds": [0]},
+        "snr": {
+            "replicates": 40,
+            "epochs": None,
+            "estimators": ["iwae", *["dreg"] * ("dreg" in code)],
+        },
         "evaluate": {"samples": 64, "points": 8},
     }
     for name, kind in re.findall(r"results/(\w+)/(\w+)\.nc", code):

@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from functools import partial
 from importlib.util import find_spec
 
+import torch
+
+import snrbench
 from benchmarks import loss, snr, stacks
 from benchmarks.gpu.work import rows
 from benchmarks.problems import BURDA, training
@@ -46,6 +49,27 @@ def _loss(device: str) -> list[str]:
     return [duration(plain.seconds), ratio(ours, plain)]
 
 
+def _sparse(device: str, K: int) -> list[str]:
+    """A GPU takes its count of samples from earlier steps, so it first takes some."""
+
+    def steps(sparse: bool) -> Work:
+        torch.manual_seed(0)
+        model, x = loss.Vae().to(device), (torch.rand(20, 784) < 0.13).float().to(device)
+        optimiser, count = torch.optim.Adam(model.parameters()), 250 if device == "cuda" else 1
+
+        def run() -> None:
+            for _ in range(count):
+                optimiser.zero_grad()
+                (value := snrbench.loss(model, x, "iwae", K=K, sparse=sparse)).backward()
+                optimiser.step()
+            value.item()
+
+        return Work(run, count)
+
+    plain, sparse = race_here({str(one): partial(steps, one) for one in (False, True)}, 1).values()
+    return [duration(plain.seconds), ratio(plain, sparse)]
+
+
 def _stacked(device: str, count: int, graph: bool) -> list[str]:
     """Those of the paper's Table 1 have four seeds, and 64 samples a point."""
     os.environ["SNRBENCH_CUDA_GRAPH"] = str(int(graph))
@@ -62,6 +86,10 @@ def lines(device: str) -> Iterator[str]:
     yield from rows(["a replicate", "loop", *(f"gain: {name}" for name in _WAYS[1:])], work)
     work = {"784-400-50, K = 8": partial(_loss, device)}
     yield from rows(["a step of your own loop", "by hand", "`snrbench.loss`, over that"], work)
+    work = {
+        f"K = {K}": partial(_sparse, device, K) for K in ((64, 512) if device == "cuda" else (64,))
+    }
+    yield from rows(["a step of your own loop", "plain", "gain: `sparse`"], work)
     # The graph comes last, since an error in it may spoil the process.
     ways = [*["Pyro"] * bool(find_spec("pyro")), "plain", *["CUDA graph"] * (device == "cuda")]
     work = {}

@@ -63,6 +63,7 @@ _DISCRETE: dict[str, Any] = {"theta": "the ELBO", "phi": "the ELBO", "theta_on_e
 _DISCRETE |= {"needs_path": False, "needs_score": False, "kl_form": "direct"}
 _RELAXED: dict[str, Any] = _DISCRETE | {"draws": "relaxed", "phi": "the ELBO, with a bias"}
 _RELAXED["biased"] = True
+_SOFT: dict[str, Any] = _RELAXED | {"theta": "the ELBO, with a bias"}
 _ANTITHETIC: dict[str, Any] = _DISCRETE | {"draws": "antithetic", "needs_independent_rows": True}
 _THERMODYNAMIC = "the TVO on {0, β, 1}, as K grows"
 RENYI, MIXED = "the VR-IWAE bound", "β·ELBO + (1−β)·L_K"
@@ -279,7 +280,7 @@ _BUILT_IN = (
         paper=papers.JANG,
         options={"tau": 0.5},
         span=(0.001, 1000),
-        **_RELAXED | {"theta": "the ELBO, with a bias"},
+        **_SOFT,
     ),
     Record(
         "gumbel_st",
@@ -313,7 +314,7 @@ _BUILT_IN = (
         "exact",
         "The sum over all states of the discrete latents. Its cost grows with their number.",
         law=(math.nan, math.nan),
-        **_ANTITHETIC | {"draws": "summed"},
+        **_SUMMED,
     ),
 )
 # A config can't name these. Each takes the options of the estimator whose twin it is.

@@ -63,7 +63,7 @@ def _parts(measured: Measurement, reference: Reference, elbo: Moments | None) ->
     parts = measured.problem.parts.values()
     unbiased, *signals = measured.signals([measured.unbiased, *measured.estimators])
     log_p = reference.log_p_gradient + errors(reference.log_p_deviations, independent=True)
-    sharp = elbo and elbo.summary().mean + errors(elbo.deviations(0)[0], independent=True)
+    sharp = elbo.summary().mean + errors(elbo.deviations(0)[0], independent=True) if elbo else None
     at_one, rows = measured.cell.K == 1, []
     bound = sharp if at_one and sharp is not None else unbiased.mean_resamples
     for estimator in measured.estimators:

@@ -138,7 +138,8 @@ class Loop:
         states, choices = [self._now[i].state for i in going], [self._choices[i] for i in going]
         if going[1:] and not all(self.backend.stacks(self.model, one) for one, *_ in choices):
             raise CannotStack
-        manner = Manner(*(getattr(self.recipes[0], name) or 0 for name in Manner._fields))
+        first = self.recipes[0]
+        manner = Manner(bool(first.sparse), first.weight_decay or 0, first.clip_norm or 0)
         return self.backend.trainer(self.model, states, choices, manner)
 
     def _epoch(

@@ -223,6 +223,7 @@ class Rules:
             forget_spares()
         if self._conda:
             conda.lend_package()
+        jobs.keep_one_timer(self.workflow.scheduler)
         self._servers = forks.allow_servers(self._runs_here)
 
     def succeed(self) -> None:

@@ -1,5 +1,6 @@
 """How Snakemake groups and retries jobs, where a Snakefile has no directive for it."""
 
+import threading
 from collections.abc import Iterable
 from typing import Any
 
@@ -30,3 +31,18 @@ def limit_resource(workflow: Any, name: str, most: int) -> None:
     """Set one of --resources. A submission gets none, and a profile can't count the GPUs."""
     given = workflow.global_resources.get(name).value
     workflow.register_resource(name, min(given, most) if isinstance(given, int) else most)
+
+
+def keep_one_timer(scheduler: Any) -> None:
+    """Each pass of the scheduler sets a timer for another, so every finished job adds a pass a
+    second for good. After a hundred jobs, that takes a fifth of a core.
+    """
+    timers: list[threading.Timer] = []
+
+    def later(seconds: float) -> None:
+        for timer in timers:
+            timer.cancel()
+        timers[:] = [threading.Timer(seconds, scheduler._open_jobs.release)]
+        timers[0].start()
+
+    scheduler._schedule_reevalutation = later
