@@ -65,6 +65,7 @@ _RELAXED: dict[str, Any] = _DISCRETE | {"draws": "relaxed", "phi": "the ELBO, wi
 _RELAXED["biased"] = True
 _SOFT: dict[str, Any] = _RELAXED | {"theta": "the ELBO, with a bias"}
 _ANTITHETIC: dict[str, Any] = _DISCRETE | {"draws": "antithetic", "needs_independent_rows": True}
+_SUMMED: dict[str, Any] = _ANTITHETIC | {"draws": "summed"}
 _THERMODYNAMIC = "the TVO on {0, β, 1}, as K grows"
 RENYI, MIXED = "the VR-IWAE bound", "β·ELBO + (1−β)·L_K"
 _JACKKNIFE, _WAKE = "K·L_K − (K−1)·L_K−1", "−KL(p‖q), as K grows"
