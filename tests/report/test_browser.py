@@ -66,7 +66,7 @@ def test_the_index_gives_what_the_datasets_hold(visit, reports):
     fit = xr.load_dataset(reports / "toy/snr.nc").sel(
         backend="torch", estimator="iwae", M=1, part="phi", quantity="snr"
     )
-    said = re.search(r"network \(φ\) falls as K to the power −(\S+) ± (\S+)\. ", toy).groups()
+    said = re.search(r"network \(φ\) falls as K to the power −(\S+) ± (\S+)\.\s", toy).groups()
     half = (fit.K_exponent_high - fit.K_exponent).item()
     assert [*map(float, said)] == pytest.approx([-fit.K_exponent.item(), half], abs=half / 19)
     own = xr.load_dataset(reports / "images/snr.nc").sel(backend="torch", train_backend="torch")

@@ -129,9 +129,10 @@ def test_a_trained_score_goes_to_the_rows_with_its_gradient(snr):
 def test_a_page_of_stored_results_lists_the_choices_within_its_budget(monkeypatch):
     monkeypatch.setattr(pages, "_vega", str)  # drawing the charts takes seconds
     snr = xr.load_dataset(DATA / "format-1" / "snr.nc")
-    experiment = {"model": {"name": "gaussian"}, "train": {"epochs": 2}, "advice": {"samples": [1]}}
+    model = {"name": "gaussian", "dim": 2, "points": 4, "offset": 0.3}
+    experiment = {"model": model, "train": {"epochs": 2}, "advice": {"samples": [1]}}
     page = pages.experiment_page(Results("toy", experiment, ["torch"], "", {"snr": snr}))
-    assert "<h3>Within 1 sample a point</h3>" in page.html and "forecast" not in page.html
+    assert "<b>Within 1 sample a point</b>" in page.html and "forecast" not in page.html
     assert "<code>advice: {samples: 1, trial: {}}</code>" in page.html
     text = dict(page.exports.files())["tables/choices_1.csv"].decode("utf-8-sig")
     rows = csv.DictReader(text.splitlines())

@@ -267,26 +267,27 @@ def swept(answers: Mapping[str, Answer]) -> Answer:
 
 
 def _swept_law(fits: Mapping[str, Any], axis: str) -> Answer:
-    sound = {setting: one for setting, one in fits.items() if not one.warning}
-    agreeing = [setting for setting, one in sound.items() if one.verdict == laws.AGREES]
-    fit, others = next(iter(fits.values())), [one for one in fits if one not in agreeing]
-    subject, said = f"With {fit.estimator}, the SNR of {SYMBOLS[fit.part]}", []
-    if sound:
-        ends = dict.fromkeys([*sound][:1] + [*sound][-1:])
+    fit, said = next(iter(fits.values())), []
+    rough = [k for k, one in fits.items() if one.verdict == laws.UNRESOLVED and not one.warning]
+    sound = {k: one for k, one in fits.items() if not (one.warning or k in rough)}
+    if ends := dict.fromkeys([*sound][:1] + [*sound][-1:]):
         powers = listed(f"{_power(sound[one])} at {one}" for one in ends)
+        subject = f"With {fit.estimator}, the SNR of {SYMBOLS[fit.part]}"
         said.append(f"{subject} goes as {axis} to the power {powers}.")
-    for warning in dict.fromkeys(_unsound(one.warning) for one in fits.values() if one.warning):
-        where = listed(
-            (k for k, one in fits.items() if one.warning and _unsound(one.warning) == warning), 3
-        )
-        said.append(f"At {where}, {warning}, so there is no power to quote.")
-    if np.isnan(fit.theory):
+    reasons = {k: _unsound(one.warning) for k, one in fits.items() if one.warning}
+    reasons |= dict.fromkeys(rough, "the measurement is too rough")
+    for reason in dict.fromkeys(reasons.values()):
+        where = listed((k for k in reasons if reasons[k] == reason), 3)
+        said.append(f"At {where}, {reason}, so there is no power to quote.")
+    agreeing = [k for k, one in sound.items() if one.verdict == laws.AGREES]
+    failing = [k for k in fits if k not in agreeing + rough]
+    if np.isnan(fit.theory) or not (agreeing or failing):
         return Answer(said[0], " ".join(said[1:]), axis)
-    law = f"The theory's power of {number(fit.theory, '+g')}"
-    lead = f"{law} holds at {'every' if agreeing else 'no'} setting."
-    if agreeing and others:
-        lead = f"{law} holds at {listed(agreeing, 3)}, but not at {listed(others, 3)}."
-    return Answer(lead, " ".join(said), axis)
+    verdicts = {"holds at": agreeing, "doesn't hold at": failing}
+    found = ", but ".join(f"{verb} {listed(where, 3)}" for verb, where in verdicts.items() if where)
+    return Answer(
+        f"The theory's power of {number(fit.theory, '+g')} {found}.", " ".join(said), axis
+    )
 
 
 def leader(answers: Mapping[str, Answer]) -> str:
