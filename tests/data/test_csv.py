@@ -199,6 +199,10 @@ def test_a_row_with_no_values_is_never_skipped_without_a_word():
         splits(text, missing="refuse")
 
 
+def test_one_column_may_have_a_space_in_its_name():
+    assert_read([[0.5], [1.5]], "my value\n0.5\n1.5\n", fields={"x": "my value"})
+
+
 def test_a_quote_that_isnt_closed_swallows_no_rows():
     with pytest.raises(UserError, match=r"line 3 .* a quote isn't closed"):
         splits('a,name\n0.5,ann\n1.5,"bo\n2.5,cy\n', **NAME)

@@ -24,7 +24,7 @@ class Table:
     """A DataFrame as a table. `missing` is the config's key."""
 
     row = "row"  # what a message calls one
-    unused: Sequence[str] = ()  # the columns that no field names
+    unused: Sequence[str] = ()  # the columns that are empty, or that no field names
 
     def __init__(self, frame: pd.DataFrame, missing: str | None):
         check_size(frame.size)

@@ -27,6 +27,8 @@ def table_points(table: Table, drop: Sequence[str] | None, keep: Sequence[str] |
     table.check_header(wanted := [i for i in range(table.width) if i not in dropped])
     if not (columns := [i for i in wanted if i not in table.blank]) or not table.count:
         raise UserError("has no values left. Drop fewer columns")
+    # An empty last column is only a separator at the end of each line.
+    table.unused = [table.column(i) for i in sorted(table.blank - dropped - {table.width - 1})]
     points, done = np.empty((table.count, len(columns)), np.float32), 0
     # float32 would round a large index, so the columns are judged on a sample of exact rows.
     every = 1 + table.count // max(64, tables.BLOCK // len(columns))

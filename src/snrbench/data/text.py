@@ -43,9 +43,13 @@ class Text:
         middle = first(((line, len(line)) for line in head[len(head) // 2 :]), 2**14, 20, 1)
         sample = re.sub(_UNFAMILIAR, "", "".join(middle)[: 2**16])
         taken = () if '"' in sample else (given.decimal, given.thousands)
-        marks = [mark for mark in SEPARATORS.values() if mark not in taken]
+        counts = {
+            mark: sum(mark in line.strip() for line in middle) for mark in SEPARATORS.values()
+        }
+        marks = [k for k in counts if 2 * counts[k] > max(counts.values()) and k not in taken]
+        marks = marks or ["\t"]  # a table of one column has no separator, and any will do
         found = Detector().detect(sample, marks, method="consistency")
-        return (found and found.delimiter) or " "
+        return str((found and found.delimiter) or marks[0])
 
     def _skips(self, line: str) -> bool:
         return self._comments and bool(_COMMENT.match(line))
