@@ -39,9 +39,9 @@ class Text:
     def _separator(self, given: Dialect) -> str:
         lines = (one for one in self._lines() if not (_BLANK.fullmatch(one) or self._skips(one)))
         head = first(((line, len(line)) for line in lines), 2**20, 2000)
-        # A title or a footer may be punctuated otherwise.
+        # A title or a footer may be punctuated otherwise, so it counts for little.
         middle = first(((line, len(line)) for line in head[len(head) // 2 :]), 2**14, 20, 1)
-        sample = re.sub(_UNFAMILIAR, "", "".join(middle)[: 2**16])
+        sample = re.sub(_UNFAMILIAR, "", "".join(middle + head[: min(3, len(head) // 2)])[: 2**16])
         taken = () if '"' in sample else (given.decimal, given.thousands)
         counts = {
             mark: sum(mark in line.strip() for line in middle) for mark in SEPARATORS.values()

@@ -32,7 +32,7 @@ def images(
 
     Runs with one seed share the noise. A run that diverged has blank ones, and `images` is 0.
     """
-    side, x = math.isqrt(test.shape[1]), test[:_SHOWN].astype(float)
+    side, x = math.isqrt(test.shape[1]), np.array(test[:_SHOWN], float)
     square = side >= _LEAST_SIDE and side**2 == test.shape[1]
     if model.synthetic or model.traits.bare or not (square and ((x >= 0) & (x <= 1)).all()):
         return xr.Dataset()
