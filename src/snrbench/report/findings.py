@@ -189,6 +189,10 @@ def best_run(training: xr.Dataset) -> Answer:
         return Answer(f"Training {best} gave a test {name} of {score} nats.", "", "scores", best)
     pair, runs = own.sel(baseline=ranked.index[1]), f"Of the train section's {len(ranked)} runs"
     lead, high = (float(pair[f"log_likelihood_difference{end}"]) for end in ("", "_high"))
+    runs += " at their best rates" * (
+        len(ranked)
+        < training["log_likelihood"].sel(backend=backend).notnull().any("seed").sum().item()
+    )
     first, *others = (
         training["log_likelihood"]
         .sel(backend=backend, run=ranked.index)
@@ -291,6 +295,5 @@ def _swept_law(fits: Mapping[str, Any], axis: str) -> Answer:
 
 
 def leader(answers: Mapping[str, Answer]) -> str:
-    """The experiment that the index leads with."""
-    order = ["paper", "advice", "K", "M", "scores", "distance", ""]
-    return min(answers, key=lambda name: order.index(answers[name].topic))
+    """The experiment that the index leads with: the paper's finding, or the first with a chart."""
+    return min(answers, key=lambda name: (answers[name].topic != "paper", not answers[name].topic))

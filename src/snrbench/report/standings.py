@@ -10,7 +10,7 @@ from snrbench.report.entries import number, with_error
 from snrbench.report.looks import Looks
 from snrbench.report.menus import Chart, Menus, layered
 
-_MOST, _ROW = 8, 44  # rows, and the pixels of each
+_MOST, _ROW = 10, 40  # rows, and the pixels of each
 
 
 def standings_chart(frame: pd.DataFrame, looks: Looks, title: str, x_title: str) -> Chart | None:

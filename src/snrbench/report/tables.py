@@ -124,6 +124,9 @@ def discrete_tables(snr: xr.Dataset) -> dict[str, Table]:
         found = {row.column: row for row in rows.itertuples()}
         own, spread = found.get("bias"), found.get("noise")
         shown = between(own.value, own.low, own.high) if own else BLANK
+        if own and own.high > own.low:  # on one line, so that the table fits the first screen
+            text = with_error(own.value, own.high - own.value) if own.low else f"< {own.high:.2g}"
+            shown = Entry(text, **shown.fields)
         return [shown, plain(spread.value, ".2g") if spread else BLANK]
 
     frame = pd.concat(tidy(values).assign(column=column) for column, values in columns.items())
