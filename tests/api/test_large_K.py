@@ -1,6 +1,8 @@
 """A step at a large K: in pieces, and with `sparse`."""
 
 import copy
+import subprocess
+import sys
 from functools import partial
 
 import losses
@@ -8,7 +10,18 @@ import numpy as np
 import own_models_tfp
 import pytest
 import torch
-from helpers import EVERY_MODEL, Checkpoint, Loop, Recipe, Run, assert_close, data_for, parsed, slow
+from helpers import (
+    EVERY_MODEL,
+    ROOT,
+    Checkpoint,
+    Loop,
+    Recipe,
+    Run,
+    assert_close,
+    data_for,
+    parsed,
+    slow,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 from pretend import DEVICE, pretend_gpu
@@ -199,3 +212,18 @@ def test_a_sparse_run_is_the_same_alone_in_a_stack_and_resumed(torch64, name, ga
     assert_close(flat(ends(recipe(1, sparse=True), sparse)[1]), alone, 1e-9)
     assert_close(flat(*ends(sparse, start=ends(sparse, epochs=1)[0])), alone, 1e-9)
     assert 0 < abs(flat(*ends(recipe(0))) - alone).max() < 0.05
+
+
+LARGE = """
+import re, torch, snrbench
+from benchmarks.loss import Vae
+snrbench.loss(Vae(), (torch.rand(50, 784) < 0.13).float(), K=5000).backward()
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_step_at_K_5000_stays_under_a_gigabyte():
+    kilobytes = subprocess.check_output([sys.executable, "-c", LARGE], cwd=ROOT)
+    assert 1024 * int(kilobytes) < 1e9

@@ -1,4 +1,4 @@
-"""Running under `ulimit -v`, which counts the memory that a process reserves, used or not."""
+"""The process's memory, and `ulimit -v`, which counts what it reserves, used or not."""
 
 import ctypes
 import os
@@ -78,3 +78,9 @@ def within_the_limit() -> Iterator[None]:
         print(f"Note: memory is limited by {limit}", file=sys.stderr, flush=True)
     with naming_the_limit():
         yield
+
+
+def release_freed() -> None:
+    """Small results between freed arrays keep glibc from using those again, and the heap grows."""
+    if trim := sys.platform == "linux" and getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

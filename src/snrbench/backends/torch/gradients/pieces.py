@@ -11,6 +11,7 @@ from snrbench.backends.sparse import BUDGET, DEVICE_BUDGET, PIECE
 from snrbench.backends.torch.device import is_on_host
 from snrbench.backends.torch.models.adapter import Adapter
 from snrbench.backends.torch.models.state import values_kept
+from snrbench.core.memory import release_freed
 from snrbench.core.models import Model
 
 T = TypeVar("T")
@@ -44,6 +45,11 @@ class Pieces:
                     buffer.data.copy_(value)
                 return work(piece)
 
-        if torch.is_grad_enabled() and pieces[1:] and S * each > budget:
-            return [checkpoint(run, piece, use_reentrant=False) for piece in pieces]
-        return [*map(run, pieces)]
+        if not pieces[1:] or S * each <= budget:
+            return [*map(run, pieces)]
+        found, graph = [], torch.is_grad_enabled()
+        for piece in pieces:
+            found.append(checkpoint(run, piece, use_reentrant=False) if graph else run(piece))
+            if len(found) % 4 == 0:
+                release_freed()
+        return found
