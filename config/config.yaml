@@ -29,21 +29,21 @@ experiments:
         - {estimator: "ciwae:beta=0.5", M: 1, K: 16}
         - {estimator: vae, M: 16, K: 1}
         - {estimator: dreg, M: 1, K: 16}
-      epochs: 40
+      epochs: 30
       batch_size: 20
       learning_rate: 3e-3
       seeds: [0, 1, 2]
     snr:
       seeds: [0]
-      epochs: [2, 10, 40]
+      epochs: [3, 10, 30]
       estimators: [vae, iwae, piwae, "ciwae:beta=0.5", dreg]
       M: [1, 4]
       K: [4, 16]
       max_samples: 16
-      replicates: 200
+      replicates: 100
       batch_size: 20
       reference_K: 500
-    evaluate: {samples: 2000}
+    evaluate: {samples: 1000}
 
   # Where the law stops holding: in many dimensions, the weights collapse.
   dimension:

@@ -1,5 +1,5 @@
 backends: [torch, tfp]
-device: cpu
+device: auto
 gpu: false
 seed: 0
 dtype: float32
@@ -10,6 +10,5 @@ experiments:
       estimators: [vae, iwae, dreg]
       M: [1, 10, 100]
       K: [1, 10, 100, 1000]
-      grid: full
-      max_samples: 1000
+      grid: axes
       replicates: 1000
