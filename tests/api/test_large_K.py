@@ -227,3 +227,34 @@ print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 def test_a_step_at_K_5000_stays_under_a_gigabyte():
     kilobytes = subprocess.check_output([sys.executable, "-c", LARGE], cwd=ROOT)
     assert 1024 * int(kilobytes) < 1e9
+
+
+def test_a_sparse_pyro_loss_decodes_few_samples_with_a_graph_and_keeps_its_gradient():
+    import pyro
+    from pyro.distributions import Normal
+
+    pyro.clear_param_store()
+    x, decoded = torch.linspace(-2, 2, 40)[:, None].expand(-1, 6), []
+
+    def model(x):
+        with pyro.plate("rows", len(x)):
+            z = pyro.sample("z", Normal(torch.zeros(6), 1).to_event(1))
+            mean = z + pyro.param("shift", torch.ones(6))
+            decoded.append(z.numel() * torch.is_grad_enabled())
+            pyro.sample("x", Normal(mean, 0.3).to_event(1), obs=x)
+
+    def guide(x):
+        with pyro.plate("rows", len(x)):
+            pyro.sample("z", Normal(x * pyro.param("slope", torch.zeros(6)), 1).to_event(1))
+
+    def gradient(loss):
+        torch.manual_seed(0)
+        value = loss.differentiable_loss(model, guide, x)
+        return torch.cat(torch.autograd.grad(value, [pyro.param("shift"), pyro.param("slope")]))
+
+    plain = gradient(snrbench.PyroLoss("iwae", K=128))
+    gradient(loss := snrbench.PyroLoss("iwae", K=128, sparse=True))
+    decoded.clear()
+    assert 0 < (gradient(loss) - plain).norm() < 0.02 * plain.norm()
+    assert 0 < sum(decoded) < x.numel() * 128 / 4
+    pyro.clear_param_store()
