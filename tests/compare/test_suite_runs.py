@@ -58,7 +58,10 @@ def test_the_stored_results_are_whole_and_have_no_times():
     assert contents and contents.estimators == tuple(BUILT_IN), AGAIN
     assert contents.tasks == {name: one.fingerprint for name, one in SIZES["small"].items()}, AGAIN
     assert not [name for name in board if "seconds" in name]
-    assert len(board.attrs["git_commit"]) == 40 and "/" not in board.attrs["config"]
+    # A run that is resumed lists each clean commit.
+    assert {*map(len, board.attrs["git_commit"].split("; "))} == {40} and "/" not in board.attrs[
+        "config"
+    ]
 
 
 def test_the_stored_places_follow_from_the_stored_scores():

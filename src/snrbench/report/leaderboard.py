@@ -25,7 +25,7 @@ from snrbench.report import leaderboard_tables, tables
 from snrbench.report.about import described
 from snrbench.report.citations import cited
 from snrbench.report.entries import number
-from snrbench.report.menus import Chart
+from snrbench.report.menus import FULL_WIDTH, Chart
 from snrbench.report.pages import Page, render
 from snrbench.stats.paired import NEGLIGIBLE
 
@@ -68,7 +68,12 @@ def _record(own: pd.DataFrame) -> dict[str, Any]:
 
 
 def _gain(value: float) -> str:
-    return "" if math.isnan(value) else number(value, "+z.2f" if abs(value) < 10 else "+.0f")
+    """In four characters, so that it fits a phone's cell."""
+    if not abs(value) >= 0.005:
+        return "0" * (not math.isnan(value))
+    if abs(value) < 0.995:
+        return number(value, "+.2f").replace("0.", ".")
+    return number(value, "+.1f" if abs(value) < 9.95 else "+.0f") if value > -999 else "≪0"
 
 
 def _task(own: pd.DataFrame, size: str) -> dict[str, Any]:
@@ -108,13 +113,16 @@ def _chart(best: pd.DataFrame, order: list[str]) -> Chart:
     heavy = alt.ExprRef("datum.first ? 'bold' : 'normal'")
     panel = alt.layer(
         grid.mark_rect(stroke="#fff").encode(fill=fill),
-        grid.mark_text(fontSize=11, fontWeight=heavy).encode(text="said:N"),
+        grid.mark_text(fontSize=alt.ExprRef("panel_width < 400 ? 9 : 11"), fontWeight=heavy).encode(
+            text="said:N"
+        ),
     ).properties(width=_COLUMN_WIDTH * len(tasks), height=_ROW_HEIGHT * len(order))
     title = alt.TitleParams(
         alt.ExprRef("'Gain over the baseline, in nats'"), fontSize=12, anchor="start"
     )
     config = alt.Config(view={"stroke": None}, legend=alt.LegendConfig(labelFontSize=12))
-    return alt.HConcatChart(hconcat=[panel], title=title, config=config)
+    params: Any = [alt.param("panel_width", FULL_WIDTH).param]  # which the page lowers on a phone
+    return alt.HConcatChart(hconcat=[panel], title=title, config=config, params=params)
 
 
 def _exactness(board: xr.Dataset) -> dict[str, int]:

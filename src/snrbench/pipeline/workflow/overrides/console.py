@@ -6,7 +6,7 @@ import sys
 from snakemake.logging import logger
 from tqdm import tqdm
 
-_ROUTINE = ("job_info", "group_info", "job_started", "job_finished", "run_info", "resources_info")
+_ROUTINE = ("job_info", "group_info", "job_started", "job_finished", "run_info")
 _CHATTER = (
     "Using shell",
     "Rules claiming",
