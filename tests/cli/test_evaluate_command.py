@@ -47,7 +47,7 @@ def test_the_command_scores_every_point_of_a_file(exact, capsys):
 @pytest.mark.slow
 def test_a_study_with_no_training_scores_the_weights(exact, tmp_path):
     model, study = {"name": "mine.py:Mine", "weights": "weights.pt"}, Workspace(tmp_path)
-    data = {"name": "file", "path": "points.csv", "test": "points.csv"}
+    data = {"name": "file", "path": "points.csv", "test_path": "points.csv"}
     experiment = {"model": model, "data": data, "evaluate": {"tolerance": 0.05}}
     study.config = {"device": "cpu", "experiments": {"e": experiment}}
     study.snakemake()

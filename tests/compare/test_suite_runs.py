@@ -138,7 +138,7 @@ def test_a_newcomers_run(tmp_path, capsys, monkeypatch):
 
     board = xr.load_dataset("results/leaderboard.nc").isel(task=0)
     assert board.stored.values.tolist() == [True] * len(BUILT_IN) + [False] * 2
-    assert (board.seconds.sel(estimator=list(BUILT_IN)) > 0).all()
+    assert ((board.seconds > 0) == (board.declined == "")).sel(estimator=list(BUILT_IN)).all()
     # As iwae with groups, it must get what iwae got, although it trained alone and not in a stack.
     own, iwae = (board.sel(estimator=one, split="M4-K4") for one in ("mine.py:same", "iwae"))
     assert own.chosen and own.learning_rate == iwae.learning_rate

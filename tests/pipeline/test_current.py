@@ -158,17 +158,18 @@ def test_a_dataset_follows_its_cells_content_and_outlasts_their_deletion(study):
 
 @pytest.mark.slow
 def test_a_released_study_keeps_its_runs_through_an_upgrade_and_a_move(released):
-    def rules(folder, *words):
+    def resumed(folder):
+        """The experiment of each stored run that the study would go on with."""
         options = "--configfile", folder / "files/config.yaml", "--directory", folder
-        output = snakemake(*words, "--cores", "1", *options)
-        return set(re.findall(r"^ *(?:local)?rule (\w+):", output, re.MULTILINE))
+        output = snakemake("--dry-run", "--cores", "1", *options)
+        runs = sorted(one.relative_to(folder) for one in folder.glob("results/*/runs/torch/*"))
+        return [run.parts[1] for run in runs if f"output: {run}/curves.nc" in output]
 
     moved = released.rename(released.with_name("second"))
-    due = rules(moved, "--dry-run")  # the jobs whose revision has risen since
-    assert "evaluate_model" in due and not due & {"prepare_data", "train_model"}
+    assert resumed(moved) == ["built_in", "built_in", "own", "own"]
     with (moved / "files/mine.py").open("a") as model:
         model.write("# edited\n")
-    assert {"train_model", "measure_snr", "collect_snr"} <= rules(moved, "--dry-run")
+    assert resumed(moved) == ["built_in", "built_in"]
 
 
 @pytest.mark.slow

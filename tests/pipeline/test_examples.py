@@ -39,7 +39,7 @@ def test_the_convolutional_vae_and_the_python_call_on_its_checkpoint(folder):
         xr.load_dataset(folder / f"study/results/conv/{kind}.nc") for kind in ("training", "snr")
     )
     assert (training.iwae_64_curve.isel(epoch=-1) > training.iwae_64_curve.isel(epoch=0) + 1).all()
-    assert "Of 2 runs, " in (folder / "study/reports/conv.html").read_text()
+    assert "section&#39;s 2 runs, " in (folder / "study/reports/conv.html").read_text()
 
     path = folder / "my files/conv_vae.py"
     named = Named(str(path), "ConvVae")

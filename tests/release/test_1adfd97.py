@@ -149,7 +149,9 @@ def test_the_study_goes_on_without_training_again(study, later):
     snakemake("--config", f"experiments={{nvil: {longer}, buffers_tfp: {longer}}}")
 
     after = contents(pattern)
-    assert after.keys() == before.keys() | contents(pattern, later).keys()
+    # As the changelog says, a trial races in another way: a choice that was dropped early goes on.
+    added = after.keys() - before.keys() - contents(pattern, later).keys()
+    assert {(path.parts[1], path.parts[4][:10]) for path in added} == {("trial", "iwae-M2-K1")}
     assert [path for path in before if after[path] != before[path]] == []
     for path in contents("results/**/*.nc", later):
         new, old = xr.load_dataset(path), xr.load_dataset(later / path)
@@ -157,12 +159,15 @@ def test_the_study_goes_on_without_training_again(study, later):
             assert new.train_bound.loc[{"epoch": 1}] == MARK
             new.train_bound.loc[{"epoch": 1}] = old.train_bound.loc[{"epoch": 1}]
         assert_holds(new, old)
-    # The forecast is no longer made. The release took a lead of three standard errors over two
-    # seeds as clear, where the t interval finds a tie. So the numbers hold, but not the verdict.
-    now = xr.load_dataset("results/trial/advice.nc")
-    verdict = ["recommended", "outcome", "beaten_by", "checkpoint"]
-    assert_holds(now, advice.drop_vars(["forecast_rank", *verdict]))
-    assert now.outcome.values.tolist() == [["recommended", "tied", "behind early", "tied"]]
+    (kept,) = Path("results/trial").glob("revision-*/advice.nc")
+    assert xr.load_dataset(kept).identical(advice)
+    finalists = advice.choice[advice.log_likelihood.notnull().squeeze("budget")].values
+    now, scores = (
+        xr.load_dataset("results/trial/advice.nc"),
+        ["log_likelihood", "validation_log_likelihood"],
+    )
+    assert len(finalists) == 3
+    assert_holds(now.sel(choice=finalists), advice[scores].sel(choice=finalists))
     assert all(Path("reports", f"{page}.html").is_file() for page in ("index", *EXPERIMENTS))
 
 
@@ -172,6 +177,10 @@ def test_the_suite_makes_its_page_without_training_again(suite):
     before, board = contents(pattern), xr.load_dataset("results/leaderboard.nc")
     upgrade(suite, "--suite")
     snakemake()
-    assert before and contents(pattern) == before
-    assert_holds(xr.load_dataset("results/leaderboard.nc"), board)
+    # Version 2 has more estimators, and its stored results are checked by one more baseline job.
+    after, now = contents(pattern), xr.load_dataset("results/leaderboard.nc")
+    assert before.items() < after.items() and len(after) == len(before) + 1
+    # The user's own results hold. What compares them with the package's is of the new version.
+    relative = ["place", "settings", "check_shift", "gain", "gain_low", "gain_high"]
+    assert_holds(now, board.sel(estimator=board.yours).drop_vars(relative))
     assert "my_estimator.py:wake" in Path("reports/leaderboard.html").read_text(encoding="utf-8")
