@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=schema.json
 # The five runs of the paper's Table 1, for the first three stages of the schedule.
-# docs/mnist-study.md has its results and its time.
+# docs/mnist-study.md has its results.
 backends: [torch]
 
 experiments:

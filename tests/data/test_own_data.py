@@ -120,6 +120,9 @@ def test_what_cant_be_read_names_the_way_out(tmp_path, monkeypatch):
         said = r"\.parquet.*data: my_data\.py:load" if name == "x.json" else "is damaged, or not"
         with pytest.raises(UserError, match=said):
             planned_data(str(tmp_path / name))
+    torch.save(torch.zeros(10**5, 10**5, layout=torch.sparse_coo), tmp_path / "x.pt")
+    with pytest.raises(UserError, match="past the limit"):
+        planned_data(str(tmp_path / "x.pt"))
     torch.save(torch.nn.Linear(2, 2), tmp_path / "x.pt")
     with pytest.raises(UserError, match="something other than tensors"):
         planned_data(str(tmp_path / "x.pt"))

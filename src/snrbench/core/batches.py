@@ -152,6 +152,8 @@ def as_arrays(batch: Any) -> Any:
             raise UserError(f"the column {name!r:.40} does not hold numbers. Leave it out")
         return batch.to_numpy(np.float32 if (batch.dtypes == "f4").all() else float, True, np.nan)
     if hasattr(batch, "detach"):  # PyTorch's, which may be on a GPU, sparse or in bfloat16
+        if "sparse" in str(batch.layout):
+            check_size(batch.numel())
         batch = batch.detach().cpu().to_dense()
         return (
             batch.float() if batch.is_floating_point() and batch.itemsize < 4 else batch

@@ -85,13 +85,20 @@ class Text:
 
         for line in lines:
             start = number = number + 1
-            reader = csv.reader(continued(line), delimiter=self.separator, skipinitialspace=True)
-            try:
-                cells = [] if _BLANK.fullmatch(line) else [*map(str.strip, next(reader))]
-            except csv.Error as error:
-                raise UserError(f"line {start:,} is not a row of a table: {error}") from None
+            if _BLANK.fullmatch(line):
+                cells = []
+            elif '"' not in line and not spaced:  # as the reader would, but faster
+                cells = line.split(self.separator)
+            else:
+                reader = csv.reader(
+                    continued(line), delimiter=self.separator, skipinitialspace=True
+                )
+                try:
+                    cells = next(reader)
+                except csv.Error as error:
+                    raise UserError(f"line {start:,} is not a row of a table: {error}") from None
             if cells or line.strip(" \n"):
-                yield Row(start, cells, self._skips(line))
+                yield Row(start, [*map(str.strip, cells)], self._skips(line))
 
 
 def first(sized: Iterable[tuple[T, int]], size: int, count: int, least: int = 5) -> list[T]:
