@@ -144,7 +144,9 @@ class Csv(Table):
 
     def _chunks(self) -> Iterator[list[Row]]:
         points = ((row, self.width + 4) for row in self._points())  # a row has a cost of its own
-        return iter(lambda: first(points, BLOCK, 0, 1), [])
+        # A small chunk stays in the cache, but each field has a cost for each chunk.
+        least = min(256, 1 + BLOCK // (self.width + 4))
+        return iter(lambda: first(points, BLOCK // 16, 0, least), [])
 
     def blocks(self) -> Iterator[tuple[Sequence[int], Array]]:
         for rows in self._chunks():
