@@ -187,31 +187,19 @@ def best_run(training: xr.Dataset) -> Answer:
     best, second, *_ = *(words[run] for run in ranked.index), None
     if second is None:
         return Answer(f"Training {best} gave a test {name} of {score} nats.", "", "scores", best)
-    pair, runs = own.sel(baseline=ranked.index[1]), f"Of the train section's {len(ranked)} runs"
+    scores = training["log_likelihood"].sel(backend=backend).transpose("run", "seed")
+    first, *others = scores.sel(run=ranked.index).values
+    runs = f"Of the train section's {len(ranked)} runs"
+    if len(ranked) < scores.notnull().any("seed").sum():
+        runs += " at their best rates"
+    on = f", on {backend}" * (training.sizes["backend"] > 1)
+    rest = f"On the test points{on}, {best} has the highest {name}: {score} nats."
+    pair = own.sel(baseline=ranked.index[1])
     lead, high = (float(pair[f"log_likelihood_difference{end}"]) for end in ("", "_high"))
-    runs += " at their best rates" * (
-        len(ranked)
-        < training["log_likelihood"].sel(backend=backend).notnull().any("seed").sum().item()
-    )
-    first, *others = (
-        training["log_likelihood"]
-        .sel(backend=backend, run=ranked.index)
-        .transpose("run", "seed")
-        .values
-    )
-    seeds, where = (
-        int(pair["paired_seeds"]),
-        f"On the test points{f', on {backend}' * (training.sizes['backend'] > 1)}",
-    )
-    if seeds < 2:
-        rest = (
-            f"{where}, {best} has the highest {name}: {score} nats. That takes two seeds to trust."
-        )
+    if (seeds := int(pair["paired_seeds"])) < 2:
+        rest += " That takes two seeds to trust."
     else:
-        rest = (
-            f"{where}, {best} has the highest {name}: {score} nats. It leads {second} by "
-            f"{with_error(lead, high - lead)} over {seeds} seeds."
-        )
+        rest += f" It leads {second} by {with_error(lead, high - lead)} over {seeds} seeds."
     if np.isnan(first).any():
         rest += " But some of its seeds have no score."
     elif all(beats(first, other) for other in others):
@@ -219,9 +207,9 @@ def best_run(training: xr.Dataset) -> Answer:
     return Answer(f"{runs}, none trained clearly best.", rest, "scores")
 
 
-def encoders(snr: xr.Dataset) -> str:
+def encoders(snr: xr.Dataset, layers: pd.DataFrame) -> str:
     """How the runs' own gradients for φ compare at their last epoch. Empty for a single run."""
-    rows = own_gradients(frames.layer_frame(snr), snr)
+    rows = own_gradients(layers, snr)
     rows = rows[(rows["role"] == "phi") & (rows["layer"] == frames.WHOLE) & (rows["low"] > 0)]
     rows = rows.merge(rows[["epoch", "seed", "backend", "batch"]][:1])
     if len(rows := rows[rows["warning"] == ""] if "warning" in rows else rows) < 2:

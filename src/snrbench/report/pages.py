@@ -103,7 +103,7 @@ def experiment_page(results: Results, sweep: str | None = None) -> Page:
         sections["remedy"] = doubts.remedy(snr, results.experiment) if found else None
         if "epoch" in snr.dims:
             sections["checkpoints"] = training_sections.checkpoints(snr, looks, layers)
-            sections["checkpoints"]["sentence"] = findings.encoders(snr)
+            sections["checkpoints"]["sentence"] = findings.encoders(snr, layers)
     if (training := datasets.get("training")) is not None:
         sections["training"] = training_sections.headline(training)
         sections["training"] |= training_sections.details(training, looks)
@@ -201,7 +201,7 @@ def index_page(experiments: Iterable[Results], sweeps: Mapping[str, Mapping[str,
         elif name in drawn and snr is not None and snr.sizes.get("epoch", 0) > 1:
             layers, looks = frames.layer_frame(snr), looks_of(results.estimators)
             drawn[name].append(("training_own", training_sections.own_chart(snr, looks, layers)))
-            own["encoders"] = findings.encoders(snr)
+            own["encoders"] = findings.encoders(snr, layers)
     answers = {
         name: findings.swept({values: summaries[one]["answer"] for one, values in members.items()})
         for name, members in sweeps.items()

@@ -230,7 +230,7 @@ class Rules:
         forget_spares()
         pages = [Path(one) for one in self.plan.targets if one.endswith(_FIRST_PAGES)]
         for page in pages if not self.workflow.output_settings.quiet else ():
-            if page.exists() and not self._outdated.__wrapped__(page):
+            if page.exists() and is_current(self.plan.jobs[page]):
                 print(f"\n{findings_of(page)}\n\nOpen {page.absolute()}", file=sys.stderr)
 
     def fail(self) -> None:
